@@ -1,6 +1,6 @@
 """The one data type that crosses layers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,7 +28,11 @@ class Frame:
     truth: dict[str, Array] | None = None
     """A simulator's true weights."""
     is_event: bool = False
-    """Whether its rows are changes of state, of which none may be thinned out."""
+    """Whether its rows are events, of which none may be thinned out."""
+    is_alarm: bool = False
+    """Whether those events are an alarm's states, so that the newest is the present one."""
+    words: dict[str, tuple[str, ...]] | None = None
+    """For a field of codes, the word that each stands for in JSON and CSV."""
 
     def __len__(self) -> int:
         for values in self.fields.values():
@@ -56,4 +60,4 @@ class Frame:
             t += start * self.dt
         fields = {name: values[start:stop] for name, values in self.fields.items()}
         seq = None if self.seq is None else self.seq + start
-        return Frame(self.stream, fields, seq, t, self.dt, self.run, self.truth, self.is_event)
+        return replace(self, fields=fields, seq=seq, t=t)
