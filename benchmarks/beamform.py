@@ -10,7 +10,7 @@ from qstream.arrays import Array, Floats
 from qstream.frame import Frame
 from qstream.stages.beamform import BeamformSettings
 from qstream.stages.beamform.task import BeamformTask
-from qstream.stages.tally import TALLY
+from qstream.stages.counters import TALLY
 from sensors.array import PUBLISHED_SOURCES, AntennaArray
 
 PUBLISHED_FILTER = {"type": "qlms", "mu": 1e-6}

@@ -10,7 +10,7 @@ from benchmarks.measure import best_seconds
 from qstream.arrays import Floats
 from qstream.frame import Frame
 from qstream.stages.frequency import FrequencySettings
-from qstream.stages.tally import TALLY
+from qstream.stages.counters import TALLY
 from sensors.grid import Grid, Jump, Ramp
 
 RATES = (1000, 1600, 3200, 5760, 10_000, 50_000)

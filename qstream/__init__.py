@@ -11,13 +11,13 @@ if TYPE_CHECKING:
     from qstream.errors import InputError as InputError
     from qstream.filters import *  # noqa: F403
     from qstream.frame import Frame as Frame
+    from qstream.stages.counters import Flag as Flag
     from qstream.stages.forecast import forecast as forecast
-    from qstream.stages.tally import Flag as Flag
     from qstream.transports.client import Publisher as Publisher
     from qstream.transports.client import Subscriber as Subscriber
 
 _HOMES = {
-    "Flag": "stages.tally",
+    "Flag": "stages.counters",
     "Frame": "frame",
     "InputError": "errors",
     "Publisher": "transports.client",

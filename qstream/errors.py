@@ -11,3 +11,7 @@ class RefusalError(InputError):
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(detail)
         self.reason = reason
+
+
+class StateMismatchError(ValueError):
+    """Saved state that a stage can't go on from, since its shape or meaning has changed."""

@@ -9,7 +9,7 @@ import numpy as np
 from qstream.pipeline.account import Account
 from qstream.pipeline.order import Order
 from qstream.stages.alarms import Alarm
-from qstream.stages.tally import TALLY
+from qstream.stages.counters import TALLY
 from qstream.stages.task import StageSettings
 
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from qstream.arrays import Floats
+from qstream.compiler import kernel
 from qstream.experiments.outcome import decibels
 from qstream.filters import IncAAPA
-from qstream.filters.compiler import kernel
 from qstream.filters.core import Core, node_of
 from qstream.filters.delay import push
 from qstream.filters.steps import adapt

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from qstream.arrays import Floats
-from qstream.filters.compiler import step
+from qstream.compiler import compiled
 from qstream.filters.models import Model
 
 LMS_RULE, NLMS_RULE, PROJECTION_RULE, RLS_RULE = range(4)
@@ -71,7 +71,7 @@ class Core(NamedTuple):
     method: Method
 
 
-@step
+@compiled
 def node_of(ring: Core, node: int) -> Core:
     """One node of a ring as a filter. Nodes that cooperate share their weights."""
     weights = ring.weights[min(node, len(ring.weights) - 1)]

@@ -1,10 +1,10 @@
 """A delay line, held as the flat regressor that a filter reads."""
 
 from qstream.arrays import Floats
-from qstream.filters.compiler import step
+from qstream.compiler import compiled
 
 
-@step
+@compiled
 def push(line: Floats, sample: Floats) -> None:
     """Make `sample` tap 0, and let the oldest tap go."""
     parts = len(sample)

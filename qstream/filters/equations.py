@@ -1,7 +1,7 @@
 """What all rules do with a sample: write it as real equations, judge it, and weigh it."""
 
 from qstream.arrays import Floats
-from qstream.filters.compiler import step
+from qstream.compiler import compiled
 from qstream.filters.core import POWER, SAMPLES, Core
 from qstream.filters.lanes import LANES, Lanes, load, multiply_add, pack, store, unpack
 from qstream.filters.rows import dots, gather, scatter, spread, total
@@ -13,7 +13,7 @@ TINY = 1e-140
 POWER_SAMPLES = 1000
 
 
-@step
+@compiled
 def evaluate(core: Core, x: Floats, y: Floats) -> float:
     """Write a sample's equations, and their output into y. Gives |x|²."""
     energy = _write_real(core.equations, x)
@@ -26,7 +26,7 @@ def evaluate(core: Core, x: Floats, y: Floats) -> float:
     return energy
 
 
-@step
+@compiled
 def _write_real(equations: Floats, x: Floats) -> float:
     """The regressor of a real or widely linear filter is its one equation."""
     whole, squares = len(x) & -LANES, spread(0.0)
@@ -41,7 +41,7 @@ def _write_real(equations: Floats, x: Floats) -> float:
     return total(squares)
 
 
-@step
+@compiled
 def _expand(rows: Floats) -> None:
     """From x in the first row, give each part of Σ w x as a row that multiplies the parts of w."""
     for i in range(0, rows.shape[1], LANES):
@@ -56,7 +56,7 @@ def _expand(rows: Floats) -> None:
             store(rows, (3, i), pack(d, c, -b, a))
 
 
-@step
+@compiled
 def usable(d: Floats, y: Floats, weight: float) -> bool:
     """Whether a sample can be learned from. Any NaN or infinity in its input has spread to y."""
     squares = spread(0.0)
@@ -66,19 +66,19 @@ def usable(d: Floats, y: Floats, weight: float) -> bool:
     return 0.0 <= weight < HUGE**3 and total(squares) < HUGE**2
 
 
-@step
+@compiled
 def flush(value: float) -> float:
     """Zero in place of a negligible value."""
     return value if abs(value) > TINY else 0.0
 
 
-@step
+@compiled
 def flush_lanes(values: Lanes) -> Lanes:
     """`flush` for four, by rounding. A value above 1e-100 keeps every bit."""
     return values + spread(1e16 * TINY) - spread(1e16 * TINY)
 
 
-@step
+@compiled
 def weigh(core: Core, energy: float, weight: float) -> float:
     """A sample's weight beside delta. Without a delta, the input's power is the unit."""
     if not core.settings.scale_free:
@@ -90,7 +90,7 @@ def weigh(core: Core, energy: float, weight: float) -> float:
     return float(weight / running[POWER]) if running[POWER] > 0 else 0.0
 
 
-@step
+@compiled
 def leak(core: Core) -> None:
     """w = (1 − leakage) w."""
     if core.settings.leakage > 0:

@@ -1,14 +1,14 @@
 """Least mean squares, plain and normalised: w += gain e x*."""
 
 from qstream.arrays import Floats
-from qstream.filters.compiler import step
+from qstream.compiler import compiled
 from qstream.filters.core import LMS_RULE, Core
 from qstream.filters.equations import TINY, flush_lanes, leak, weigh
 from qstream.filters.lanes import LANES
 from qstream.filters.rows import add_outer, gather, spread
 
 
-@step
+@compiled
 def correct_lms(core: Core, x: Floats, d: Floats, y: Floats, energy: float, weight: float) -> None:
     """Move along the equations as written. They are orthogonal, so their steps just add."""
     gain, outputs = spread(step_size(core, energy, weight)), len(core.weights)
@@ -19,7 +19,7 @@ def correct_lms(core: Core, x: Floats, d: Floats, y: Floats, energy: float, weig
             add_outer(core.weights, first, gain * e, core.equations, row)
 
 
-@step
+@compiled
 def step_size(core: Core, energy: float, weight: float) -> float:
     """The factor on e x*, for a sample with this |x|²."""
     mu: float = core.settings.mu

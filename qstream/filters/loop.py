@@ -1,7 +1,7 @@
 """The one kernel that runs every filter of the library over arrays."""
 
 from qstream.arrays import Floats
-from qstream.filters.compiler import kernel, step
+from qstream.compiler import compiled, kernel
 from qstream.filters.core import Core, node_of
 from qstream.filters.lanes import LANES, store, view
 from qstream.filters.rows import gather, scatter
@@ -38,7 +38,7 @@ def run_filter(
         _subtract(view(d, at, size), view(y, at, size), view(e, at, size))
 
 
-@step
+@compiled
 def _wind(lines: Floats, tape: Floats, x: Floats) -> None:
     """Lay out a block, newest first, and then the line. The line becomes the newest regressor."""
     count, nodes, parts = x.shape
@@ -53,7 +53,7 @@ def _wind(lines: Floats, tape: Floats, x: Floats) -> None:
             line[i] = tape[node, i]
 
 
-@step
+@compiled
 def _subtract(d: Floats, y: Floats, e: Floats) -> None:
     for i in range(0, len(e), LANES):
         scatter(e, i, gather(d, i) - gather(y, i))

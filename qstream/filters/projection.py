@@ -5,7 +5,7 @@ A new equation overwrites the oldest, since their order does not matter.
 """
 
 from qstream.arrays import Floats
-from qstream.filters.compiler import step
+from qstream.compiler import compiled
 from qstream.filters.core import CURSOR, Core
 from qstream.filters.equations import TINY, flush_lanes, leak, weigh
 from qstream.filters.lanes import LANES, load, multiply_add, pack, store
@@ -15,7 +15,7 @@ DEPENDENT = 1e-13
 """An equation is left out if no more than this share of its energy is new."""
 
 
-@step
+@compiled
 def correct_projection(
     core: Core, x: Floats, d: Floats, y: Floats, energy: float, weight: float
 ) -> None:
@@ -49,7 +49,7 @@ def correct_projection(
             store(weights, (output, k), w)
 
 
-@step
+@compiled
 def _eliminate(system: Floats, t: int, inverse: float) -> None:
     """A step of Gauss-Jordan on the columns. A positive definite matrix needs no exchanges."""
     own = t & -LANES
@@ -68,7 +68,7 @@ def _eliminate(system: Floats, t: int, inverse: float) -> None:
         store(system, (row, own), multiply_add(spread(system[row, t]), multiples, kept))
 
 
-@step
+@compiled
 def _remember(core: Core, d: Floats) -> None:
     equations, memory = core.equations, core.memory
     outputs, width = core.weights.shape

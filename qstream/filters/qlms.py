@@ -7,7 +7,7 @@ are twice as long.
 from typing import TypeAlias
 
 from qstream.arrays import Floats
-from qstream.filters.compiler import step
+from qstream.compiler import compiled
 from qstream.filters.core import Core
 from qstream.filters.equations import flush_lanes, leak
 from qstream.filters.lanes import LANES, Lanes, load, multiply_add, store, unpack
@@ -18,7 +18,7 @@ Quaternions: TypeAlias = tuple[Lanes, Lanes, Lanes, Lanes]
 """Four of them, part by part."""
 
 
-@step
+@compiled
 def evaluate_qlms(core: Core, x: Floats, y: Floats) -> float:
     """Write the regressor's planes, and its output into y. Gives |x|²."""
     planes, zero = core.equations, spread(0.0)
@@ -36,7 +36,7 @@ def evaluate_qlms(core: Core, x: Floats, y: Floats) -> float:
     return total(squares) / (1 if given == width else 2)
 
 
-@step
+@compiled
 def correct_qlms(core: Core, x: Floats, d: Floats, y: Floats, energy: float, weight: float) -> None:
     """Move along the planes as written."""
     gain = spread(step_size(core, energy, weight))
@@ -48,7 +48,7 @@ def correct_qlms(core: Core, x: Floats, d: Floats, y: Floats, energy: float, wei
         _store(core.weights, tap, w)
 
 
-@step
+@compiled
 def _times_plus(p: Quaternions, q: Quaternions, s: Quaternions) -> Quaternions:
     """p q + s."""
     (a, b, c, d), (e, f, g, h), fused = p, q, multiply_add
@@ -60,12 +60,12 @@ def _times_plus(p: Quaternions, q: Quaternions, s: Quaternions) -> Quaternions:
     )
 
 
-@step
+@compiled
 def _conjugate(q: Quaternions) -> Quaternions:
     return q[0], -q[1], -q[2], -q[3]
 
 
-@step
+@compiled
 def _take(x: Floats, tap: int) -> Quaternions:
     """Four taps of a flat regressor, with zeros past its end."""
     at, zero = 4 * tap, spread(0.0)
@@ -75,13 +75,13 @@ def _take(x: Floats, tap: int) -> Quaternions:
     return transpose(load(x, at), second, load(x, at + 8) if at + 8 < len(x) else zero, zero)
 
 
-@step
+@compiled
 def _load(planes: Floats, tap: int) -> Quaternions:
     a, b = load(planes, (0, tap)), load(planes, (1, tap))
     return a, b, load(planes, (2, tap)), load(planes, (3, tap))
 
 
-@step
+@compiled
 def _store(planes: Floats, tap: int, q: Quaternions) -> None:
     # A loop over the tuple would compile to a jump table.
     store(planes, (0, tap), q[0])

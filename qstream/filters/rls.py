@@ -3,7 +3,7 @@
 import math
 
 from qstream.arrays import Floats
-from qstream.filters.compiler import step
+from qstream.compiler import compiled
 from qstream.filters.core import Core
 from qstream.filters.equations import TINY, flush
 from qstream.filters.lanes import LANES, load, multiply_add, store
@@ -13,7 +13,7 @@ HEADROOM = 1e6
 """How far P may rise above 1 / |x|², the size at which one sample decides a weight."""
 
 
-@step
+@compiled
 def correct_rls(core: Core, x: Floats, d: Floats, y: Floats, energy: float, weight: float) -> None:
     """Take in the equations as written, one at a time, and forget once."""
     weight *= core.settings.redundancy
@@ -36,7 +36,7 @@ def correct_rls(core: Core, x: Floats, d: Floats, y: Floats, energy: float, weig
         _downdate(p, gain, scale, 1.0 / forgetting if row == len(equations) - 1 else 1.0)
 
 
-@step
+@compiled
 def _prepare(core: Core, unit: float) -> None:
     """Start P if it is zero, and stop it from winding up where the input says nothing.
 
@@ -61,7 +61,7 @@ def _prepare(core: Core, unit: float) -> None:
         _downdate(p, g, (1.0 - 0.5 * ceiling / variance) / variance, 1.0)
 
 
-@step
+@compiled
 def _downdate(p: Floats, g: Floats, scale: float, growth: float) -> None:
     """P = growth (P − scale g gᵀ), exactly symmetric: forgetting would amplify any asymmetry."""
     root = spread(math.sqrt(scale))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from qstream.arrays import Floats
-from qstream.filters.compiler import choice, step
+from qstream.compiler import choice, compiled
 from qstream.filters.core import Core, Lms, Projection, QuaternionLms, Rls
 from qstream.filters.equations import HUGE, evaluate, usable
 from qstream.filters.lms import correct_lms
@@ -36,7 +36,7 @@ _correct = _by_method(
 )
 
 
-@step
+@compiled
 def adapt(core: Core, x: Floats, d: Floats, y: Floats, weight: float) -> bool:
     """Write the output into `y`, then learn that x gives d, with this weight in the cost.
 
@@ -49,7 +49,7 @@ def adapt(core: Core, x: Floats, d: Floats, y: Floats, weight: float) -> bool:
     return fine
 
 
-@step
+@compiled
 def clear(core: Core) -> None:
     """Forget all that was learned."""
     erase(core.weights)

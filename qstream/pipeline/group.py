@@ -15,7 +15,7 @@ from qstream.pipeline.order import Order
 from qstream.pipeline.ring import Ring
 from qstream.settings import Limits, Section
 from qstream.stages.alarms import Alarm
-from qstream.stages.tally import DROP_REASONS, TALLY
+from qstream.stages.counters import DROP_REASONS, TALLY
 from qstream.stages.task import BREAK, Layout, StageSettings, Task, read_field
 
 log = logging.getLogger(__name__)

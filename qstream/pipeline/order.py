@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qstream.arrays import Array, Floats
-from qstream.filters.compiler import kernel
+from qstream.compiler import kernel
 from qstream.frame import Frame
 from qstream.pipeline.account import Account
 from qstream.stages.task import BREAK

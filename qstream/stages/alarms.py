@@ -7,10 +7,10 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from qstream.arrays import Array, Floats, State
-from qstream.filters.compiler import kernel, step
+from qstream.compiler import compiled, kernel
 from qstream.frame import Frame
 from qstream.settings import Seconds, Section
-from qstream.stages.tally import Flag
+from qstream.stages.counters import Flag
 
 Status: TypeAlias = Literal["raised", "cleared", "unknown"]
 RAISED, CLEARED, UNKNOWN = 1, 0, -1
@@ -167,7 +167,7 @@ def _judge(
     return count
 
 
-@step
+@compiled
 def _worst(values: Floats, flags: Array, sign: float) -> tuple[float, bool]:
     """The highest signed value of the unflagged nodes, and whether any node is warming up."""
     worst, warming_up = -np.inf, False
@@ -179,7 +179,7 @@ def _worst(values: Floats, flags: Array, sign: float) -> tuple[float, bool]:
     return worst, warming_up
 
 
-@step
+@compiled
 def _change(memory: Floats, events: Floats, count: int, t: float, state: int, value: float) -> int:
     if memory[_STATE] == state:
         return count
@@ -188,12 +188,12 @@ def _change(memory: Floats, events: Floats, count: int, t: float, state: int, va
     return count + 1
 
 
-@step
+@compiled
 def _longest(interval: float, latest: float) -> float:
     """The longest recent interval, so that one outage is soon forgotten."""
     return latest if latest > 0.9 * interval else 0.9 * interval
 
 
-@step
+@compiled
 def _patience(rule: Floats, interval: float) -> float:
     return float(rule[_STALE] or max(_STALE_SECONDS, _STALE_INTERVALS * interval))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from qstream.arrays import Floats, State
-from qstream.filters.compiler import step
+from qstream.compiler import compiled
 
 WINDOW = 2048
 
@@ -36,7 +36,7 @@ class Recent:
         return np.roll(window[:written], -(written % len(window)), axis=0)
 
 
-@step
+@compiled
 def next_row(rows: Floats) -> int:
     """The index of the row to fill with the newest sample."""
     size = len(rows) - 1

@@ -1,24 +1,83 @@
-"""What the pipeline needs from a task, and the settings that every stage has."""
+"""`Task`: one class that says all that qstream needs to know about a kind of stage."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import Literal, NamedTuple, Self, TypeAlias
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
-from pydantic import Field, model_validator
+import numpy as np
+from pydantic import ConfigDict, model_validator
 
-from qstream.arrays import Array, State
-from qstream.errors import RefusalError
+from qstream import named
+from qstream.arrays import Array, Floats, Integers
+from qstream.batch import Batch
+from qstream.errors import RefusalError, StateMismatchError
 from qstream.frame import Frame
-from qstream.settings import Names, Seconds, Section, suggest
-from qstream.stages.alarms import AlarmSettings
+from qstream.settings import suggest
+from qstream.stages.settings import AlarmSettings, StageSettings
+from qstream.stages.summary import Summary
 
-Layout: TypeAlias = tuple[int | float | str | None, ...]
-"""What a task's size depends on besides its settings, such as a count of sensors or a rate."""
+Layout: TypeAlias = Any
+"""What a task's sizes depend on besides its settings, such as a count of sensors or a rate: any
+hashable value. Streams of one layout share a bank."""
 
-BREAK = 2**40
+RESTART = 2**40
 """The gap between two runs: longer than any memory."""
 LARGEST_SAMPLE = 1e100
 """A value beyond this is counted as missing, since its square could overflow a sum."""
+SIDE = "side"
+"""The field that holds a stage's side streams, shaped (n, streams, 1 + values): the age in seconds
+of each one's newest sample at or before the row, then its `side_values`. NaN if there is none."""
+
+
+class Column(NamedTuple):
+    """A field's shape in one sample, and its kind of number: float, complex or int."""
+
+    shape: tuple[int, ...] = ()
+    dtype: type = float
+    published: bool = True
+    """Otherwise only alarms, gauges, events, summaries and plots see it. Nor is an empty one."""
+
+
+class Columns(NamedTuple):
+    """The fields that `run` gets, in order. An output named "flag" gives the shape of the flags."""
+
+    inputs: dict[str, Column]
+    outputs: dict[str, Column]
+    nodes: int = 1
+
+
+class Segment(NamedTuple):
+    """Consecutive samples of one stream, and room for their results.
+
+    Each input and output is a 2-D array of floats with a row for each sample. A row holds its
+    column's shape in C order, with two floats for a complex number.
+    """
+
+    inputs: tuple[Floats, ...]
+    """Other stages read them too, so they must not be changed. An absent field is NaN."""
+    outputs: tuple[Floats, ...]
+    """NaN until they are written."""
+    flag: Integers
+    """Likewise 2-D; zero until it is written."""
+    t: Floats
+    """The time of each sample."""
+    dt: float
+    """The interval that was stated, or measured from the times; otherwise 0."""
+    gap: int
+    """The samples that never arrived just before these, or `RESTART` before a new run."""
+    counters: Array
+    """A record of `NODE_COUNTERS` for each node."""
+
+
+class Stream(NamedTuple):
+    """One stream or ring of a stage, as a task's Python methods see it. The arrays are live."""
+
+    layout: Layout
+    constants: Any
+    state: Any
+    counters: Array
+    truth: Mapping[str, Array]
+    """What a simulator last sent of its true weights in this run."""
 
 
 class Gauge(NamedTuple):
@@ -27,108 +86,157 @@ class Gauge(NamedTuple):
     name: str
     value: float
     node: int | None = None
-    reference: Literal["truth", "wiener"] | None = None
+    labels: tuple[tuple[str, str], ...] = ()
 
 
-class Task(ABC):
-    """One stage's work on one group: a stream, or the streams of a ring."""
+class Evidence(NamedTuple):
+    """What an alarm goes by. The worst node counts, and a value that is not finite says nothing."""
 
-    nodes: int = 1
-
-    @property
-    @abstractmethod
-    def state(self) -> State:
-        """All that the next result depends on."""
-
-    @abstractmethod
-    def run(self, frame: Frame, tally: Array) -> Frame | None:
-        """Take the next samples, count each in its node's `tally`, and give any results.
-
-        The frame has the task's layout, a `seq` and a `t`. The result is a new frame with at least
-        the field `flag`; the pipeline gives it its stream and run.
-        """
-
-    @abstractmethod
-    def skip(self, positions: int) -> None:
-        """Pass over samples that never arrived, in bounded time. The weights stay."""
-
-    def gauges(self) -> Iterable[Gauge]:
-        """Figures besides the tally's, cheap to read."""
-        return ()
-
-    def survey(self) -> None:  # noqa: B027 - optional
-        """Refresh the gauges that are costly, such as the Wiener MSD. Changes no result."""
-
-    def summary(self) -> dict[str, float | str]:
-        """Figures and findings about the whole record so far."""
-        return {}
-
-    def site_summary(self, node: int) -> dict[str, float | str]:
-        """The `summary` as it holds for one node of a ring."""
-        return self.summary()
+    field: str
+    unusable: int = -1
+    """The flags under which `field` can neither raise nor clear the alarm: by default, all."""
+    measured: str | None = None
+    """A column of measured values, NaN where there is none. Past the level, they raise the alarm
+    whatever their flag, even if they came late, and keep it from clearing."""
+    unit: str | None = None
+    """That of the field, for levels that have one: "m/s", "V" or "Hz"."""
 
 
-class StageSettings(Section, ABC):
-    """A `[stages.NAME]` table."""
+class Task(StageSettings, ABC):
+    """A kind of stage. An instance is one `[stages.NAME]` table, and its annotated attributes are
+    the table's keys. It holds no state: that is kept for each stream, in arrays of fixed size.
 
-    task: str
-    streams: Names = ("*",)
-    ring: Names = ()
-    """Streams that form one ring, in order. Their fields reach the task as (n, nodes, ...)."""
-    align: Literal["time", "seq"] | None = None
-    """By default `seq` where frames have one but lack `t` or `dt`, and otherwise time."""
-    wait: Seconds = 1.0
-    """How long a ring waits for a late node."""
-    rate: float | None = Field(default=None, gt=0)
-    """Samples a second, for streams that state no `dt`."""
-    alarms: dict[str, AlarmSettings] = Field(default_factory=dict)
+    A task needs `input_fields`, `output_fields`, `start` and `run`. The rest have defaults.
+    """
 
-    @model_validator(mode="after")
-    def _check_ring_and_alarms(self) -> Self:
-        if self.ring and "streams" in self.model_fields_set:
-            raise ValueError("give either streams or ring")
-        if len(self.ring) == 1 or len(set(self.ring)) < len(self.ring) or "*" in "".join(self.ring):
-            raise ValueError("a ring names two or more streams, in full and once each")
-        for name, alarm in self.alarms.items():
-            if alarm.field not in self.outputs:
-                advice = suggest(alarm.field, list(self.outputs))
-                raise ValueError(f"alarm {name!r}: results have no {alarm.field!r}; {advice}")
-        return self
+    model_config = ConfigDict(ignored_types=(tuple, str))
 
-    def describe(self) -> str:
-        """What the stage would do, in a line."""
-        streams = f"the ring {', '.join(self.ring)}" if self.ring else ", ".join(self.streams)
-        shown = {"task", "streams", "ring", "alarms"}
-        chosen = self.model_dump(mode="json", exclude_unset=True, exclude=shown)
-        details = [f"{key} = {value}" for key, value in chosen.items()]
-        details += [f"alarm {name}" for name in self.alarms]
-        return "; ".join([f"{self.task} of {' and '.join(self.inputs)} on {streams}", *details])
+    roles: ClassVar[str] = "columns"
+    """The samples that it takes from a file: wind, voltage, array, network, or named columns."""
+    gauges: ClassVar[dict[str, str]] = {}
+    """The name and meaning of each of its own gauges."""
+    plot: ClassVar[str] = "qstream.cli.plots.fields:FieldsPlot"
+    """The class that draws `replay --plot`."""
+    unsaved: ClassVar[tuple[str, ...]] = ()
+    """The dotted names, or their beginnings, of state that no result depends on."""
+    spare_rows: ClassVar[int | None] = None
+    """None for a row of results for each sample. Otherwise `run` has room for this many rows more
+    than samples, writes each row's "seq" and "t" as outputs, and returns the count of rows."""
 
     @property
     @abstractmethod
-    def inputs(self) -> tuple[str, ...]:
-        """The fields that the task reads, the main one first."""
+    def input_fields(self) -> tuple[str, ...]:
+        """The fields that it reads, the main one first. A frame needs at least one of them."""
 
     @property
     @abstractmethod
-    def outputs(self) -> tuple[str, ...]:
+    def output_fields(self) -> tuple[str, ...]:
         """The fields that its results can have, the main one first."""
 
-    @abstractmethod
+    @property
+    def alarm_field(self) -> str:
+        """What an alarm watches unless it names a field."""
+        return self.output_fields[0]
+
     def layout(self, frame: Frame) -> Layout:
-        """The layout of a frame, or a `RefusalError`. Called on every frame, so it is quick."""
+        """The layout of such frames, or a `RefusalError`. Only its shapes and `dt` may count.
 
-    @abstractmethod
+        A ring's fields come as (n, nodes, ...). If it refuses for "rate" and the stream has times,
+        it is asked again once their interval is known.
+        """
+        return read_field(frame, self.input_fields[0]).shape[1:]
+
+    def columns(self, layout: Layout) -> Columns:
+        """By default, every field is real and has the shape of the main input."""
+        each = Column(layout)
+        inputs, outputs = self.input_fields, self.output_fields
+        return Columns(dict.fromkeys(inputs, each), dict.fromkeys(outputs, each))
+
+    def prepare(self, layout: Layout, fields: dict[str, Array]) -> dict[str, Array]:
+        """Turn received fields into the input columns, row by row: rows may be of many streams."""
+        return fields
+
+    def constants(self, layout: Layout) -> Any:
+        """The settings as `run` gets them, and any scratch: numbers, arrays, or tuples of them."""
+        return ()
+
     def state_bytes(self, layout: Layout) -> int:
-        """Roughly the memory that `start` would take, so that too much is refused beforehand."""
+        """Roughly what `start` would take, if a layout could make that too much to try."""
+        return 0
 
     @abstractmethod
-    def start(self, layout: Layout) -> Task:
-        """A task that has learned nothing."""
+    def start(self, layout: Layout) -> Any:
+        """The state of a stream that has learned nothing: a named tuple of arrays, or of such."""
 
+    @staticmethod
     @abstractmethod
+    def run(constants: Any, state: Any, segment: Segment) -> int | None:
+        """Take the next samples. Decorate it with `qstream.compiled` to have it compiled."""
+
     def example(self) -> Frame:
-        """A small frame that this stage takes, on which its kernels are compiled ahead of need."""
+        """A small frame that the stage takes, on which it is compiled ahead of need."""
+        nodes = (len(self.ring),) if self.ring else ()
+        return Frame("", {name: np.ones((1, *nodes)) for name in self.input_fields}, dt=1.0)
+
+    def evidence(self, alarm: AlarmSettings) -> Evidence:
+        """What this alarm goes by, or a `ValueError` that says why it could never fire."""
+        return Evidence(alarm.field or self.alarm_field)
+
+    def events(self, results: Batch) -> Iterable[Frame]:
+        """Events in these results, a frame at most for each segment and under its stream's name.
+
+        They are published on `<stage>/<stream>/events`.
+        """
+        return ()
+
+    def side_streams(self, stream: str) -> tuple[str, ...]:
+        """Other streams, or other stages' results, that this stream's rows get as `SIDE`."""
+        return ()
+
+    def side_values(self, frame: Frame) -> Floats:
+        """What is wanted of a side stream's frame, as (n, `side_width`); or a `RefusalError`."""
+        raise NotImplementedError
+
+    side_width: ClassVar[int] = 1
+
+    def read_gauges(self, stream: Stream) -> Iterable[Gauge]:
+        """The gauges that are cheap enough to read at each scrape."""
+        return ()
+
+    def read_slow_gauges(self, stream: Stream) -> Iterable[Gauge]:
+        """The costly ones, such as an MSD, which are read in turn. This changes no state."""
+        return ()
+
+    def summary(self) -> Summary:
+        """A new record of one stream's replay."""
+        return Summary()
+
+    def meaning(self, layout: Layout) -> dict[str, Any]:
+        """Whatever gives the state its meaning and does not show in its shapes, as JSON values."""
+        return {}
+
+    def save(self, stream: Stream) -> dict[str, Array]:
+        """What was learned or is pending, by name. The arrays may be live."""
+        state = named.arrays(stream.state)
+        return {name: values for name, values in state if not name.startswith(self.unsaved)}
+
+    def load(self, stream: Stream, saved: Mapping[str, Array], meaning: dict[str, Any]) -> None:
+        """Go on from what `save` gave, maybe under other settings, or raise StateMismatchError."""
+        if meaning != (now := self.meaning(stream.layout)):
+            raise StateMismatchError(f"it was learned with {meaning}, not {now}")
+        named.fill(stream.state, saved)
+
+    @model_validator(mode="after")
+    def _check_alarms(self) -> Self:
+        for name, alarm in self.alarms.items():
+            try:
+                if alarm.field and alarm.field not in self.output_fields:
+                    advice = suggest(alarm.field, list(self.output_fields))
+                    raise ValueError(f"results have no {alarm.field!r}; {advice}")
+                alarm.levels(self.evidence(alarm).unit)
+            except ValueError as error:
+                raise ValueError(f"alarm {name!r}: {error}") from None
+        return self
 
 
 def read_field(frame: Frame, name: str) -> Array:

@@ -12,7 +12,7 @@ from qstream.errors import InputError, RefusalError
 from qstream.filters import QLMS
 from qstream.frame import Frame
 from qstream.stages.beamform import BeamformSettings
-from qstream.stages.tally import TALLY, Flag
+from qstream.stages.counters import TALLY, Flag
 from qstream.stages.task import Gauge
 from sensors.array import AntennaArray, Source
 

@@ -9,7 +9,7 @@ from benchmarks import forecast as benchmark
 from benchmarks.load import gusty_wind
 from qstream import Flag, Frame, InputError
 from qstream.stages.forecast import ForecastSettings
-from qstream.stages.tally import TALLY
+from qstream.stages.counters import TALLY
 
 WIND = gusty_wind(6000)
 SETTLED = 100

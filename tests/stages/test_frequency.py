@@ -12,7 +12,7 @@ from qstream.frame import Frame
 from qstream.pipeline.router import Pipeline
 from qstream.stages.frequency import FrequencySettings
 from qstream.stages.frequency.median import Median
-from qstream.stages.tally import TALLY, Flag
+from qstream.stages.counters import TALLY, Flag
 from qstream.stages.task import BREAK, Gauge
 from sensors.grid import Grid, Jump, Ramp, Sag
 

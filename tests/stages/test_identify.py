@@ -11,7 +11,7 @@ from qstream.frame import Frame
 from qstream.pipeline.router import Pipeline
 from qstream.settings import Limits
 from qstream.stages.identify import IdentifySettings
-from qstream.stages.tally import TALLY, Flag
+from qstream.stages.counters import TALLY, Flag
 from qstream.stages.task import BREAK
 from sensors.network import Network
 

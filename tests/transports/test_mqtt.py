@@ -13,7 +13,7 @@ from qstream.errors import InputError
 from qstream.formats import message
 from qstream.frame import Frame
 from qstream.settings import Limits
-from qstream.stages.tally import Flag
+from qstream.stages.counters import Flag
 from qstream.transports.link import Link
 from qstream.transports.mqtt import MqttSink, MqttSource
 from tests.transports.test_file_sinks import tables

@@ -7,7 +7,7 @@ from matplotlib.patches import Patch
 from qstream.cli.clock import Clock
 from qstream.cli.plots.trace import Trace
 from qstream.frame import Frame
-from qstream.stages.tally import Flag
+from qstream.stages.counters import Flag
 
 _COLOURS = {
     Flag.WARMING_UP: "0.6",

@@ -13,8 +13,8 @@ from qstream.cli.plots.plot import Plot
 from qstream.cli.plots.trace import Trace, broken
 from qstream.cli.terminal import printable
 from qstream.frame import Frame
+from qstream.stages.counters import Flag
 from qstream.stages.forecast import ForecastSettings
-from qstream.stages.tally import Flag
 from qstream.stages.task import StageSettings, Task
 
 _MOST_ROWS = 6

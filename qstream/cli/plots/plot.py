@@ -1,19 +1,20 @@
 """What `replay` needs from a task's plot."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 from matplotlib.figure import SubFigure
 
 from qstream.cli.clock import Clock
 from qstream.frame import Frame
-from qstream.stages.task import StageSettings, Task
+from qstream.stages.task import Stream
 
 
 class Plot(ABC):
-    """One stage's work on one group, kept in memory that does not grow with the recording."""
+    """One stage's work on one stream or ring, in memory that does not grow with the recording."""
 
-    def __init__(self, settings: StageSettings, clock: Clock) -> None:
-        self.settings, self.clock = settings, clock
+    def __init__(self, task: Any, clock: Clock) -> None:
+        self.task, self.clock = task, clock
 
     @property
     def rows(self) -> int:
@@ -21,12 +22,12 @@ class Plot(ABC):
         return 2
 
     def observe(self, frame: Frame) -> None:  # noqa: B027 - optional
-        """Take the next samples of one of the group's streams."""
+        """Take the next samples of one of its streams."""
 
     @abstractmethod
-    def add(self, result: Frame) -> None:
-        """Take the next results."""
+    def add(self, results: Frame, alarms: dict[str, Frame], events: Frame | None) -> None:
+        """Take the same as `Summary.add`."""
 
     @abstractmethod
-    def draw(self, figure: SubFigure, task: Task) -> None:
-        """Add axes to the figure. The task has taken the whole recording."""
+    def draw(self, figure: SubFigure, stream: Stream) -> None:
+        """Add axes to the figure. The stage has taken the whole recording."""

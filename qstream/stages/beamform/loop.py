@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qstream.arrays import Array, Complexes, Floats, Integers
-from qstream.filters.compiler import kernel, step
+from qstream.compiler import compiled, kernel
 from qstream.filters.core import Core
 from qstream.filters.delay import push
 from qstream.filters.steps import adapt, clear, predict
+from qstream.stages.counters import Flag, score
 from qstream.stages.recent import next_row
-from qstream.stages.tally import Flag, score
 from qstream.stages.task import LARGEST_SAMPLE
 
 PROGRESS = np.dtype(
@@ -120,7 +120,7 @@ def combine(
         flags[n] = flag or (_WARMING_UP if progress["clean"] < reach else progress["status"])
 
 
-@step
+@compiled
 def _screen(sample: Floats, level: Floats) -> int:
     """The flag of a sample (sensors, parts) that is missing or wild; else 0."""
     power = 0.0
@@ -140,7 +140,7 @@ def _screen(sample: Floats, level: Floats) -> int:
     return 0
 
 
-@step
+@compiled
 def _split(snapshot: Floats, wiring: Wiring, row: Floats) -> None:
     """Write a snapshot as the target, then the channels. A reference's place is left free."""
     sensors, parts = snapshot.shape
@@ -160,7 +160,7 @@ def _split(snapshot: Floats, wiring: Wiring, row: Floats) -> None:
             row[k * parts + p], row[k * parts + p + dipoles] = value.real, value.imag
 
 
-@step
+@compiled
 def _learn(core: Core, wiring: Wiring, target: Floats, output: Floats, spare: Floats) -> bool:
     """Update the filter. Without loading, that also gives the output."""
     x, y = wiring.channels, output
@@ -178,7 +178,7 @@ def _learn(core: Core, wiring: Wiring, target: Floats, output: Floats, spare: Fl
 _LCG_MULTIPLIER, _LCG_INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)
 
 
-@step
+@compiled
 def _judge(progress: Any, wiring: Wiring, weights: int, error: float, target: float) -> None:
     """Follow the error, from when a least-squares fit has converged, and set the status."""
     progress["learned"] += 1
@@ -193,7 +193,7 @@ def _judge(progress: Any, wiring: Wiring, weights: int, error: float, target: fl
         progress["status"] = _WARMING_UP if judged < _SETTLING else 0
 
 
-@step
+@compiled
 def _power(number: Floats) -> float:
     total = 0.0
     for p in range(len(number)):
@@ -201,7 +201,7 @@ def _power(number: Floats) -> float:
     return total
 
 
-@step
+@compiled
 def _fill(values: Floats, value: float) -> None:
     for i in range(len(values)):
         values[i] = value

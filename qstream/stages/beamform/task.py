@@ -14,8 +14,8 @@ from qstream.errors import InputError
 from qstream.frame import Frame
 from qstream.stages.beamform.loop import NO_MAIN, PROGRESS, Wiring, combine
 from qstream.stages.beamform.steering import LOADING, split_beams, steer
+from qstream.stages.counters import TALLY, Flag
 from qstream.stages.recent import Recent
-from qstream.stages.tally import TALLY, Flag
 from qstream.stages.task import Gauge, Task
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from qstream.arrays import Array, Floats, Integers, State
-from qstream.filters.compiler import kernel, step
+from qstream.compiler import compiled, kernel
 from qstream.filters.core import LMS_RULE, RLS_RULE, Core, Settings, node_of
 from qstream.filters.lanes import LANES, load, multiply_add, store
 from qstream.filters.rows import gather, scatter, spread, total
@@ -165,14 +165,14 @@ def _forecast(
             scatter(forecasts[row], 0, sample + change if ready else sample)
 
 
-@step
+@compiled
 def _pack(node: Any, regressors: Floats) -> None:
     """Write the flat regressor. Each store's unused lanes are zeros, which the next covers."""
     for k in range(MEANS):
         store(node["x"], k * node["width"] + node["offset"], load(regressors, (k, 0)))
 
 
-@step
+@compiled
 def _power(node: Any, regressors: Floats) -> float:
     """The regressors' running mean square, with these taken in."""
     node["learned"] += 1
@@ -180,7 +180,7 @@ def _power(node: Any, regressors: Floats) -> float:
     return float(node["power"])
 
 
-@step
+@compiled
 def _energy(regressors: Floats) -> float:
     squares = spread(0.0)
     for k in range(MEANS):

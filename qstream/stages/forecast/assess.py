@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from qstream.arrays import Array, Floats, Integers
-from qstream.filters.compiler import kernel, step
+from qstream.compiler import compiled, kernel
+from qstream.stages.counters import score
 from qstream.stages.forecast.screen import (
     MOST_COMPONENTS,
     RESET,
@@ -16,7 +17,6 @@ from qstream.stages.forecast.screen import (
     components,
     node_at,
 )
-from qstream.stages.tally import score
 
 _VARIANCE_MEMORY = 100_000
 
@@ -89,7 +89,7 @@ def assess(
             bands[2, row, c] = ledger["forecast"][c] + ledger["half_width"][c]
 
 
-@step
+@compiled
 def _score(ledger: Any, entry: Any, x: Floats, horizon: int, counts: Any) -> None:
     ledger["scored"] += 1
     scored = ledger["scored"]
@@ -123,7 +123,7 @@ def _score(ledger: Any, entry: Any, x: Floats, horizon: int, counts: Any) -> Non
     ledger["recent_covered"] = _toward(ledger["recent_covered"], hits / len(x), rate)
 
 
-@step
+@compiled
 def _guess(ledger: Any, x: Floats, spread: float) -> None:
     for c in components(x):
         ledger["mean"][c] = x[c]
@@ -131,7 +131,7 @@ def _guess(ledger: Any, x: Floats, spread: float) -> None:
         ledger["factor"][c] = ledger["first_factor"]
 
 
-@step
+@compiled
 def _forget(ledger: Any, issued: Array, counts: Any) -> None:
     """Drop the scores of a false start, which one early spike would dominate for ever."""
     for entry in issued:
@@ -142,7 +142,7 @@ def _forget(ledger: Any, issued: Array, counts: Any) -> None:
     counts["error"] = counts["signal"] = counts["recent_error"] = counts["recent_signal"] = 0.0
 
 
-@step
+@compiled
 def _toward(mean: float, value: float, rate: float) -> float:
     mean += rate * (value - mean)
     return mean if mean > 1e-290 else 0.0

@@ -3,7 +3,7 @@
 import numpy as np
 
 from qstream.arrays import Array, Floats, Integers, State
-from qstream.filters.compiler import kernel, step
+from qstream.compiler import compiled, kernel
 from qstream.stages.forecast.predictor import Predictor
 from qstream.stages.forecast.screen import RESET, UNUSABLE, components, node_at
 
@@ -61,7 +61,7 @@ def _average(windows: Floats, series: Floats, flags: Integers, notes: Array, mea
             means[row, c] = sums[1 + c] / sums[0]
 
 
-@step
+@compiled
 def _vacate(window: Floats, slot: int) -> None:
     size = len(window) - 2
     for c in range(window.shape[1]):

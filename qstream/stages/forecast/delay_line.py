@@ -3,7 +3,7 @@
 import numpy as np
 
 from qstream.arrays import Array, Floats, Integers, State
-from qstream.filters.compiler import kernel, step
+from qstream.compiler import compiled, kernel
 from qstream.filters.core import LMS_RULE, Core
 from qstream.filters.delay import push
 from qstream.filters.steps import adapt, clear, predict
@@ -102,7 +102,7 @@ def _forecast(
         due[slot] = clock + horizon if clock >= clocks[_WHOLE_FROM] else 0
 
 
-@step
+@compiled
 def _extend(line: Floats, sample: Floats, clocks: Integers, clock: int) -> None:
     """Push the sample. It also stands in for a gap, and nothing is learned until that has left."""
     taps = len(line) // len(sample)
@@ -114,7 +114,7 @@ def _extend(line: Floats, sample: Floats, clocks: Integers, clock: int) -> None:
         push(line, sample)
 
 
-@step
+@compiled
 def _energy(values: Floats) -> float:
     total = 0.0
     for value in values:

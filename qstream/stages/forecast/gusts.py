@@ -7,7 +7,7 @@ forecasts gusts, and persistence is the repeat of the last peak.
 import numpy as np
 
 from qstream.arrays import Array, Floats, Integers, State
-from qstream.filters.compiler import kernel
+from qstream.compiler import kernel
 from qstream.stages.forecast.baselines import TrailingMean
 from qstream.stages.forecast.screen import RESET, UNUSABLE, WARMING_UP, node_at
 

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from qstream.arrays import Floats
-from qstream.filters.compiler import kernel, step
+from qstream.compiler import compiled, kernel
 
 Axes: TypeAlias = Literal[
     "east-north",
@@ -63,7 +63,7 @@ def label(
         labels[2, row] = t + horizon * (dt if dt else _mean_interval(pace, t))
 
 
-@step
+@compiled
 def _mean_interval(pace: Floats, t: float) -> float:
     interval, latest = pace[_INTERVAL], t - pace[LAST_TIME]
     pace[LAST_TIME] = t

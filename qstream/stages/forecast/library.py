@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from qstream.arrays import Array, Floats, Integers
 from qstream.errors import InputError
 from qstream.frame import Frame
+from qstream.stages.counters import DROP_REASONS, TALLY
 from qstream.stages.forecast.settings import ForecastSettings
-from qstream.stages.tally import DROP_REASONS, TALLY
 
 _MOST_BYTES = 2**32
 

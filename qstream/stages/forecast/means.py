@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from qstream.arrays import Array, Floats
-from qstream.filters.compiler import step
+from qstream.compiler import compiled
 from qstream.filters.lanes import LANES, Lanes, load, multiply_add, store
 from qstream.filters.rows import spread
 
@@ -30,7 +30,7 @@ def new_means(horizon: int) -> Array:
     return means
 
 
-@step
+@compiled
 def advance(means: Any, clock: int, x: Lanes, regressors: Floats) -> None:
     """Write one row of `regressors` per mean, then take the sample into the means."""
     gap = clock - means["clock"] - 1
@@ -44,7 +44,7 @@ def advance(means: Any, clock: int, x: Lanes, regressors: Floats) -> None:
         store(means["values"], (k, 0), multiply_add(spread(-means["rate"][k]), offset, mean))
 
 
-@step
+@compiled
 def _set_rates(means: Any, gap: int, x: Lanes) -> None:
     """A mean holds through a gap shorter than its memory. A young one is a plain average."""
     means["settled"] = True

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from qstream.arrays import Array, Floats
-from qstream.filters.compiler import step
+from qstream.compiler import compiled
 from qstream.filters.lanes import LANES, Lanes, load, multiply_add, pack, store
 from qstream.filters.rows import spread, total
 from qstream.stages.forecast.means import MEANS
@@ -50,7 +50,7 @@ def memory_for(horizon: int) -> int:
     return max(10_000, 100 * horizon)
 
 
-@step
+@compiled
 def blend(mixture: Any, changes: Floats) -> Lanes:
     """The mixture's forecast of the change."""
     change = spread(0.0)
@@ -59,7 +59,7 @@ def blend(mixture: Any, changes: Floats) -> Lanes:
     return change
 
 
-@step
+@compiled
 def observe(mixture: Any, changes: Floats, outcome: Lanes, weight: float) -> bool:
     """Take in how the experts' `changes` turned out. Gives whether it is time to `refit`."""
     errors, covariance = mixture["work"], mixture["covariance"]
@@ -77,7 +77,7 @@ def observe(mixture: Any, changes: Floats, outcome: Lanes, weight: float) -> boo
     return bool(mixture["seen"] - mixture["fitted"] >= min(mixture["seen"] // 64, _LONGEST_PAUSE))
 
 
-@step
+@compiled
 def refit(mixture: Any, components: int) -> None:
     """Forget a little, and move each component's shares one step nearer to the best."""
     covariance, shares, slopes = mixture["covariance"], mixture["shares"], mixture["work"]
@@ -114,12 +114,12 @@ def refit(mixture: Any, components: int) -> None:
             shares[best, c] += moved
 
 
-@step
+@compiled
 def _place(k: int, j: int) -> int:
     return max(k, j) * (max(k, j) + 1) // 2 + min(k, j)
 
 
-@step
+@compiled
 def _votes(covariance: Floats, own: int) -> Lanes:
     """The weight of each component's evidence, in units of its own error under persistence."""
     errors = covariance[_place(PERSISTENCE, PERSISTENCE)]
@@ -128,6 +128,6 @@ def _votes(covariance: Floats, own: int) -> Lanes:
     )
 
 
-@step
+@compiled
 def _vote(errors: Floats, c: int, own: int) -> float:
     return (1.0 if c == own else _BORROWED) / errors[c] if errors[c] > 1e-100 else 0.0

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from qstream.arrays import Array, Floats, Integers
-from qstream.filters.compiler import kernel, step
-from qstream.stages.tally import Flag
+from qstream.compiler import compiled, kernel
+from qstream.stages.counters import Flag
 from qstream.stages.task import LARGEST_SAMPLE
 
 MOST_COMPONENTS = 4
@@ -76,18 +76,18 @@ def screen(
         note["scale"] = state["scale"]
 
 
-@step
+@compiled
 def node_at(row: int, nodes: int) -> int:
     return row % nodes if nodes > 1 else 0
 
 
-@step
+@compiled
 def components(x: Floats) -> range:
     """The indices of a sample, bounded so that the compiler unrolls the loop."""
     return range(min(len(x), MOST_COMPONENTS))
 
 
-@step
+@compiled
 def _judge(state: Any, x: Floats, strict: bool) -> int:
     size = movement = change = 0.0
     for c in components(x):
@@ -117,7 +117,7 @@ def _judge(state: Any, x: Floats, strict: bool) -> int:
     return flag
 
 
-@step
+@compiled
 def _is_stuck(state: Any, movement: float, calm: bool) -> bool:
     """Whether a reading has lasted far longer than this sensor's readings do."""
     longest = _STUCK_RATIO * (1.0 + state["mean_repeats"])
@@ -136,7 +136,7 @@ def _is_stuck(state: Any, movement: float, calm: bool) -> bool:
     return False
 
 
-@step
+@compiled
 def _is_step(state: Any, movement: float, limit: float) -> bool:
     """Whether the suspects, with this one, are the wind itself."""
     state["agreeing"] = state["agreeing"] + 1 if state["suspects"] and movement <= limit else 1
@@ -148,7 +148,7 @@ def _is_step(state: Any, movement: float, limit: float) -> bool:
     return bool(state["agreeing"] >= _SUSPECTS_IN_A_STEP)
 
 
-@step
+@compiled
 def _learn_scale(state: Any, change: float, strict: bool) -> int:
     state["changes"] += 1
     count = state["changes"]
@@ -166,7 +166,7 @@ def _learn_scale(state: Any, change: float, strict: bool) -> int:
     return 0
 
 
-@step
+@compiled
 def _holds_a_spike(changes: Floats) -> bool:
     """Whether the largest change dwarfs half of them."""
     largest, dwarfed = 0.0, 0

@@ -7,7 +7,7 @@ same at every sampling rate.
 import numpy as np
 
 from qstream.arrays import Floats
-from qstream.filters.compiler import step
+from qstream.compiler import compiled
 
 LOWEST_HZ, HIGHEST_HZ = 40.0, 70.0
 CENTRE_HZ = (LOWEST_HZ + HIGHEST_HZ) / 2
@@ -30,12 +30,12 @@ def design(dt: float) -> Floats:
     return np.asarray(2 * window * np.sin(2 * np.pi * CENTRE_HZ * t) / window.sum())
 
 
-@step
+@compiled
 def gain(hertz: float, seconds: float) -> float:
     """The gain within the band, of a filter whose window lasts `seconds`."""
     return _hann((hertz - CENTRE_HZ) * seconds) - _hann((hertz + CENTRE_HZ) * seconds)
 
 
-@step
+@compiled
 def _hann(bins: float) -> float:
     return float(np.sinc(bins) + (np.sinc(bins - 1) + np.sinc(bins + 1)) / 2)

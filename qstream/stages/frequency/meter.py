@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from qstream.arrays import Floats
-from qstream.filters.compiler import step
+from qstream.compiler import compiled
+from qstream.stages.counters import Flag
 from qstream.stages.frequency.bandpass import HIGHEST_HZ, LOWEST_HZ, gain
 from qstream.stages.frequency.model import find_phasors, fit, hertz, misfit
-from qstream.stages.tally import Flag
 
 METER = np.dtype(
     [
@@ -50,7 +50,7 @@ _LONGEST_SAG_SECONDS = 3.0
 _LEAST_POWER_IN_BAND = 0.5
 
 
-@step
+@compiled
 def assess(meter: Any, raw: Floats, v: Floats, span: int, hop: int, dt: float) -> None:
     """Fit the last `span` filtered hops `v`, and set the flag. `raw` is the filter's input."""
     phasors, usual = meter["phasors"][: len(v)], meter["usual"]
@@ -92,7 +92,7 @@ def assess(meter: Any, raw: Floats, v: Floats, span: int, hop: int, dt: float) -
             usual[p] += (rms - usual[p]) / (1 if rms > _ENERGISED * usual[p] else _USUAL_CYCLES)
 
 
-@step
+@compiled
 def _is_disturbed(meter: Any, v: Floats) -> bool:
     """Whether the newest hops stray from this fit, or their frequency from the last one.
 
@@ -108,7 +108,7 @@ def _is_disturbed(meter: Any, v: Floats) -> bool:
     return strays or surprises
 
 
-@step
+@compiled
 def _judge(error: float, usual: float, fits: int) -> tuple[bool, float]:
     """Whether an error is unusual, and the new usual size: only what persists comes to be noise."""
     if math.isnan(error):
@@ -118,7 +118,7 @@ def _judge(error: float, usual: float, fits: int) -> tuple[bool, float]:
     return error > limit, min(usual, _LOUDEST_NOISE)
 
 
-@step
+@compiled
 def _moments(raw: Floats) -> tuple[float, float]:
     """The squared mean and the variance, each summed over the phases."""
     offset = variance = 0.0

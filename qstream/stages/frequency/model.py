@@ -15,10 +15,10 @@ import cmath
 import math
 
 from qstream.arrays import Complexes, Floats
-from qstream.filters.compiler import step
+from qstream.compiler import compiled
 
 
-@step
+@compiled
 def fit(v: Floats, span: int) -> tuple[float, float]:
     """2 cos ω at the middle of the window, and its change in a hop. NaN for silence."""
     power = power_age = power_age2 = cross = cross_age = 0.0
@@ -37,7 +37,7 @@ def fit(v: Floats, span: int) -> tuple[float, float]:
     return cross / power + slope * mean_age, slope
 
 
-@step
+@compiled
 def misfit(v: Floats, span: int, h: float, slope: float, newest: int) -> float:
     """The share of power in the `newest` hops that a fit leaves unexplained."""
     error = power = 0.0
@@ -48,7 +48,7 @@ def misfit(v: Floats, span: int, h: float, slope: float, newest: int) -> float:
     return error / power
 
 
-@step
+@compiled
 def find_phasors(v: Floats, span: int, omega: float, scale: float, phasors: Complexes) -> None:
     """Each phase's amplitude and angle, times `scale`; `omega` is in radians a hop."""
     total = span * (span + 1) * (span + 2) / 6
@@ -62,17 +62,17 @@ def find_phasors(v: Floats, span: int, omega: float, scale: float, phasors: Comp
         phasors[p] = phasor * (scale / total)
 
 
-@step
+@compiled
 def hertz(h: float, hop_seconds: float) -> float:
     """The frequency at which 2 cos ω is `h`; NaN if there is none."""
     return math.acos(h / 2) / (2 * math.pi * hop_seconds)
 
 
-@step
+@compiled
 def _age(k: int, span: int) -> float:
     return k - (span + 1) / 2
 
 
-@step
+@compiled
 def _weight(k: int, span: int) -> float:
     return float(k * (span + 1 - k))

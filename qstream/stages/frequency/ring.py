@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from qstream.arrays import Array, Floats
-from qstream.filters.compiler import kernel, step
+from qstream.compiler import compiled, kernel
 from qstream.filters.lanes import LANES, multiply_add, view
 from qstream.filters.rows import gather, spread, total
+from qstream.stages.counters import Flag, score
 from qstream.stages.frequency.meter import SHORTEST_SPAN, TRANSIENT, assess
 from qstream.stages.frequency.model import hertz
 from qstream.stages.frequency.sequences import describe
-from qstream.stages.tally import Flag, score
 from qstream.stages.task import LARGEST_SAMPLE
 
 CLOCK = np.dtype(
@@ -84,7 +84,7 @@ def track(
     return count
 
 
-@step
+@compiled
 def _take(sample: Floats, signs: Floats, raw: Floats, at: int, meter: Any, tally: Any) -> None:
     usable = True
     for p in range(len(sample)):
@@ -101,7 +101,7 @@ def _take(sample: Floats, signs: Floats, raw: Floats, at: int, meter: Any, tally
         score(tally, meter["error"], meter["signal"])  # Each hop's error stands for its samples.
 
 
-@step
+@compiled
 def _filter(taps: Floats, raw: Floats, at: int, v: Floats, k: int, meter: Any, h: float) -> None:
     """Add the hop `k` to `v`, and note how well `h` predicted it. NaN marks a line not yet full."""
     error = signal = 0.0
@@ -119,7 +119,7 @@ def _filter(taps: Floats, raw: Floats, at: int, v: Floats, k: int, meter: Any, h
     meter["flagged"] += 1
 
 
-@step
+@compiled
 def _report(
     meters: Array, phases: int, clock: Any, length: int, hop: int, dt: float, row: Floats
 ) -> None:
@@ -144,7 +144,7 @@ def _report(
             meter["calm"] = min(meter["calm"], SHORTEST_SPAN)
 
 
-@step
+@compiled
 def _shared_flag(meters: Array) -> int:
     """A disturbance anywhere counts. Otherwise one trusted meter is enough."""
     flags, trusted = 0, False
@@ -154,7 +154,7 @@ def _shared_flag(meters: Array) -> int:
     return TRANSIENT if flags & TRANSIENT else 0 if trusted else flags
 
 
-@step
+@compiled
 def _pool(meters: Array, flag: int) -> tuple[int, float, float]:
     """The span and joint fit of the meters with this flag and the longest window; NaN if none.
 

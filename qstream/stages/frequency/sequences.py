@@ -4,7 +4,7 @@ import cmath
 import math
 
 from qstream.arrays import Complexes, Floats
-from qstream.filters.compiler import step
+from qstream.compiler import compiled
 
 THREE_PHASE_FIELDS = (
     "positive_sequence",
@@ -21,7 +21,7 @@ _THIRD_TURN = cmath.exp(2j * math.pi / 3)
 _UNBALANCE_WITHOUT_ORDER = 0.9
 
 
-@step
+@compiled
 def describe(phasors: Complexes, fields: Floats) -> None:
     """Fill in one meter's fields. The positive sequence is the one in the order found."""
     if len(phasors) == 1:
@@ -43,14 +43,14 @@ def describe(phasors: Complexes, fields: Floats) -> None:
     fields[5] = backwards
 
 
-@step
+@compiled
 def _rotating(a: complex, b: complex, c: complex) -> tuple[float, float]:
     """The sizes of the sequences that turn a-b-c and a-c-b."""
     ahead, behind = _THIRD_TURN, _THIRD_TURN.conjugate()
     return abs(a + ahead * b + behind * c) / 3, abs(a + behind * b + ahead * c) / 3
 
 
-@step
+@compiled
 def _find_reversed(phasors: Complexes) -> int:
     """The phase, from 1, without whose reversal the three would sum to nearly zero; or 0."""
     total = phasors[0] + phasors[1] + phasors[2]

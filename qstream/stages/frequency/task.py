@@ -7,6 +7,7 @@ import numpy as np
 
 from qstream.arrays import Array, Floats, State
 from qstream.frame import Frame
+from qstream.stages.counters import Flag
 from qstream.stages.frequency import bandpass
 from qstream.stages.frequency.median import Median
 from qstream.stages.frequency.meter import METER
@@ -22,7 +23,6 @@ from qstream.stages.frequency.ring import (
 )
 from qstream.stages.frequency.sequences import MAGNITUDES, ONE_PHASE_FIELDS, THREE_PHASE_FIELDS
 from qstream.stages.recent import WINDOW as WIENER_SAMPLES
-from qstream.stages.tally import Flag
 from qstream.stages.task import BREAK, Gauge, Task
 
 _FIRST_GUESS_HZ = bandpass.CENTRE_HZ

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from qstream.arrays import Array, Floats, Integers, State
+from qstream.compiler import compiled, kernel
 from qstream.filters import Filter
-from qstream.filters.compiler import kernel, step
 from qstream.filters.core import Core, node_of
 from qstream.filters.delay import push
 from qstream.filters.equations import flush
 from qstream.filters.steps import adapt, clear
 from qstream.frame import Frame
+from qstream.stages.counters import RECENT_SAMPLES, Flag, score
 from qstream.stages.identify.deviation import Truth, predicted_msd, wiener_msd
 from qstream.stages.recent import Recent, next_row
-from qstream.stages.tally import RECENT_SAMPLES, Flag, score
 from qstream.stages.task import BREAK, LARGEST_SAMPLE, Gauge, Task
 from qstream.theory.regressors import delayed
 
@@ -157,7 +157,7 @@ def _identify(
                 _copy(history[n, k], ring.weights[k])
 
 
-@step
+@compiled
 def _admit(kept: Floats, values: Floats) -> bool:
     """Copy values, with NaN for any that is unusable, and say whether all were usable."""
     whole = True
@@ -168,7 +168,7 @@ def _admit(kept: Floats, values: Floats) -> bool:
     return whole
 
 
-@step
+@compiled
 def _has_gap(line: Floats) -> bool:
     gap = False
     for value in line:
@@ -176,14 +176,14 @@ def _has_gap(line: Floats) -> bool:
     return gap
 
 
-@step
+@compiled
 def _copy(estimate: Floats, weights: Floats) -> None:
     for row in range(weights.shape[0]):
         for i in range(weights.shape[1]):
             estimate[row, i] = weights[row, i]
 
 
-@step
+@compiled
 def _score(tally: Any, watch: Floats, d: Floats, y: Floats, e: Floats) -> None:
     rate = 1.0 / min(tally["scored"] + 1, RECENT_SAMPLES)
     squared_error = squared_signal = 0.0

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from qstream.filters.compiler import step
+from qstream.compiler import compiled
 
 
 class Flag(IntEnum):
@@ -23,27 +23,28 @@ class Flag(IntEnum):
 
 
 DROP_REASONS = ("missing", "spike", "stuck")
-TALLY = np.dtype(
-    [(name, np.int64) for name in ("used", *DROP_REASONS, "resets", "scored")]
+NODE_COUNTERS = np.dtype(
+    [(name, np.int64) for name in ("given", *DROP_REASONS, "resets", "scored")]
     + [(name, np.float64) for name in ("error", "signal", "recent_error", "recent_signal")]
 )
-"""One record per node. A task counts every sample once: as used, or under a reason to drop it."""
+"""One record for each node. The pipeline counts the samples `given`; a task counts those that it
+drops, each under one reason, and the rest were used."""
 
 RECENT_SAMPLES = 1000
 
 
-@step
-def score(tally: Any, squared_error: float, squared_signal: float) -> None:
+@compiled
+def score(counters: Any, squared_error: float, squared_signal: float) -> None:
     """Add one error to a node's record, beside the signal's squared distance from its mean."""
-    tally["scored"] += 1
-    tally["error"] += squared_error
-    tally["signal"] += squared_signal
-    rate = 1.0 / min(tally["scored"], RECENT_SAMPLES)
-    tally["recent_error"] = _decay(tally["recent_error"], squared_error, rate)
-    tally["recent_signal"] = _decay(tally["recent_signal"], squared_signal, rate)
+    counters["scored"] += 1
+    counters["error"] += squared_error
+    counters["signal"] += squared_signal
+    rate = 1.0 / min(counters["scored"], RECENT_SAMPLES)
+    counters["recent_error"] = _decay(counters["recent_error"], squared_error, rate)
+    counters["recent_signal"] = _decay(counters["recent_signal"], squared_signal, rate)
 
 
-@step
+@compiled
 def _decay(mean: float, value: float, rate: float) -> float:
     mean += rate * (value - mean)
     return mean if mean > 1e-290 else 0.0  # Long silence would end in slow, denormal arithmetic.

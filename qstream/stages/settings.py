@@ -1,0 +1,108 @@
+"""The keys that every stage has, whatever its task."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from qstream.settings import Names, Seconds, Section, parse_duration, suggest
+
+_KNOT = 1852 / 3600
+_UNITS = {
+    "m/s": {"m/s": 1.0, "km/h": 1 / 3.6, "kph": 1 / 3.6, "mph": 0.44704, "ft/s": 0.3048}
+    | dict.fromkeys(("knots", "knot", "kn", "kt", "kts"), _KNOT),
+    "V": {"v": 1.0, "kv": 1e3},
+    "Hz": {"hz": 1.0},
+    None: {"%": 0.01},
+}
+"""For a field's own unit, the size of each unit that a level may have."""
+_LEVEL = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(\S*)\s*", re.IGNORECASE)
+
+
+def read_level(level: float | str, unit: str | None) -> float:
+    """A level in a field's own `unit`.
+
+    >>> round(read_level("40 knots", "m/s"), 2), read_level("2%", None)
+    (20.58, 0.02)
+    """
+    if not isinstance(level, str):
+        return level
+    if not (match := _LEVEL.fullmatch(level)):
+        raise ValueError(f'expected a level such as 15 or "40 knots", got {level!r}')
+    sizes, given = _UNITS[unit], match[2].lower()
+    if given and given not in sizes:
+        raise ValueError(f"{match[2]!r} is no unit of this field; {suggest(given, list(sizes))}")
+    return float(match[1]) * sizes.get(given, 1.0)
+
+
+def _as_rate(value: object) -> object:
+    """A duration is the interval between samples."""
+    if isinstance(value, str) and not value.replace(".", "", 1).strip().isdecimal():
+        return 1 / seconds if (seconds := parse_duration(value)) else 0.0
+    return value
+
+
+class AlarmSettings(Section):
+    """A `[stages.STAGE.alarms.NAME]` table."""
+
+    field: str | None = None
+    component: int | None = Field(default=None, ge=0)
+    """Which of a field's values to watch, from 0; otherwise the worst of them."""
+    above: float | str | None = None
+    below: float | str | None = None
+    clear: float | str | None = None
+    """The level at which a raised alarm clears; otherwise the threshold."""
+    hold: Seconds = 0.0
+    """How long the threshold must stay crossed before the alarm is raised."""
+    clear_hold: Seconds | None = None
+    """The same for clearing; otherwise `hold`."""
+    stale: Seconds | None = Field(default=None, gt=0)
+    """The time without usable evidence after which the state is unknown."""
+
+    @model_validator(mode="after")
+    def _check_side(self) -> Self:
+        if (self.above is None) == (self.below is None):
+            raise ValueError("an alarm needs either 'above' or 'below'")
+        return self
+
+    @property
+    def sign(self) -> float:
+        return 1.0 if self.below is None else -1.0
+
+    @property
+    def level(self) -> float | str:
+        """The threshold as it was written."""
+        return next(level for level in (self.above, self.below) if level is not None)
+
+    def levels(self, unit: str | None) -> tuple[float, float]:
+        """The threshold and the clearing level, in the field's own `unit`."""
+        threshold = read_level(self.level, unit)
+        clear = threshold if self.clear is None else read_level(self.clear, unit)
+        if self.sign * (clear - threshold) > 0:
+            side = "at most 'above'" if self.below is None else "at least 'below'"
+            raise ValueError(f"'clear' must be {side} ({threshold:g}), got {clear:g}")
+        return threshold, clear
+
+
+class StageSettings(Section):
+    """Which streams a stage takes, and its alarms."""
+
+    task: str = ""
+    streams: Names = ("*",)
+    ring: Names = ()
+    """Streams that form one ring, in order. Their fields reach the task as (n, nodes, ...)."""
+    align: Literal["time", "seq"] | None = None
+    """By default `seq` where frames have one but lack `t` or `dt`, and otherwise time."""
+    wait: Seconds = 1.0
+    """How long a row waits for a late node of its ring, or for a side stream."""
+    rate: Annotated[float, BeforeValidator(_as_rate), Field(gt=0)] | None = None
+    """Samples a second, or their interval as a duration, for streams that state no `dt`."""
+    alarms: dict[str, AlarmSettings] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check_ring(self) -> Self:
+        if self.ring and "streams" in self.model_fields_set:
+            raise ValueError("give either streams or ring")
+        if len(self.ring) == 1 or len(set(self.ring)) < len(self.ring) or "*" in "".join(self.ring):
+            raise ValueError("a ring names two or more streams, in full and once each")
+        return self

@@ -1,0 +1,39 @@
+"""What a replay reports about a whole recording."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from qstream.frame import Frame
+
+if TYPE_CHECKING:
+    from qstream.stages.task import Stream
+
+
+class Figure(NamedTuple):
+    """An entry of `replay --json`, and how people see it. With neither form, they don't."""
+
+    name: str
+    value: Any
+    column: str = ""
+    """The format of its column in the table, such as ".1%"."""
+    text: str = ""
+    """Lines to print below the table."""
+
+
+class Summary:
+    """Follows one stream's results through a replay, in memory that does not grow with them.
+
+    A figure named "refusal" says why the stage could do nothing with the recording.
+    """
+
+    def add(self, results: Frame, alarms: dict[str, Frame], events: Frame | None) -> None:
+        """Take the next results with all their columns, published or not, beside the changes
+        that they caused in each alarm, and the task's own events."""
+
+    def figures(self, stream: "Stream", node: int | None) -> Iterable[Figure]:
+        """The figures at the end: for one `node` of a ring of separate streams, or for all."""
+        return ()
+
+    def alarm_figures(self, name: str) -> Iterable[Figure]:
+        """How well an alarm did."""
+        return ()
