@@ -25,7 +25,7 @@ class Latency:
 
 
 @dataclass(slots=True)
-class Checkpointing:
+class CheckpointCounts:
     written: int = 0
     failed: int = 0
     damaged: int = 0
@@ -34,10 +34,10 @@ class Checkpointing:
 
 
 @dataclass(slots=True)
-class Tenure:
+class Ownership:
     """A partition that this worker owns."""
 
-    revision: int
+    epoch: int
     """Differs for each owner that the partition has had."""
     pipeline: Pipeline | None = None
     """None until it has replayed what an earlier owner did."""
@@ -48,11 +48,11 @@ class Tenure:
 
 
 @dataclass(slots=True)
-class Clustering:
+class ClusterStatus:
     link: Link
     """NATS as a source: frames read or refused, and those that wait to be written."""
     partitions: int
-    tenures: dict[int, Tenure] = field(default_factory=dict)
+    owned: dict[int, Ownership] = field(default_factory=dict)
     workers: int = 1
     unlike: int = 0
     """Workers whose stages differ from this one's."""
@@ -61,7 +61,7 @@ class Clustering:
 
 
 @dataclass(slots=True)
-class Circling:
+class NodeStatus:
     """A node's view of a ring across processes."""
 
     link: Link
@@ -83,8 +83,8 @@ class Status:
     sinks: dict[str, Link] = field(default_factory=dict)
     latency: defaultdict[str, Latency] = field(default_factory=lambda: defaultdict(Latency))
     """By stage."""
-    checkpoints: Checkpointing | None = None
-    cluster: Clustering | None = None
-    node: Circling | None = None
+    checkpoints: CheckpointCounts | None = None
+    cluster: ClusterStatus | None = None
+    node: NodeStatus | None = None
     reloads: Counter[str] = field(default_factory=Counter)
     """By outcome: applied or refused."""

@@ -6,4 +6,5 @@ TASKS = {
     "beamform": "qstream.stages.beamform:Beamform",
     "identify": "qstream.stages.identify:Identify",
     "frequency": "qstream.stages.frequency:Frequency",
+    "direction": "qstream.stages.direction:Direction",
 }

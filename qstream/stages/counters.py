@@ -20,6 +20,8 @@ class Flag(IntEnum):
     TRANSIENT = 32
     NO_SIGNAL = 64
     BAD_REFERENCE = 128
+    BAD_VANE = 256
+    """The direction is missing or stuck; the speed is not affected."""
 
 
 DROP_REASONS = ("missing", "spike", "stuck")
