@@ -1,0 +1,1 @@
+"""Turns what earlier releases stored into today's form. A reader of an old format never changes."""

@@ -1,0 +1,1 @@
+collect_ignore = ["generate.py"]  # It imports an earlier release.
