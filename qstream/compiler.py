@@ -1,14 +1,16 @@
 """The one way in which code is compiled and cached."""
 
-import functools
 import hashlib
 import inspect
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from enum import Enum
+from numbers import Number
 from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.extending import overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -19,50 +21,107 @@ _OPTIONS = {
     "fastmath": {"contract", "reassoc", "nsz", "arcp"},
     "error_model": "numpy",
 }
-_PACKAGE = Path(__file__).parent
-_IMPORT = re.compile(r"^from qstream\.([\w.]+) import", re.MULTILINE)
+_INLINED = {"forceinline": True, "no_cfunc_wrapper": True, **_OPTIONS}
+_LIBRARIES = ("numba", "llvmlite", "numpy", "scipy", "math", "builtins")
 _COMPILED: set[Callable[..., Any]] = set()
 
 
 def kernel(function: Function, uses: Iterable[Any] = ()) -> Function:
     """Compile a loop to be called from Python. `uses` are callees that its file doesn't import."""
-    # Numba's cache misses a change to a callee in another file. It names its files after the
-    # function, so a digest of all the sources goes into that name.
-    sources = (Path(inspect.getfile(each)) for each in (function, *uses))
-    names = (each.__qualname__ for each in uses)
-    digest = hashlib.sha256("".join([*map(_fingerprint, sources), *names]).encode())
-    function.__qualname__ += f"_{digest.hexdigest()[:16]}"
-    compiler = numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
-    return cast(Function, compiler(function))
+    # As a decorator, this runs before the helpers below the function exist. Numba itself notices
+    # a change to those, and what they call from other files has been imported by now.
+    imported = [each for each in function.__globals__.values() if _is_compiled_code(each)]
+    constants = [each for name, each in function.__globals__.items() if name.isupper()]
+    options = {"nogil": True, "no_cfunc_wrapper": True, **_OPTIONS}
+    reached = (*uses, *imported, *constants)
+    return cast(Function, _cached(numba.njit, function, reached, options))
+
+
+def callback(function: Callable[..., Any], signature: Any) -> Any:
+    """Compile a function now, for kernels to call at its `address` without compiling it again."""
+    return _cached(numba.cfunc, function, (), {"sig": signature, **_OPTIONS})
 
 
 def compiled(function: Function) -> Function:
-    """Let compiled code call a function. Called from Python, it is still plain Python."""
-    overload(function, jit_options={"forceinline": True, **_OPTIONS}, strict=False)(
-        lambda *_: function
-    )
-    _COMPILED.add(function)
+    """Let compiled code call a function. Called from Python, it is still plain Python.
+
+    >>> @compiled
+    ... def clip(e, limit):
+    ...     return max(-limit, min(e, limit))
+    >>> clip(3.0, 1.0)
+    1.0
+    """
+    if function not in _COMPILED:
+        compiled_as(function, lambda *_: function)
     return function
 
 
+def compiled_as(function: Callable[..., Any], choose: Callable[..., Callable[..., Any]]) -> None:
+    """In compiled code, let `function` be whichever one `choose` picks for its arguments' types."""
+    overload(function, jit_options=_INLINED, strict=False)(choose)
+    _COMPILED.add(function)
+
+
 def is_compiled(function: Callable[..., Any]) -> bool:
+    """Whether compiled code can call this function."""
     return function in _COMPILED
 
 
-def choice(choose: Callable[..., Callable[..., Any]]) -> Callable[..., Any]:
-    """A function that stands for whichever one `choose` picks for the types of its arguments."""
+def _cached(
+    compiler: Any, function: Callable[..., Any], uses: Iterable[Any], options: dict[str, Any]
+) -> Any:
+    # Numba's cache misses a change to a callee in another file. It names its files after the
+    # function, so a digest of all that the function reaches goes into that name.
+    flags = sorted(cast(set[str], _OPTIONS["fastmath"])), numba.config.BOUNDSCHECK
+    parts = _describe((function, *uses, *flags), set())
+    function.__qualname__ += "_" + hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
+    return compiler(cache=Path(inspect.getfile(function)).is_file(), **options)(function)
 
-    def chosen(*_: Any) -> Any:
-        raise TypeError("this function runs only within a kernel")
 
-    overload(chosen, jit_options={"forceinline": True, **_OPTIONS}, strict=False)(choose)
-    return chosen
+def _is_compiled_code(value: Any) -> bool:
+    return numba.extending.is_jitted(value) or (inspect.isfunction(value) and value in _COMPILED)
 
 
-@functools.cache
-def _fingerprint(path: Path) -> str:
-    """A digest of a module and of every module of ours that it imports."""
-    source = path.read_text(encoding="utf-8")
-    imports = (_PACKAGE / f"{name.replace('.', '/')}.py" for name in _IMPORT.findall(source))
-    parts = [source, *(_fingerprint(module) for module in imports if module.exists())]
-    return hashlib.sha256("".join(parts).encode()).hexdigest()[:16]
+def _describe(value: Any, seen: set[Any], names: tuple[str, ...] = ()) -> Iterator[str]:
+    """All that Numba would build into a caller of `value`, the same in every process.
+
+    `names` are those that the caller uses, and so the attributes that it may take from a module.
+    """
+    if isinstance(value, np.ndarray):
+        yield f"{value.dtype} {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()}"
+    elif isinstance(value, Number | str | bytes | np.dtype | np.generic | Enum | None):
+        yield repr(value)
+    elif isinstance(value, tuple | list):
+        yield f"{len(value)} {getattr(value, '_fields', '')}"
+        for each in value:
+            yield from _describe(each, seen, names)
+    elif isinstance(value, frozenset):
+        yield repr(sorted(map(repr, value)))
+    elif isinstance(value, CodeType):
+        yield f"{value.co_code.hex()} {value.co_names} {value.co_varnames}"
+        yield from _describe(value.co_consts, seen)
+    elif isinstance(value, type):
+        members = list(value) if issubclass(value, Enum) else getattr(value, "_field_defaults", "")
+        yield f"{value.__qualname__} {getattr(value, '_fields', '')} {members}"
+    elif isinstance(value, ModuleType):
+        yield value.__name__
+        if value.__name__.partition(".")[0] not in _LIBRARIES and (value, names) not in seen:
+            seen.add((value, names))
+            yield from _describe([getattr(value, name, None) for name in names], seen, names)
+    elif hasattr(value, "__wrapped__"):  # Numba's decorators.
+        yield from _describe(value.__wrapped__, seen)
+    elif isinstance(value, FunctionType) and str(value.__module__).split(".")[0] not in _LIBRARIES:
+        yield value.__name__
+        if value not in seen:
+            seen.add(value)
+            names = _names(value.__code__)
+            reached = [value.__globals__.get(name) for name in names]
+            cells = [cell.cell_contents for cell in value.__closure__ or ()]
+            yield from _describe((value.__code__, value.__defaults__, reached, cells), seen, names)
+    else:
+        yield getattr(value, "__name__", type(value).__name__)
+
+
+def _names(code: CodeType) -> tuple[str, ...]:
+    inner = (each for each in code.co_consts if isinstance(each, CodeType))
+    return (*code.co_names, *(name for each in inner for name in _names(each)))

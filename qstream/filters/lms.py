@@ -1,30 +1,45 @@
-"""Least mean squares, plain and normalised: w += gain e x*."""
+"""Least mean squares, plain and normalised."""
 
 from qstream.arrays import Floats
-from qstream.compiler import compiled
-from qstream.filters.core import LMS_RULE, Core
-from qstream.filters.equations import TINY, flush_lanes, leak, weigh
-from qstream.filters.lanes import LANES
-from qstream.filters.rows import add_outer, gather, spread
+from qstream.filters.algebra import Regressor, add_product, leak
+from qstream.filters.filter import Filter
+from qstream.filters.level import RELATIVE_DELTA
+from qstream.filters.limits import TINY
 
 
-@compiled
-def correct_lms(core: Core, x: Floats, d: Floats, y: Floats, energy: float, weight: float) -> None:
-    """Move along the equations as written. They are orthogonal, so their steps just add."""
-    gain, outputs = spread(step_size(core, energy, weight)), len(core.weights)
-    leak(core)
-    for row in range(len(core.equations)):
-        for first in range(0, outputs, LANES):
-            e = flush_lanes(gather(d, row + first) - gather(y, row + first))
-            add_outer(core.weights, first, gain * e, core.equations, row)
+class LMS(Filter):
+    """Least mean squares."""
+
+    mu: float = 1e-3
+    leakage: float = 0.0
+
+    def update(self, w: Floats, x: Regressor, e: Floats, weight: float) -> None:
+        """w = (1 − leakage) w + μ e x*."""
+        leak(w, self.leakage)
+        add_product(w, self.mu * weight, e, x)
+
+    def check(self) -> None:
+        self.require("mu", self.mu > 0, "be positive")
+        self.require("leakage", 0 <= self.leakage < 1, "be at least 0, and lie below 1")
 
 
-@compiled
-def step_size(core: Core, energy: float, weight: float) -> float:
-    """The factor on e x*, for a sample with this |x|²."""
-    mu: float = core.settings.mu
-    if core.settings.rule == LMS_RULE:
-        return float(mu * weight * core.settings.redundancy)
-    weight = weigh(core, energy, weight)
-    normaliser: float = weight * energy + core.settings.delta
-    return mu * weight / normaliser if normaliser > TINY**2 else 0.0
+class NLMS(Filter):
+    """Normalised LMS."""
+
+    mu: float = 0.1
+    delta: float | None = None
+    leakage: float = 0.0
+
+    def update(
+        self, w: Floats, x: Regressor, e: Floats, energy: float, power: float, weight: float
+    ) -> None:
+        """w = (1 − leakage) w + μ e x* / (|x|² + δ)."""
+        delta = RELATIVE_DELTA * power if power >= 0 else self.delta / weight
+        leak(w, self.leakage)
+        if energy + delta > TINY**2:
+            add_product(w, self.mu / (energy + delta), e, x)
+
+    def check(self) -> None:
+        self.require("mu", 0 < self.mu <= 2, "lie between 0 and 2")
+        self.require("delta", self.delta is None or self.delta >= 0, "not be negative")
+        self.require("leakage", 0 <= self.leakage < 1, "be at least 0, and lie below 1")

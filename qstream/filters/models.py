@@ -7,27 +7,32 @@ import numpy as np
 
 from qstream.arrays import Floats
 
-# The product of units a and b is the unit a XOR b, with this sign. Complex numbers are its corner.
-_SIGNS = np.array([[1, 1, 1, 1], [1, -1, 1, -1], [1, -1, -1, 1], [1, 1, -1, -1]])
-_QUATERNIONS = "quaternions, each as four real numbers"
+SIGNS = np.array([[1, 1, 1, 1], [1, -1, 1, -1], [1, -1, -1, 1], [1, 1, -1, -1]], float)
+"""The product of units a and b is the unit a XOR b, with this sign. Complex units come first."""
 
 
 @dataclass(frozen=True)
 class Model:
     """y = Σ w_k x_k over the taps and the forms x_k of x, each of which flips some of its parts."""
 
-    numbers: str
+    name: str
     flips: tuple[tuple[int, ...], ...]
 
-    @property
+    @cached_property
     def parts(self) -> int:
         """Floats in a number."""
         return len(self.flips[0])
 
-    @property
+    @cached_property
     def forms(self) -> int:
         """Weights per tap."""
         return len(self.flips)
+
+    @property
+    def numbers(self) -> str:
+        """What x and d hold, in words."""
+        quaternions = "quaternions, each as four real numbers"
+        return {1: "real numbers", 2: "complex numbers", 4: quaternions}[self.parts]
 
     @property
     def complete(self) -> bool:
@@ -35,8 +40,13 @@ class Model:
         return self.forms == self.parts
 
     @property
+    def planes(self) -> int:
+        """The vectors that a rule gets as x: one, or one for each part."""
+        return 1 if self.complete else self.parts
+
+    @property
     def redundancy(self) -> int:
-        """How many times the kernel's rows count each weight's square."""
+        """How many times a rule's w counts each weight's square."""
         return self.parts if self.complete else 1
 
     @cached_property
@@ -44,44 +54,43 @@ class Model:
         """[form, part of w, part of y, part of x]: the real map of each unit weight."""
         a, c = np.indices((self.parts, self.parts))
         product = np.zeros((self.parts,) * 3)
-        product[a, a ^ c, c] = _SIGNS[a, c]
+        product[a, a ^ c, c] = SIGNS[a, c]
         return np.asarray(product * np.array(self.flips)[:, None, None, :])
 
-    def to_weights(self, rows: Floats) -> Floats:
-        """A kernel's rows (..., row, tap, part) as weights (..., form, tap, part)."""
-        if self.forms == 1 or not self.complete:
+    def to_weights(self, w: Floats) -> Floats:
+        """A rule's w (..., row, column) as weights (..., form or output, tap, part)."""
+        if not self.complete:  # The forms of one tap lie side by side.
+            taps = w.shape[-1] // self.forms
+            return w.reshape(*w.shape[:-1], taps, self.forms).swapaxes(-1, -3).copy()
+        rows = w.reshape(*w.shape[:-1], w.shape[-1] // self.parts, self.parts)
+        if self.parts == 1:
             return rows.copy()
         return np.asarray(np.einsum("kaoc,...olc->...kla", self.basis, rows) / self.parts)
 
-    def to_rows(self, weights: Floats) -> Floats:
+    def from_weights(self, weights: Floats) -> Floats:
         """The inverse of `to_weights`."""
-        if self.forms == 1 or not self.complete:
-            return weights
-        return np.asarray(np.einsum("kaoc,...kla->...olc", self.basis, weights))
+        if not self.complete:
+            weights = weights.swapaxes(-1, -3)
+        elif self.parts > 1:
+            weights = np.einsum("kaoc,...kla->...olc", self.basis, weights)
+        return weights.reshape(*weights.shape[:-2], weights.shape[-2] * weights.shape[-1])
 
-    def least_squares(self, x: Floats, d: Floats) -> Floats:
-        """The kernel's rows of least norm that best give d (n, outputs) from x (n, inputs)."""
-        inputs = x.shape[1]
-        # A QR factor is as good as the samples, and has no more rows than columns.
-        factor = np.asarray(np.linalg.qr(np.hstack([x, d]), mode="r"))[:inputs]
-        left, right = factor[:, :inputs], factor[:, inputs:]
-        cutoff = np.finfo(np.float64).eps * max(x.shape)
-        if self.complete:
-            return np.asarray(np.linalg.lstsq(left, right, rcond=cutoff)[0].T)
-        taps = left.reshape(len(left), -1, self.parts)
-        equations = np.einsum("kaoc,nlc->nokla", self.basis, taps).reshape(right.size, -1)
-        solution = np.linalg.lstsq(equations, right.ravel(), rcond=cutoff)[0]
-        return np.asarray(solution.reshape(self.forms, inputs))
+    def equations(self, x: Floats) -> Floats:
+        """Regressors (n, inputs) of a strictly linear model as (n, part of y, floats of w)."""
+        taps = x.reshape(len(x), -1, self.parts)
+        return np.asarray(np.einsum("kaoc,nlc->noalk", self.basis, taps)).reshape(
+            len(x), self.parts, -1
+        )
 
 
-REAL = Model("real numbers", ((1,),))
-COMPLEX = Model("complex numbers", ((1, 1),))
-WIDE_COMPLEX = Model("complex numbers", ((1, 1), (1, -1)))
+REAL = Model("real", ((1,),))
+COMPLEX = Model("complex", ((1, 1),))
+WIDE_COMPLEX = Model("widely linear complex", ((1, 1), (1, -1)))
 """x and x*."""
-QUATERNION = Model(_QUATERNIONS, ((1, 1, 1, 1),))
-AUGMENTED_QUATERNION = Model(_QUATERNIONS, ((1, 1, 1, 1), (1, -1, -1, -1)))
+QUATERNION = Model("quaternion", ((1, 1, 1, 1),))
+AUGMENTED_QUATERNION = Model("augmented quaternion", ((1, 1, 1, 1), (1, -1, -1, -1)))
 """x and x*."""
 WIDE_QUATERNION = Model(
-    _QUATERNIONS, ((1, 1, 1, 1), (1, 1, -1, -1), (1, -1, 1, -1), (1, -1, -1, 1))
+    "widely linear quaternion", ((1, 1, 1, 1), (1, 1, -1, -1), (1, -1, 1, -1), (1, -1, -1, 1))
 )
 """x and its involutions −ixi, −jxj and −kxk."""

@@ -6,30 +6,16 @@ from numpy.typing import ArrayLike
 from qstream.arrays import Array, Complexes, Floats
 from qstream.errors import InputError
 from qstream.filters import models
-from qstream.filters.core import PROJECTION_RULE
-from qstream.filters.filter import Filter
-from qstream.filters.parameters import Parameters
+from qstream.filters.apa import APA
 
 
-class Network(Filter):
+class Network(APA):
     """Samples have an axis of nodes. A node whose sample is not finite is passed over."""
 
-    rule = PROJECTION_RULE
-    networked = True
+    mu: float = 0.2
 
-    def __init__(
-        self,
-        nodes: int,
-        taps: int,
-        order: int = 2,
-        mu: float = 0.2,
-        delta: float | None = None,
-        *,
-        leakage: float = 0.0,
-    ) -> None:
-        super().__init__(
-            Parameters(taps, nodes=nodes, order=order, mu=mu, delta=delta, leakage=leakage)
-        )
+    networked = True
+    _leading = ("nodes", "taps", "order", "mu", "delta")
 
     def relay(self, weights: ArrayLike, x: ArrayLike, d: ArrayLike) -> tuple[Floats, Array]:
         """Be a part of a larger ring for one sample: take its weights, learn, and pass them on.

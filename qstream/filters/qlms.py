@@ -1,90 +1,40 @@
-"""Quaternion LMS, four taps at a time: y = Σ w x, then w += gain e x*.
+"""The quaternion products of QLMS and AQLMS.
 
-Weights and regressor are planar, with a row for each part. AQLMS is QLMS on [x; x*], so its rows
-are twice as long.
+Equation numbers are those of "A General Quaternion-valued Gradient Operator and Its Applications to
+Computational Fluid Dynamics and Adaptive Beamforming". A quaternion is a + bi + cj + dk, and w and
+x each have a row for each of a, b, c and d.
+
+AQLMS, (27) and (28), is the same two loops on the regressor [x; x*]. Its second weights g multiply
+x*, so that their update is g += μ e x.
 """
 
-from typing import TypeAlias
-
 from qstream.arrays import Floats
-from qstream.compiler import compiled
-from qstream.filters.core import Core
-from qstream.filters.equations import flush_lanes, leak
-from qstream.filters.lanes import LANES, Lanes, load, multiply_add, store, unpack
-from qstream.filters.lms import step_size
-from qstream.filters.rows import spread, total, totals, transpose
 
-Quaternions: TypeAlias = tuple[Lanes, Lanes, Lanes, Lanes]
-"""Four of them, part by part."""
+Quaternions = tuple[Floats, Floats, Floats, Floats]
 
 
-@compiled
-def evaluate_qlms(core: Core, x: Floats, y: Floats) -> float:
-    """Write the regressor's planes, and its output into y. Gives |x|²."""
-    planes, zero = core.equations, spread(0.0)
-    width = planes.shape[1]
-    given = (len(x) // 4 + LANES - 1) & -LANES
-    r = i = j = k = squares = zero
-    for tap in range(0, width, LANES):
-        q = _take(x, tap) if tap < given else _conjugate(_load(planes, tap - given))
-        _store(planes, tap, q)
-        a, b, c, d = _times_plus(_load(core.weights, tap), q, (zero, zero, zero, zero))
-        r, i, j, k = r + a, i + b, j + c, k + d
-        a, b, c, d = q
-        squares = squares + multiply_add(a, a, multiply_add(b, b, multiply_add(c, c, d * d)))
-    store(y, 0, totals(r, i, j, k))
-    return total(squares) / (1 if given == width else 2)
+def qlms_output(w: Floats, x: Quaternions, y: Floats) -> float:
+    """y = Σ w x, (15). Gives |x|²."""
+    xa, xb, xc, xd = x
+    ya = yb = yc = yd = energy = 0.0
+    for m in range(w.shape[1]):
+        wa, wb, wc, wd = w[0, m], w[1, m], w[2, m], w[3, m]
+        ya += wa * xa[m] - wb * xb[m] - wc * xc[m] - wd * xd[m]
+        yb += wa * xb[m] + wb * xa[m] + wc * xd[m] - wd * xc[m]
+        yc += wa * xc[m] - wb * xd[m] + wc * xa[m] + wd * xb[m]
+        yd += wa * xd[m] + wb * xc[m] - wc * xb[m] + wd * xa[m]
+        energy += xa[m] * xa[m] + xb[m] * xb[m] + xc[m] * xc[m] + xd[m] * xd[m]
+    y[0], y[1], y[2], y[3] = ya, yb, yc, yd
+    return energy
 
 
-@compiled
-def correct_qlms(core: Core, x: Floats, d: Floats, y: Floats, energy: float, weight: float) -> None:
-    """Move along the planes as written."""
-    gain = spread(step_size(core, energy, weight))
-    r, i, j, k = unpack(gain * flush_lanes(load(d, 0) - load(y, 0)))
-    e = spread(r), spread(i), spread(j), spread(k)
-    leak(core)
-    for tap in range(0, core.equations.shape[1], LANES):
-        w = _times_plus(e, _conjugate(_load(core.equations, tap)), _load(core.weights, tap))
-        _store(core.weights, tap, w)
-
-
-@compiled
-def _times_plus(p: Quaternions, q: Quaternions, s: Quaternions) -> Quaternions:
-    """p q + s."""
-    (a, b, c, d), (e, f, g, h), fused = p, q, multiply_add
-    return (
-        fused(-d, h, fused(-c, g, fused(-b, f, fused(a, e, s[0])))),
-        fused(-d, g, fused(c, h, fused(b, e, fused(a, f, s[1])))),
-        fused(d, f, fused(c, e, fused(-b, h, fused(a, g, s[2])))),
-        fused(d, e, fused(-c, f, fused(b, g, fused(a, h, s[3])))),
-    )
-
-
-@compiled
-def _conjugate(q: Quaternions) -> Quaternions:
-    return q[0], -q[1], -q[2], -q[3]
-
-
-@compiled
-def _take(x: Floats, tap: int) -> Quaternions:
-    """Four taps of a flat regressor, with zeros past its end."""
-    at, zero = 4 * tap, spread(0.0)
-    if at + 16 <= len(x):
-        return transpose(load(x, at), load(x, at + 4), load(x, at + 8), load(x, at + 12))
-    second = load(x, at + 4) if at + 4 < len(x) else zero
-    return transpose(load(x, at), second, load(x, at + 8) if at + 8 < len(x) else zero, zero)
-
-
-@compiled
-def _load(planes: Floats, tap: int) -> Quaternions:
-    a, b = load(planes, (0, tap)), load(planes, (1, tap))
-    return a, b, load(planes, (2, tap)), load(planes, (3, tap))
-
-
-@compiled
-def _store(planes: Floats, tap: int, q: Quaternions) -> None:
-    # A loop over the tuple would compile to a jump table.
-    store(planes, (0, tap), q[0])
-    store(planes, (1, tap), q[1])
-    store(planes, (2, tap), q[2])
-    store(planes, (3, tap), q[3])
+def qlms_update(w: Floats, mu: float, e: Floats, x: Quaternions) -> None:
+    """w += μ e x*, (26), where e = d − y, (16)."""
+    xa, xb, xc, xd = x
+    ea, eb, ec, ed = mu * e[0], mu * e[1], mu * e[2], mu * e[3]
+    for m in range(w.shape[1]):
+        a, b, c, d = xa[m], -xb[m], -xc[m], -xd[m]  # x*
+        w[0, m] += ea * a - eb * b - ec * c - ed * d
+        w[1, m] += ea * b + eb * a + ec * d - ed * c
+        w[2, m] += ea * c - eb * d + ec * a + ed * b
+        w[3, m] += ea * d + eb * c - ec * b + ed * a

@@ -1,82 +1,98 @@
-"""Recursive least squares. P, the inverse of the input's weighted covariance, is `core.memory`."""
+"""Recursive least squares."""
 
 import math
 
 from qstream.arrays import Floats
 from qstream.compiler import compiled
-from qstream.filters.core import Core
-from qstream.filters.equations import TINY, flush
-from qstream.filters.lanes import LANES, load, multiply_add, store
-from qstream.filters.rows import add_scaled, dot, dots, erase, four_rows, scatter, spread
+from qstream.filters.algebra import Regressor, real_form
+from qstream.filters.filter import Filter
+from qstream.filters.level import RELATIVE_DELTA
+from qstream.filters.limits import TINY, flush
 
 HEADROOM = 1e6
 """How far P may rise above 1 / |x|², the size at which one sample decides a weight."""
 
 
-@compiled
-def correct_rls(core: Core, x: Floats, d: Floats, y: Floats, energy: float, weight: float) -> None:
-    """Take in the equations as written, one at a time, and forget once."""
-    weight *= core.settings.redundancy
-    if not weight * energy > TINY**2:
-        return  # Silence teaches nothing, so nothing is forgotten.
-    p, equations, gain = core.memory, core.equations, core.work
-    forgetting = core.settings.forgetting
-    _prepare(core, 1.0 / (weight * energy))
-    for row in range(len(equations)):
-        for first in range(0, len(p), LANES):
-            scatter(gain[0, : len(p)], first, dots(p, first, equations, row))
-        variance = dot(gain, 0, equations, row)
-        if not variance >= 0:  # Rounding has ruined P.
-            erase(p)
-            return
-        scale = weight / (forgetting + weight * variance)
-        for output in range(len(core.weights)):
-            now = y[output] if row == 0 else dot(core.weights, output, equations, row)
-            add_scaled(core.weights, output, scale * flush(d[row + output] - now), gain, 0)
-        _downdate(p, gain, scale, 1.0 / forgetting if row == len(equations) - 1 else 1.0)
+class RLS(Filter):
+    """Recursive least squares."""
+
+    forgetting: float = 0.999
+    delta: float | None = None
+    bounded: bool = False
+
+    def memory(self) -> dict[str, tuple[int, ...]]:
+        inputs = self.shape[1] * self.model.planes
+        return {"P": (inputs, inputs)}
+
+    def scratch(self) -> dict[str, tuple[int, ...]]:
+        inputs = self.shape[1] * self.model.planes
+        return {"Z": (self.model.planes, inputs), "g": (inputs,)}
+
+    def update(self, w, x, e, d, energy, weight, P, Z, g) -> None:
+        if not weight * energy > TINY**2:
+            return  # Silence teaches nothing, so nothing is forgotten.
+        theta, Z = real_form(w, x, Z)
+        unit = 1.0 / (weight * energy)
+        first = unit / RELATIVE_DELTA if math.isnan(self.delta) else 1.0 / self.delta
+        first = min(first, HEADROOM**2 * unit)
+        _limit(P, g, first, 2.0 * first if self.bounded else max(2.0 * first, HEADROOM * unit))
+        for row in range(len(Z)):
+            variance = 0.0
+            for i in range(len(g)):
+                total = 0.0
+                for j in range(len(g)):
+                    total += P[i, j] * Z[row, j]
+                g[i] = total
+                variance += total * Z[row, i]
+            if not variance >= 0:  # Rounding has ruined P, so the next sample starts it again.
+                P[0, 0] = 0.0
+                return
+            scale = weight / (self.forgetting + weight * variance)
+            for o in range(len(theta)):
+                error = e[o]
+                if row:
+                    error = d[row]
+                    for i in range(len(g)):
+                        error -= theta[0, i] * Z[row, i]
+                step = scale * flush(error)
+                for i in range(len(g)):
+                    theta[o, i] += step * g[i]
+            _downdate(P, g, scale, 1.0 / self.forgetting if row == len(Z) - 1 else 1.0)
+
+    def check(self) -> None:
+        self.require("forgetting", 0 < self.forgetting <= 1, "lie above 0, and be at most 1")
+        self.require("delta", self.delta is None or self.delta > 0, "be positive")
+        self.require("bounded", not self.bounded or self.delta is not None, "come with a delta")
 
 
 @compiled
-def _prepare(core: Core, unit: float) -> None:
+def _limit(P: Floats, g: Floats, first: float, ceiling: float) -> None:
     """Start P if it is zero, and stop it from winding up where the input says nothing.
 
     A weight whose variance passes the ceiling is observed to be what it is. That halves the
     variance and moves no weight. Unlike a cap on the trace, it lets the other weights track.
     """
-    p, g, settings = core.memory, core.work, core.settings
-    first = (unit if settings.scale_free else 1.0) / settings.delta
-    first = min(first, HEADROOM**2 * unit)
-    ceiling = 2.0 * first if settings.bounded else max(2.0 * first, HEADROOM * unit)
-    for i in range(len(p)):
-        variance = p[i, i]
+    for i in range(len(P)):
+        variance = P[i, i]
         if 0 < variance <= ceiling:
             continue
         if not 0 < variance < HEADROOM * ceiling:  # New, or learned from a far fainter input.
-            erase(p)
-            for k in range(len(p)):
-                p[k, k] = first
+            for j in range(len(P)):
+                for k in range(len(P)):
+                    P[j, k] = first if j == k else 0.0
             return
-        for k in range(p.shape[1]):
-            g[0, k] = p[i, k]
-        _downdate(p, g, (1.0 - 0.5 * ceiling / variance) / variance, 1.0)
+        for j in range(len(P)):
+            g[j] = P[i, j]
+        _downdate(P, g, (1.0 - 0.5 * ceiling / variance) / variance, 1.0)
 
 
 @compiled
-def _downdate(p: Floats, g: Floats, scale: float, growth: float) -> None:
+def _downdate(P: Floats, g: Floats, scale: float, growth: float) -> None:
     """P = growth (P − scale g gᵀ), exactly symmetric: forgetting would amplify any asymmetry."""
-    root = spread(math.sqrt(scale))
-    for k in range(0, p.shape[1], LANES):
-        store(g, (0, k), root * load(g, (0, k)))
-    for first in range(0, len(p), LANES):
-        i0, i1, i2, i3 = four_rows(p, first)
-        g0, g1, g2, g3 = spread(g[0, i0]), spread(g[0, i1]), spread(g[0, i2]), spread(g[0, i3])
-        for k in range(0, p.shape[1], LANES):
-            term = -load(g, (0, k))
-            p0 = multiply_add(g0, term, load(p, (i0, k)))
-            p1 = multiply_add(g1, term, load(p, (i1, k)))
-            p2 = multiply_add(g2, term, load(p, (i2, k)))
-            p3 = multiply_add(g3, term, load(p, (i3, k)))
-            store(p, (i0, k), spread(growth) * p0)
-            store(p, (i1, k), spread(growth) * p1)
-            store(p, (i2, k), spread(growth) * p2)
-            store(p, (i3, k), spread(growth) * p3)
+    root = math.sqrt(scale)
+    for i in range(len(g)):
+        g[i] *= root
+    for i in range(len(g)):
+        factor = g[i]
+        for j in range(len(g)):
+            P[i, j] = growth * (P[i, j] - factor * g[j])

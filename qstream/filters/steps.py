@@ -1,58 +1,76 @@
-"""One sample's work for any filter, to be composed by kernels.
+"""One sample's work for any filter, for a task's compiled loop.
 
-`x` is a flat regressor in the order (tap, part); `d` and `y` hold one float per real output.
+`Filter.constants` and `Filter.start` give the first two arguments. Their types are the same for
+every rule, so a loop is compiled once. `node` is 0 unless the filter is a ring. `x` is a regressor
+in the order (tap, part), and `d` and `y` hold a float for each real output; all are contiguous.
 """
 
-from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
 from qstream.arrays import Floats
-from qstream.compiler import choice, compiled
-from qstream.filters.core import Core, Lms, Projection, QuaternionLms, Rls
-from qstream.filters.equations import HUGE, evaluate, usable
-from qstream.filters.lms import correct_lms
-from qstream.filters.projection import correct_projection
-from qstream.filters.qlms import correct_qlms, evaluate_qlms
-from qstream.filters.rls import correct_rls
-from qstream.filters.rows import erase
+from qstream.compiler import compiled
+from qstream.filters.loop import PREDICT, USABLE
+from qstream.filters.native import call
+
+FilterConstants: TypeAlias = tuple[int, Floats]
+"""The address of the rule's loop, and its numbers."""
 
 
-def _by_method(steps: dict[type, Callable[..., Any]]) -> Callable[..., Any]:
-    return choice(lambda core, *_: steps[core.types[-1].instance_class])
+class FilterState(NamedTuple):
+    """What a filter has learned. It starts as zeros."""
 
-
-predict = _by_method(
-    {Lms: evaluate, QuaternionLms: evaluate_qlms, Projection: evaluate, Rls: evaluate}
-)
-"""predict(core, x, y) writes the filter's output for x into y, and gives |x|²."""
-
-_correct = _by_method(
-    {
-        Lms: correct_lms,
-        QuaternionLms: correct_qlms,
-        Projection: correct_projection,
-        Rls: correct_rls,
-    }
-)
+    weights: Floats
+    """The rule's w: one that the nodes share, or one for each."""
+    memory: Floats
+    """A row for each node: the input's levels, then the rule's own arrays."""
 
 
 @compiled
-def adapt(core: Core, x: Floats, d: Floats, y: Floats, weight: float) -> bool:
+def adapt(
+    constants: FilterConstants,
+    state: FilterState,
+    node: int,
+    x: Floats,
+    d: Floats,
+    y: Floats,
+    weight: float,
+) -> bool:
     """Write the output into `y`, then learn that x gives d, with this weight in the cost.
 
     It gives False, and changes nothing, if the sample is not finite or the filter has diverged.
     """
-    energy = predict(core, x, y)
-    fine: bool = energy < HUGE**2 and usable(d, y, weight)
-    if fine and not core.settings.frozen:
-        _correct(core, x, d, y, energy, weight)
-    return fine
+    address, numbers = constants
+    arrays = numbers.ctypes, state.weights.ctypes, state.memory.ctypes, x.ctypes, d.ctypes, y.ctypes
+    return bool(call(address, (*arrays, 1, node, 1, 0, 0, 0, weight)) == USABLE)
 
 
 @compiled
-def clear(core: Core) -> None:
-    """Forget all that was learned."""
-    erase(core.weights)
-    erase(core.memory)
-    for i in range(len(core.running)):
-        core.running[i] = 0.0
+def predict(
+    constants: FilterConstants, state: FilterState, node: int, x: Floats, y: Floats
+) -> None:
+    """Write the output for x into `y`."""
+    address, numbers = constants
+    arrays = numbers.ctypes, state.weights.ctypes, state.memory.ctypes, x.ctypes, y.ctypes, y.ctypes
+    call(address, (*arrays, 1, node, 1, 0, 0, 0, PREDICT))
+
+
+@compiled
+def clear(constants: FilterConstants, state: FilterState, node: int) -> None:
+    """Forget all that a node has learned, with any weights that it shares."""
+    weights, memory = state
+    own = min(node, len(weights) - 1)
+    for row in range(weights.shape[1]):
+        for i in range(weights.shape[2]):
+            weights[own, row, i] = 0.0
+    for i in range(memory.shape[1]):
+        memory[node, i] = 0.0
+
+
+@compiled
+def push(line: Floats, sample: Floats) -> None:
+    """Make `sample` tap 0 of a delay line, and let the oldest tap go."""
+    parts = len(sample)
+    for i in range(len(line) - 1, parts - 1, -1):
+        line[i] = line[i - parts]
+    for i in range(parts):
+        line[i] = sample[i]

@@ -1,25 +1,31 @@
-"""A stage's `filter` setting: any filter of the family, by name."""
+"""A stage's `filter` setting: a built-in filter by its name, or a user's as `package:Class`."""
 
 import builtins
-import inspect
-import math
+import pkgutil
 from collections.abc import Iterable
 from typing import Any, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
 from qstream import filters
 from qstream.filters import Filter
-from qstream.filters.parameters import Parameters
-from qstream.settings import Section, suggest
+from qstream.settings import suggest
 
 FILTERS: dict[str, type[Filter]] = {
-    name.lower(): kind for name, kind in vars(filters).items() if hasattr(kind, "rule")
+    name.lower(): kind for name, kind in vars(filters).items() if hasattr(kind, "update")
 }
+_SET_BY_THE_STAGE = ("nodes", "outputs")
 
 
-class FilterChoice(Section):
-    """`filter = { type = "qlms", taps = 16, mu = 2.5e-4 }`, or just `filter = "qlms"`."""
+class FilterChoice(BaseModel):
+    """`filter = { type = "qlms", taps = 16, mu = 2.5e-4 }`, or just `filter = "qlms"`.
+
+    Any other key is a parameter of the filter's own.
+    """
+
+    model_config = ConfigDict(
+        frozen=True, extra="allow", allow_inf_nan=False, hide_input_in_errors=True, defer_build=True
+    )
 
     type: str
     taps: int | None = None
@@ -38,55 +44,66 @@ class FilterChoice(Section):
     @field_validator("type")
     @classmethod
     def _known(cls, name: str) -> str:
-        if name.lower() not in FILTERS:
-            raise ValueError(f"unknown filter {name!r}; {suggest(name, list(FILTERS))}")
-        return name.lower()
+        if ":" not in name:
+            if name.lower() not in FILTERS:
+                raise ValueError(f"unknown filter {name!r}; {suggest(name, list(FILTERS))}")
+            return name.lower()
+        try:
+            kind = pkgutil.resolve_name(name)
+        except Exception as error:  # The user's module may raise anything.
+            raise ValueError(f"can't import {name!r}: {type(error).__name__}: {error}") from None
+        if not (isinstance(kind, type) and issubclass(kind, Filter) and hasattr(kind, "update")):
+            raise ValueError(f"{name!r} must be a subclass of qstream.Filter with an update method")
+        return name
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        keywords = self.kind.keywords()
-        for name in self._given().keys() - keywords:
-            takes = ", ".join(key for key in keywords if key in type(self).model_fields)
-            raise ValueError(f"{self.type} has no {name}; it takes {takes}")
-        self._parameters().check(self.kind.model, self.kind.rule)
+        takes = [name for name in self.kind.keywords() if name not in _SET_BY_THE_STAGE]
+        for name in self._given().keys() - takes:
+            raise ValueError(f"{self.type} has no {name}; it takes {', '.join(takes)}")
+        try:
+            built = self.build(taps=1 if self.taps is None else self.taps)
+        except TypeError as error:  # A parameter without a default was left out.
+            raise ValueError(str(error)) from None
+        if self.type not in FILTERS:
+            built.constants()  # A rule that can't be compiled is refused here.
         return self
 
     @property
     def kind(self) -> builtins.type[Filter]:
         """The filter's class."""
-        return FILTERS[self.type]
+        return FILTERS.get(self.type) or pkgutil.resolve_name(self.type)
 
     def require(self, names: Iterable[str]) -> Self:
-        """Raise a `ValueError` unless this is one of the filters that a stage can use."""
-        if self.type not in (known := list(names)):
+        """Raise a `ValueError` unless a stage can use this filter, or one on the same model."""
+        known = list(names)
+        models = {FILTERS[name].model for name in known}
+        if self.type not in known and (self.type in FILTERS or self.kind.model not in models):
             raise ValueError(f"this task can't use {self.type}; choose from {', '.join(known)}")
         return self
 
     def with_defaults(self, **defaults: float | None) -> Self:
-        """The choice with a stage's own defaults, where they apply and the user gave nothing."""
+        """The choice with a stage's own defaults, where they apply and the user gave nothing.
+
+        A user's rule takes only the `taps`, since its other parameters may mean anything.
+        """
+        if self.type not in FILTERS:
+            defaults = {name: value for name, value in defaults.items() if name == "taps"}
         return self.model_copy(update=self._applicable(defaults) | self._given())
 
     def build(self, **sizes: int) -> Filter:
         """A new filter. The `sizes` that apply to it replace those chosen."""
-        keywords: dict[str, Any] = self._given() | self._applicable(sizes)
-        built = self.kind(**keywords)
+        built = self.kind(**self._given() | self._applicable(sizes))
         built.frozen = self.frozen
         return built
 
     def state_bytes(self, **sizes: int) -> int:
-        """The memory that `build` would take."""
-        kind = self.kind
-        shapes = self._parameters(**sizes).shapes(kind.model, kind.rule, kind.cooperative)
-        return 8 * sum(map(math.prod, shapes.values()))
+        """The memory that a stream's filter would take."""
+        return self.build(**sizes).state_bytes
 
     def _given(self) -> dict[str, Any]:
         return self.model_dump(exclude={"type", "frozen"}, exclude_none=True)
 
     def _applicable(self, values: dict[str, Any]) -> dict[str, Any]:
-        return {name: values[name] for name in self.kind.keywords() if name in values}
-
-    def _parameters(self, **sizes: int) -> Parameters:
-        signature = inspect.signature(self.kind).parameters.values()
-        defaults = {key.name: 1 if key.default is key.empty else key.default for key in signature}
-        chosen: dict[str, Any] = defaults | self._given() | self._applicable(sizes)
-        return Parameters(**chosen)
+        names = (*self.kind.keywords(), *_SET_BY_THE_STAGE)
+        return {name: values[name] for name in names if name in values}

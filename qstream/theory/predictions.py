@@ -1,16 +1,16 @@
 """Steady-state error and the largest stable step."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from qstream.arrays import Floats, Integers
 from qstream.errors import InputError
-from qstream.filters import Filter
-from qstream.filters.core import LMS_RULE, NLMS_RULE, PROJECTION_RULE
-from qstream.filters.equations import HUGE
-from qstream.filters.parameters import RELATIVE_DELTA
+from qstream.filters import APA, LMS, NLMS, Filter
+from qstream.filters.level import RELATIVE_DELTA
+from qstream.filters.limits import HUGE
 from qstream.theory.projections import Projections, has_signal
 from qstream.theory.regressors import energies, regressors
 
@@ -33,7 +33,7 @@ def steady_state_msd(
     >>> print(f"{10 * np.log10(steady_state_msd(ring, x, 0.005).mean()):.0f} dB")
     -29 dB
     """
-    _require(filter, "affine projection or NLMS", PROJECTION_RULE, NLMS_RULE)
+    _require(filter, "affine projection or NLMS", APA, NLMS)
     noise = np.asarray(noise_variance)
     fits = noise.dtype.kind in "iuf" and noise.shape in ((), (1,), (filter.nodes,))
     if not fits or np.any((noise < 0) | (noise >= HUGE)):
@@ -44,7 +44,7 @@ def steady_state_msd(
     x = np.where(np.isnan(noise)[:, None, None], np.nan, x)
     msd = np.full(filter.nodes, np.nan)
     for nodes, moments in _rings(filter, x):
-        msd[nodes] = _settle(moments, filter.parameters.mu, noise[nodes], published)
+        msd[nodes] = _settle(moments, filter.mu, noise[nodes], published)
     return msd
 
 
@@ -58,9 +58,9 @@ def step_bound(filter: Filter, x: ArrayLike, *, published: bool = False) -> floa
     >>> round(step_bound(LMS(taps=4), [1, -1] * 50), 4)
     0.1667
     """
-    _require(filter, "LMS, NLMS or affine projection", LMS_RULE, NLMS_RULE, PROJECTION_RULE)
+    _require(filter, "LMS, NLMS or affine projection", LMS, NLMS, APA)
     x = regressors(filter, x)
-    if filter.rule == LMS_RULE:
+    if isinstance(filter, LMS):
         return float(2 / (3 * _energies(filter, x).mean()))
     return min(_largest_step(moments, published) for _, moments in _rings(filter, x))
 
@@ -70,20 +70,23 @@ def misadjustment(filter: Filter, x: ArrayLike) -> float:
 
     For small steps this is the usual mu trace(R) / 2 for LMS, and about mu / 2 for NLMS.
     """
-    _require(filter, "LMS or NLMS", LMS_RULE, NLMS_RULE)
-    energy, delta = _energies(filter, regressors(filter, x)), filter.parameters.delta
-    step = np.full_like(energy, filter.parameters.mu)
-    if filter.rule == NLMS_RULE:
-        normaliser = energy + (RELATIVE_DELTA * energy.mean() if delta is None else delta)
-        step /= np.where(energy > 0, normaliser, np.inf)
+    _require(filter, "LMS or NLMS", LMS, NLMS)
+    energy = _energies(filter, regressors(filter, x))
+    step = np.full_like(energy, filter.mu)
+    if isinstance(filter, NLMS):
+        delta = RELATIVE_DELTA * energy.mean() if filter.delta is None else filter.delta
+        step /= np.where(energy > 0, energy + delta, np.inf)
     # In the steady state, each update removes as much of the weights' error as its noise adds.
     removed, added = np.mean(step * energy * (2 - step * energy)), np.mean(step**2 * energy)
     return float(energy.mean() * added / removed) if removed > 0 else np.inf
 
 
-def _require(filter: Filter, kinds: str, *rules: int) -> None:
-    if getattr(filter, "rule", None) not in rules or filter.parameters.leakage:
+def _require(filter: Filter, kinds: str, *rules: type[Filter]) -> Any:
+    """The filter, if its update is that of one of the rules."""
+    known = getattr(type(filter), "update", None) in [rule.update for rule in rules]
+    if not known or getattr(filter, "leakage", 0.0):
         raise InputError(f"expected a filter that is {kinds}, without leakage, got {filter!r}")
+    return filter
 
 
 def _energies(filter: Filter, x: Floats) -> Floats:
@@ -97,7 +100,7 @@ def _energies(filter: Filter, x: Floats) -> Floats:
 
 def _rings(filter: Filter, x: Floats) -> Iterator[tuple[Integers, Projections]]:
     """Each set of live nodes that share weights, with its moments."""
-    live = np.flatnonzero(has_signal(x, filter.parameters.order))
+    live = np.flatnonzero(has_signal(x, getattr(filter, "order", 1)))
     if not len(live):
         raise InputError("x must have a run of finite samples that are not all zero")
     for nodes in [live] if filter.cooperative else live[:, None]:

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from qstream.arrays import Array, Floats
-from qstream.filters import Filter
-from qstream.filters.equations import TINY
-from qstream.filters.parameters import RELATIVE_DELTA
-from qstream.filters.projection import DEPENDENT
+from qstream.filters import APA, NLMS
+from qstream.filters.apa import DEPENDENT
+from qstream.filters.level import RELATIVE_DELTA
+from qstream.filters.limits import TINY
 from qstream.theory.regressors import energies
 
 _UNEXCITED = 1e-12
@@ -31,8 +31,8 @@ class Projections:
     matrix is in the eigenvectors of E[D], whose eigenvalues are `rates`.
     """
 
-    def __init__(self, filter: Filter, x: Floats) -> None:
-        model, order, delta = filter.model, filter.parameters.order, filter.parameters.delta
+    def __init__(self, filter: APA | NLMS, x: Floats) -> None:
+        model, order, delta = filter.model, getattr(filter, "order", 1), filter.delta
         energy = energies(x)
         usable, power = np.isfinite(energy), model.forms * np.nanmean(energy, axis=0)
         self._whole = np.asarray(sliding_window_view(usable, order, axis=0).all(axis=-1))

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from qstream.arrays import Floats
 from qstream.errors import InputError
 from qstream.filters import Filter
-from qstream.filters.equations import HUGE
+from qstream.filters.limits import HUGE
 
 
 def regressors(filter: Filter, x: ArrayLike) -> Floats:
@@ -21,7 +21,7 @@ def regressors(filter: Filter, x: ArrayLike) -> Floats:
     series, tapped = (*nodes, *number), (*nodes, taps, *number)
     if not given.ndim or given.shape[1:] not in (series, tapped):
         raise InputError(f"each sample of x must have the shape {series} or {tapped}")
-    if len(given) < (least := taps + filter.parameters.order):
+    if len(given) < (least := taps + getattr(filter, "order", 1)):
         raise InputError(f"x must have at least {least} samples, got {len(given)}")
     floats = np.ascontiguousarray(given, complex if parts == 2 else float).view(np.float64)
     return delayed(floats.reshape(len(given), filter.nodes, -1, parts), taps)

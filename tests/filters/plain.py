@@ -4,7 +4,7 @@ import numpy as np
 
 from qstream import filters
 
-KINDS = [kind for kind in vars(filters).values() if hasattr(kind, "rule")]
+KINDS = [kind for kind in vars(filters).values() if hasattr(kind, "update")]
 UNITS = np.eye(4)
 
 
