@@ -11,9 +11,11 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.extending import overload
+from numba.core import cgutils, typing
+from numba.extending import intrinsic, overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Value = TypeVar("Value")
 
 _OPTIONS = {
     # `fastmath=True` would also delete the checks for NaN. Even so, `math.isfinite` of a
@@ -65,6 +67,30 @@ def compiled_as(function: Callable[..., Any], choose: Callable[..., Callable[...
 def is_compiled(function: Callable[..., Any]) -> bool:
     """Whether compiled code can call this function."""
     return function in _COMPILED
+
+
+def _borrow(_: Any, kind: Any) -> Any:
+    """In a kernel: its argument, an array or nested tuples of them, without reference counts.
+
+    Numba otherwise counts the references to each view, and to each array of a tuple that is passed
+    on, with an atomic operation. The kernel's caller keeps the arrays alive, so none is needed.
+    """
+
+    def strip(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+        if isinstance(kind, numba.types.Array):
+            array = cgutils.create_struct_proxy(kind)(context, builder, value=value)
+            array.meminfo = cgutils.get_null_value(array.meminfo.type)
+            return array._getvalue()
+        for k, each in enumerate(kind if isinstance(kind, numba.types.BaseTuple) else ()):
+            part = strip(context, builder, each, builder.extract_value(value, k))
+            value = builder.insert_value(value, part, k)
+        return value
+
+    signature = typing.signature(kind, kind)
+    return signature, lambda context, builder, _, values: strip(context, builder, kind, *values)
+
+
+borrow: Callable[[Value], Value] = intrinsic(_borrow)
 
 
 def _cached(

@@ -12,7 +12,9 @@ from qstream.filters import Filter
 from qstream.settings import suggest
 
 FILTERS: dict[str, type[Filter]] = {
-    name.lower(): kind for name, kind in vars(filters).items() if hasattr(kind, "update")
+    name.lower(): getattr(filters, name)
+    for name in filters.__all__
+    if hasattr(getattr(filters, name), "update")
 }
 _SET_BY_THE_STAGE = ("nodes", "outputs")
 

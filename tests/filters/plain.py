@@ -4,7 +4,7 @@ import numpy as np
 
 from qstream import filters
 
-KINDS = [kind for kind in vars(filters).values() if hasattr(kind, "update")]
+KINDS = [kind for name in filters.__all__ if hasattr(kind := getattr(filters, name), "update")]
 UNITS = np.eye(4)
 
 
