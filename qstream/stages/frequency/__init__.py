@@ -1,5 +1,5 @@
-"""Grid frequency, its rate of change and unbalance, from voltage waveforms."""
+"""A grid's frequency, phasors, RMS voltages and events, from its voltage waveforms."""
 
-from qstream.stages.frequency.settings import FrequencySettings
+from qstream.stages.frequency.task import Frequency
 
-__all__ = ["FrequencySettings"]
+__all__ = ["Frequency"]

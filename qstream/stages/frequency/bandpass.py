@@ -1,41 +1,63 @@
-"""The filter that keeps the fundamental of any grid, and drops offsets and harmonics.
+"""The filter that keeps a grid's fundamental, and drops offsets and harmonics.
 
 Its output is needed only once a *hop*, about a quarter of a cycle, so its cost per sample is the
 same at every sampling rate.
 """
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from qstream.arrays import Floats
 from qstream.compiler import compiled
 
-LOWEST_HZ, HIGHEST_HZ = 40.0, 70.0
-CENTRE_HZ = (LOWEST_HZ + HIGHEST_HZ) / 2
-SLOWEST_RATE = 360.0
-_SECONDS = 0.048  # Puts the first null near 97 Hz, among the second harmonics.
+# The first null is near 97 Hz, among the second harmonics; or at 75 Hz, where the out-of-band
+# test of IEC/IEEE 60255-118-1 begins.
+_SECONDS = {"wide": 0.048, "narrow": 0.1}
 
 
-def samples_per_hop(dt: float) -> int:
-    return round(1 / (4 * CENTRE_HZ * dt))
+class Band(NamedTuple):
+    """The frequencies that are measured. One band serves 50 and 60 Hz; others are scaled to it."""
 
+    scale: float
+    lowest: float
+    centre: float
+    highest: float
+    seconds: float
+    """The length of the filter."""
+    slowest_rate: float
 
-def length(dt: float) -> int:
-    return round(_SECONDS / dt) - 1
+    @classmethod
+    def around(cls, nominal_hz: float | None, width: str) -> "Band":
+        scale = 1.0 if nominal_hz is None or 50 <= nominal_hz <= 60 else nominal_hz / 50
+        return cls(scale, 40 * scale, 55 * scale, 70 * scale, _SECONDS[width] / scale, 360 * scale)
 
+    def __str__(self) -> str:
+        return f"{self.lowest:.3g} to {self.highest:.3g} Hz"
 
-def design(dt: float) -> Floats:
-    """A sine under a Hann window. Being odd, it has a fixed delay and no gain at 0 Hz."""
-    t = (np.arange(length(dt)) - (length(dt) - 1) / 2) * dt
-    window = np.cos(np.pi * t / ((length(dt) + 1) * dt)) ** 2
-    return np.asarray(2 * window * np.sin(2 * np.pi * CENTRE_HZ * t) / window.sum())
+    def hop(self, dt: float) -> int:
+        return round(1 / (4 * self.centre * dt))
+
+    def length(self, dt: float) -> int:
+        return round(self.seconds / dt) - 1
+
+    def taps(self, dt: float) -> Floats:
+        """A sine under a Hann window. Being odd, it has a fixed delay and no gain at 0 Hz."""
+        length = self.length(dt)
+        t = (np.arange(length) - (length - 1) / 2) * dt
+        window = np.cos(np.pi * t / ((length + 1) * dt)) ** 2
+        return np.asarray(2 * window * np.sin(2 * np.pi * self.centre * t) / window.sum())
 
 
 @compiled
-def gain(hertz: float, seconds: float) -> float:
-    """The gain within the band, of a filter whose window lasts `seconds`."""
-    return _hann((hertz - CENTRE_HZ) * seconds) - _hann((hertz + CENTRE_HZ) * seconds)
+def response(hertz: float, centre: float, seconds: float) -> complex:
+    """The response, apart from its delay, of a filter whose window lasts `seconds`."""
+    return -1j * (_hann((hertz - centre) * seconds) - _hann((hertz + centre) * seconds))
 
 
 @compiled
 def _hann(bins: float) -> float:
-    return float(np.sinc(bins) + (np.sinc(bins - 1) + np.sinc(bins + 1)) / 2)
+    """The Hann window's transform, kept off its removable poles at 0 and ±1."""
+    x = math.pi * bins if abs(bins * (1 - bins * bins)) > 1e-8 else math.pi * (bins + 1e-7)
+    return math.sin(x) / (x * (1 - (x / math.pi) ** 2))

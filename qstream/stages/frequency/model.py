@@ -49,8 +49,8 @@ def misfit(v: Floats, span: int, h: float, slope: float, newest: int) -> float:
 
 
 @compiled
-def find_phasors(v: Floats, span: int, omega: float, scale: float, phasors: Complexes) -> None:
-    """Each phase's amplitude and angle, times `scale`; `omega` is in radians a hop."""
+def find_phasors(v: Floats, span: int, omega: float, scale: complex, phasors: Complexes) -> None:
+    """Each phasor at the window's newest hop, times `scale`; `omega` is in radians a hop."""
     total = span * (span + 1) * (span + 2) / 6
     turn = cmath.exp(1j * omega)
     quadrature = 0.5 / turn.imag
@@ -66,6 +66,12 @@ def find_phasors(v: Floats, span: int, omega: float, scale: float, phasors: Comp
 def hertz(h: float, hop_seconds: float) -> float:
     """The frequency at which 2 cos ω is `h`; NaN if there is none."""
     return math.acos(h / 2) / (2 * math.pi * hop_seconds)
+
+
+@compiled
+def rocof(h: float, slope: float, hop_seconds: float) -> float:
+    """The rate of change of frequency, given that of `h` in a hop."""
+    return -slope / (2 * math.pi * hop_seconds**2 * math.sqrt(4 - h * h))
 
 
 @compiled

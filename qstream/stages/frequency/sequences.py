@@ -6,7 +6,7 @@ import math
 from qstream.arrays import Complexes, Floats
 from qstream.compiler import compiled
 
-THREE_PHASE_FIELDS = (
+SEQUENCE_FIELDS = (
     "positive_sequence",
     "negative_sequence",
     "zero_sequence",
@@ -14,19 +14,13 @@ THREE_PHASE_FIELDS = (
     "phase_order",
     "reversed_phase",
 )
-ONE_PHASE_FIELDS = ("magnitude",)
-MAGNITUDES = (*THREE_PHASE_FIELDS[:3], *ONE_PHASE_FIELDS)
-"""The fields in volts RMS."""
 _THIRD_TURN = cmath.exp(2j * math.pi / 3)
 _UNBALANCE_WITHOUT_ORDER = 0.9
 
 
 @compiled
-def describe(phasors: Complexes, fields: Floats) -> None:
-    """Fill in one meter's fields. The positive sequence is the one in the order found."""
-    if len(phasors) == 1:
-        fields[0] = abs(phasors[0])
-        return
+def describe(phasors: Complexes, fields: Floats, alive: bool) -> None:
+    """Fill in `SEQUENCE_FIELDS`. The positive sequence is the one in the order found."""
     a, b, c = phasors[0], phasors[1], phasors[2]
     backwards = _find_reversed(phasors)
     positive, negative = _rotating(a, b, c)
@@ -41,6 +35,8 @@ def describe(phasors: Complexes, fields: Floats) -> None:
     ordered = min(forwards, reverse) < _UNBALANCE_WITHOUT_ORDER * max(forwards, reverse)
     fields[4] = math.copysign(1.0, forwards - reverse) if ordered else 0.0
     fields[5] = backwards
+    if math.isnan(positive) or not alive:
+        fields[3] = fields[4] = fields[5] = math.nan
 
 
 @compiled

@@ -1,194 +1,317 @@
-"""The state of the `frequency` task, and what it reports."""
+"""The `frequency` task: its settings, columns, alarms and gauges."""
 
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from qstream.arrays import Array, Floats, State
+from qstream.arrays import Array, Floats
+from qstream.batch import Batch
+from qstream.errors import RefusalError, StateMismatchError
 from qstream.frame import Frame
+from qstream.settings import Names, Seconds
+from qstream.stages import recent
 from qstream.stages.counters import Flag
-from qstream.stages.frequency import bandpass
-from qstream.stages.frequency.median import Median
-from qstream.stages.frequency.meter import METER
-from qstream.stages.frequency.ring import (
-    CLOCK,
-    DELAY,
-    FLAG,
-    FREQUENCY,
-    METER_FIELDS,
-    ROCOF,
-    SAMPLE,
-    track,
-)
-from qstream.stages.frequency.sequences import MAGNITUDES, ONE_PHASE_FIELDS, THREE_PHASE_FIELDS
-from qstream.stages.recent import WINDOW as WIENER_SAMPLES
-from qstream.stages.task import BREAK, Gauge, Task
+from qstream.stages.frequency import saving
+from qstream.stages.frequency.bandpass import Band
+from qstream.stages.frequency.events import EVENT_FIELDS, KINDS, PHASES
+from qstream.stages.frequency.meter import SHORTEST_SPAN
+from qstream.stages.frequency.rows import GROUP_FIELDS, METER_FIELDS, PHASE_FIELDS
+from qstream.stages.frequency.sequences import SEQUENCE_FIELDS
+from qstream.stages.frequency.state import Constants, State, new_state
+from qstream.stages.frequency.summary import FrequencySummary
+from qstream.stages.frequency.tracker import skip, track
+from qstream.stages.settings import AlarmSettings, read_level
+from qstream.stages.task import Column, Columns, Evidence, Gauge, Stream, Task, read_field
 
-_FIRST_GUESS_HZ = bandpass.CENTRE_HZ
-_UNBALANCE = THREE_PHASE_FIELDS.index("unbalance")
-_METER_GAUGES = {"unbalance_ratio": "unbalance", "reversed_phase": "reversed_phase"}
+_PHASE = re.compile(r"(?:(\d+):)?([abc])", re.IGNORECASE)
+_FASTEST_RATE = 1e8
+_PUBLISHED = ("frequency_hz", "rocof_hz_per_s", *PHASE_FIELDS[:4], *SEQUENCE_FIELDS, "flag")
+_VOLTAGES = ("rms", "magnitude", *SEQUENCE_FIELDS[:3])
+_RANGES = dict.fromkeys((*_VOLTAGES, "thd"), (0, math.inf)) | {
+    "unbalance": (0, 1),
+    "angle": (-180, 180),
+    "phase_order": (-1, 1),
+    "reversed_phase": (0, 3),
+}
+_Volts = Annotated[float, BeforeValidator(lambda level: read_level(level, "V")), Field(gt=0)]
+_Hertz = Annotated[float, BeforeValidator(lambda level: read_level(level, "Hz"))]
 
 
-class FrequencyTask(Task):
-    """One meter, or a ring of them. `signs` is (meters, phases), and −1 where one is inverted."""
+class Meters(NamedTuple):
+    """A stream's layout. Two `channels` are line voltages, which make three phases."""
 
-    def __init__(self, field: str, signs: Floats, dt: float, window: float) -> None:
-        self.nodes, phases = signs.shape
-        self._field, self._signs, self._dt = field, signs, dt
-        self._hop = bandpass.samples_per_hop(dt)
-        self._span = round(window / (self._hop * dt))
-        self._taps = bandpass.design(dt)
-        self._raw, self._filtered = (
-            np.full((*signs.shape, 2 * length), np.nan) for length in self.line_lengths(dt, window)
-        )
-        self._meters = np.zeros(self.nodes, METER)
-        self._meters["flag"], self._meters["error"] = Flag.WARMING_UP, np.nan
-        self._clock = np.zeros(1, CLOCK)
-        self._clock["hertz"] = _FIRST_GUESS_HZ
-        self._clock["h"] = 2 * math.cos(2 * math.pi * _FIRST_GUESS_HZ * self._hop * dt)
-
-        self._names = THREE_PHASE_FIELDS if phases == 3 else ONE_PHASE_FIELDS
-        self._width = METER_FIELDS + len(self._names) * self.nodes
-        self._latest: Floats | None = None  # The last trusted row.
-        self._frequency = Median()
-        self._unbalances = [Median() for _ in signs] if phases == 3 else []
-        self._msd = math.nan
-
-    @staticmethod
-    def line_lengths(dt: float, window: float) -> tuple[int, int]:
-        """The raw samples, and the filtered hops, that each phase keeps."""
-        samples = max(window / dt, WIENER_SAMPLES)
-        return bandpass.length(dt), math.ceil(samples / bandpass.samples_per_hop(dt)) + 2
+    nodes: int
+    channels: int
+    dt: float
 
     @property
-    def state(self) -> State:
-        lines = {"raw": self._raw, "filtered": self._filtered}
-        return lines | {"meters": self._meters, "clock": self._clock}
+    def phases(self) -> int:
+        return 1 if self.channels == 1 else 3
 
-    def run(self, frame: Frame, tally: Array) -> Frame | None:
-        voltage = frame.fields[self._field].reshape(-1, *self._signs.shape)
-        rows = np.empty((int(len(voltage) * self._dt * bandpass.HIGHEST_HZ) + 2, self._width))
-        count = track(
-            voltage,
-            self._signs,
-            self._taps,
-            self._raw,
-            self._filtered,
-            self._meters,
-            self._clock,
-            self._hop,
-            self._dt,
-            self._span,
-            tally,
-            rows,
-        )
-        if not count:
-            return None
-        rows = rows[:count]
-        columns = rows.T.copy()
-        per_meter = columns[METER_FIELDS:]
-        if self.nodes > 1:
-            per_meter = per_meter.reshape(-1, self.nodes, count).transpose(0, 2, 1).copy()
-        fields = {"frequency_hz": columns[FREQUENCY], "rocof_hz_per_s": columns[ROCOF]}
-        fields.update(zip(self._names, per_meter, strict=True))
-        fields["flag"] = flags = columns[FLAG].astype(np.int64)
-        self._note(rows[flags == 0] if any(flags.tolist()) else rows)
-        t = frame.times()[columns[SAMPLE].astype(np.intp)] - columns[DELAY]
-        return Frame("", fields, int(self._clock["cycles"][0]) - count, t)
 
-    def skip(self, positions: int) -> None:
-        self._raw.fill(np.nan)
-        self._filtered.fill(np.nan)
-        meters, clock = self._meters, self._clock
-        meters["clean"] = meters["span"] = clock["samples"] = 0
-        meters["error"] = np.nan
-        if positions < BREAK:
-            meters["flag"] = Flag.MISSING
-            clock["cycles"] += int(positions * self._dt * clock["hertz"][0])
-        else:  # A new run may have a new scale.
-            meters["flag"], meters["usual"] = Flag.WARMING_UP, 0.0
+class Frequency(Task):
+    """A stage with `task = "frequency"`."""
 
-    def gauges(self) -> Iterator[Gauge]:
-        if self._latest is None or not np.isin(self._meters["flag"], (0, Flag.TRANSIENT)).any():
-            return
-        yield Gauge("frequency_hertz", float(self._latest[FREQUENCY]))
-        yield Gauge("rocof_hertz_per_second", float(self._latest[ROCOF]))
-        if math.isfinite(self._msd):
-            yield Gauge("msd", self._msd, reference="wiener")
-        for node in range(self.nodes):
-            latest = self._latest_at(node)
-            for name, field in _METER_GAUGES.items():
-                if field in latest:
-                    yield Gauge(name, latest[field], node if self.nodes > 1 else None)
+    task: str = "frequency"
+    input: str = "voltage"
+    window: Seconds | None = Field(default=None, gt=0, le=10)
+    """The longest time that an estimate spans; otherwise 0.2 s, or as many cycles of another grid."""
+    invert: Names = ()
+    """Phases that are wired backwards: "b", or "2:b" for node 2 of a ring alone."""
+    nominal: _Volts | None = None
+    """The RMS voltage that events are measured against; otherwise each phase's level before one."""
+    nominal_hz: _Hertz | None = Field(default=None, ge=5, le=2000)
+    """The grid's frequency, if it is neither 50 nor 60 Hz."""
+    reports: float | None = Field(default=None, ge=1, le=1000)
+    """Rows a second on a fixed clock; otherwise there is one each cycle."""
+    bandpass: Literal["wide", "narrow"] = "wide"
+    """The narrow filter rejects interharmonics, and takes twice as long to settle."""
 
-    def survey(self) -> None:
-        clock = self._clock[0]
-        newest = -(clock["samples"] // self._hop) % (self._filtered.shape[2] // 2)
-        hops = math.ceil(WIENER_SAMPLES / self._hop) + 2
-        v = self._filtered[self._meters["span"] > 0, :, newest : newest + hops]
+    roles: ClassVar[str] = "voltage"
+    plot: ClassVar[str] = "qstream.cli.plots.frequency:FrequencyPlot"
+    gauges: ClassVar[dict[str, str]] = {
+        "frequency_hertz": "Grid frequency.",
+        "rocof_hertz_per_second": "Rate of change of the grid frequency.",
+        "voltage_rms_volts": "A phase's RMS voltage over the last cycle.",
+        "unbalance_ratio": "Negative-sequence over positive-sequence voltage.",
+        "reversed_phase": "The phase, from 1 to 3, that is wired backwards; otherwise 0.",
+    }
+
+    run = staticmethod(track)
+
+    @field_validator("invert")
+    @classmethod
+    def _check_phases(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names:
+            if not _PHASE.fullmatch(name):
+                raise ValueError(f"expected a, b or c, or a node's phase such as 2:b, got {name!r}")
+        return names
+
+    @model_validator(mode="after")
+    def _check_window(self) -> Self:
+        shortest = 0.05 / self.band.scale
+        if self.window and self.window < shortest:
+            raise ValueError(f"'window' must be at least {shortest:.3g} s, got {self.window:g}")
+        return self
+
+    @property
+    def band(self) -> Band:
+        return Band.around(self.nominal_hz, self.bandpass)
+
+    @property
+    def input_fields(self) -> tuple[str, ...]:
+        return (self.input,)
+
+    @property
+    def output_fields(self) -> tuple[str, ...]:
+        return _PUBLISHED
+
+    @property
+    def spare_rows(self) -> int:  # type: ignore[override]
+        return math.ceil(self._lag * (self.reports or self.band.highest)) + 2
+
+    @property
+    def _window(self) -> float:
+        return self.window or 0.2 / self.band.scale
+
+    @property
+    def _lag(self) -> float:
+        """The most seconds by which rows can be behind the samples."""
+        return (self._window + self.band.seconds) / 2 + 2 / self.band.lowest
+
+    def example(self) -> Frame:
+        nodes = max([len(self.ring), 1, *((node or 0) + 1 for node, _ in self._inverted())])
+        return Frame("", {self.input: np.zeros((1, nodes, 3))}, dt=1e-3 / self.band.scale)
+
+    def layout(self, frame: Frame) -> Meters:
+        voltage = read_field(frame, self.input)
+        if voltage.dtype.kind == "c":
+            detail = f"{self.input!r} is complex: frequency needs the waveform, not phasors"
+            raise RefusalError("phasors", detail)
+        nodes, shape = 1, voltage.shape[1:]
+        if self.ring or len(shape) > 1:
+            nodes, shape = shape[0], shape[1:]
+        if shape not in ((), (1,), (2,), (3,)) or not nodes:
+            expected = "one phase, three, or two line voltages"
+            detail = f"{self.input!r} must hold {expected}, got {voltage.shape[1:]} a sample"
+            raise RefusalError("shape", detail)
+        channels = math.prod(shape)
+        for name, (node, phase) in zip(self.invert, self._inverted(), strict=True):
+            if (node or 0) >= nodes or phase >= channels:
+                raise RefusalError("shape", f"'invert' names {name!r}, which the stream lacks")
+        return Meters(nodes, channels, 1 / self._rate(frame.dt))
+
+    def _rate(self, dt: float | None) -> float:
+        if not dt:
+            advice = "the samples have neither times nor a dt, so set 'rate' (--rate in replay)"
+            raise RefusalError("rate", f"frequency needs the sampling rate: {advice}")
+        rate = round(1 / dt, 4)  # So that rounding in dt does not make a new layout.
+        if rate < self.band.slowest_rate:
+            raise RefusalError(
+                "rate",
+                f"a sampling rate of {rate:g} Hz is too slow: frequency needs the waveform at "
+                f"{self.band.slowest_rate:g} Hz or more, not RMS readings or phasors",
+            )
+        if rate > _FASTEST_RATE:
+            raise RefusalError("rate", f"a sampling rate of {rate:g} Hz is too fast")
+        if rate < (self.reports or 0):
+            raise RefusalError("rate", f"'reports' is over the sampling rate of {rate:g} Hz")
+        return rate
+
+    def columns(self, layout: Meters) -> Columns:
+        each = (layout.nodes,) if layout.nodes > 1 else ()
+        shapes: dict[str, tuple[int, ...]] = dict.fromkeys(GROUP_FIELDS, ())
+        shapes |= dict.fromkeys(PHASE_FIELDS, (*each, layout.phases))
+        shapes |= dict.fromkeys(METER_FIELDS, each)
+        shapes["ended"] = (self._events_a_row(layout), len(EVENT_FIELDS))
+        if layout.phases == 1:
+            shapes |= dict.fromkeys(SEQUENCE_FIELDS, (0,)) | {"magnitude": each}
+        outputs = {
+            name: Column(shape, int if name == "seq" else float, name in _PUBLISHED)
+            for name, shape in shapes.items()
+        }
+        return Columns({self.input: Column((layout.nodes, layout.phases))}, outputs, layout.nodes)
+
+    def prepare(self, layout: Meters, fields: dict[str, Array]) -> dict[str, Array]:
+        voltage = fields[self.input].reshape(-1, layout.nodes, layout.channels)
+        if self.invert:
+            voltage = voltage * self.signs(layout)
+        if layout.channels == 2:
+            with np.errstate(all="ignore"):  # What is not finite is counted as missing.
+                voltage = np.dstack([voltage, -voltage[..., 0] - voltage[..., 1]])
+        return {self.input: voltage}
+
+    def signs(self, layout: Meters) -> Floats:
+        """(nodes, channels): −1 for each that is inverted, and otherwise 1."""
+        signs = np.ones((layout.nodes, layout.channels))
+        for node, phase in self._inverted():
+            signs[slice(None) if node is None else node, phase] = -1
+        return signs
+
+    def _inverted(self) -> list[tuple[int | None, int]]:
+        parts = (name.lower().rpartition(":") for name in self.invert)
+        return [(int(node) if node else None, "abc".index(phase)) for node, _, phase in parts]
+
+    def constants(self, layout: Meters) -> Constants:
+        band, dt = self.band, layout.dt
+        optional = (self.nominal or 0.0, self.nominal_hz or 0.0, self.reports or 0.0)
+        basis = np.zeros((2, band.length(dt)))
+        return Constants(band, band.taps(dt), dt, band.hop(dt), self._span(dt), *optional, basis)
+
+    def _span(self, dt: float) -> int:
+        return max(round(self._window / (self.band.hop(dt) * dt)), SHORTEST_SPAN)
+
+    def _lines(self, dt: float) -> tuple[int, int]:
+        """The raw samples, and the filtered hops, that each phase keeps."""
+        hops = max(self._span(dt), math.ceil(recent.WINDOW / self.band.hop(dt)))
+        return self.band.length(dt), hops + 2
+
+    def _events_a_row(self, layout: Meters) -> int:
+        cycles = math.ceil(self.band.highest / self.reports) if self.reports else 1
+        return layout.nodes * len(KINDS) * cycles
+
+    def state_bytes(self, layout: Meters) -> int:
+        return 16 * layout.nodes * layout.phases * sum(self._lines(layout.dt))
+
+    def start(self, layout: Meters) -> State:
+        windows = math.ceil(self._lag * 4 * self.band.highest)
+        ended = (self._events_a_row(layout), len(EVENT_FIELDS))
+        lines = ((layout.nodes, layout.phases, 2 * size) for size in self._lines(layout.dt))
+        return new_state(self.band, layout.dt, *lines, windows=windows, ended=ended)
+
+    def evidence(self, alarm: AlarmSettings) -> Evidence:
+        field, falling = alarm.field or self.alarm_field, alarm.sign < 0
+        unit = "V" if field in _VOLTAGES else "Hz" if field == "frequency_hz" else None
+        self._check_alarm(field, alarm, alarm.levels(unit)[0])
+        if field == "frequency_hz":
+            return Evidence("steady_hz", 0, unit=unit)
+        if field not in (*_VOLTAGES, "unbalance"):
+            return Evidence(field)
+        # An RMS value bounds a fundamental from above, and needs no frequency.
+        measured = "highest_rms" if field == "rms" else None
+        if falling and field in ("rms", "magnitude", "positive_sequence"):
+            measured = "mean_rms" if field == "positive_sequence" else "lowest_rms"
+        return Evidence(field, Flag.MISSING, measured, unit)
+
+    def _check_alarm(self, field: str, alarm: AlarmSettings, level: float) -> None:
+        values = 3 if field in PHASE_FIELDS else 1
+        if (alarm.component or 0) >= values:
+            raise ValueError(f"{field!r} has no component {alarm.component}: it has {values}")
+        low, high = _RANGES.get(field, (-math.inf, math.inf))
+        extent = f"is from {low:g} to {high:g}" if high < math.inf else "is never negative"
+        if field == "frequency_hz":
+            low, high = self.band.lowest, self.band.highest
+            extent = f"is measured from {self.band}, unless 'nominal_hz' says otherwise"
+        elif field == "unbalance":
+            extent += ', so 2% is 0.02 or "2%"'
+        if level <= low if alarm.sign < 0 else level >= high:
+            raise ValueError(f"it could never be raised at {level:g}: {field!r} {extent}")
+
+    def events(self, results: Batch) -> Iterator[Frame]:
+        ended = results.unpublished["ended"]
+        rows = np.flatnonzero(~np.isnan(ended[:, 0, 0]))
+        for index in dict.fromkeys(map(results.segment_of, rows.tolist())):
+            first, count = results.segments[["first", "count"]][index].item()
+            table = ended[first : first + count].reshape(-1, len(EVENT_FIELDS))
+            fields = dict(zip(EVENT_FIELDS, table[~np.isnan(table[:, 0])].T.copy(), strict=True))
+            fields |= {name: fields[name].astype(np.int64) for name in ("kind", "phases", "node")}
+            if results.fields["rms"].ndim < 3:
+                del fields["node"]
+            seq, t = int(fields.pop("seq")[0]), fields["start"] + fields["duration"]
+            words = {"kind": KINDS, "phases": PHASES}
+            stream, run = results.streams[index], results.runs[index]
+            yield Frame(stream, fields, seq, t, run=run, is_event=True, words=words)
+
+    def read_gauges(self, stream: Stream) -> Iterator[Gauge]:
+        state, (nodes, _, _) = stream.state, stream.layout
+        clock = state.clock[0]
+        if clock["locked"] and state.meters["span"].any():
+            yield Gauge("frequency_hertz", float(clock["hertz"]))
+            yield Gauge("rocof_hertz_per_second", float(clock["rocof"]))
+        for m, (meter, levels) in enumerate(zip(state.meters, state.levels, strict=True)):
+            node = m if nodes > 1 else None
+            found = dict(zip(SEQUENCE_FIELDS, meter["sequences"].tolist(), strict=True))
+            gauges = [
+                Gauge("unbalance_ratio", found["unbalance"], node),
+                Gauge("reversed_phase", found["reversed_phase"], node),
+            ]
+            for phase, rms in zip("abc", levels["rms"].tolist(), strict=True):
+                gauges.append(Gauge("voltage_rms_volts", rms, node, (("phase", phase),)))
+            yield from (gauge for gauge in gauges if math.isfinite(gauge.value))
+
+    def read_slow_gauges(self, stream: Stream) -> Iterator[Gauge]:
+        """The one weight, 2 cos ω, beside the least-squares weight of the recent samples."""
+        state, hop = stream.state, stream.constants.hop
+        lines = saving.newest_first(state.filtered, state.clock[0]["samples"] // hop)
+        v = lines[state.meters["span"] > 0, :, : math.ceil(recent.WINDOW / hop) + 2]
         x, d = v[..., 1:-1], v[..., :-2] + v[..., 2:]
         x, d = x[np.isfinite(x + d)], d[np.isfinite(x + d)]
-        self._msd = float((clock["h"] - x @ d / (x @ x)) ** 2) if x @ x > 0 else math.nan
+        if state.clock[0]["locked"] and x @ x > 0:
+            wiener, labels = x @ d / (x @ x), (("reference", "wiener"),)
+            msd, least = (state.clock[0]["h"] - wiener) ** 2, np.sum((d - wiener * x) ** 2)
+            yield Gauge("msd", float(msd), labels=labels)
+            if least > 0:
+                yield Gauge("excess_mse", float(msd * (x @ x) / least), labels=labels)
 
-    def summary(self) -> dict[str, float | str]:
-        if self._latest is None or self.nodes == 1:
-            return self.site_summary(0)
-        sites = [self.site_summary(node) for node in range(self.nodes)]
-        found: dict[str, float | str] = {"frequency_hz": self._frequency.value}
-        if unbalances := [float(site["unbalance"]) for site in sites if "unbalance" in site]:
-            found["unbalance"] = max(unbalances)
-        if findings := [str(site["finding"]) for site in sites if "finding" in site]:
-            found["finding"] = "; ".join(findings)
-        return found
+    def summary(self) -> FrequencySummary:
+        return FrequencySummary(self)
 
-    def site_summary(self, node: int) -> dict[str, float | str]:
-        """Medians of the frequency and unbalance, then the latest magnitudes and wiring."""
-        if self._latest is None:
-            return self._why_no_estimate()
-        found: dict[str, float | str] = {"frequency_hz": self._frequency.value}
-        if self._unbalances and math.isfinite(unbalance := self._unbalances[node].value):
-            found["unbalance"] = unbalance
-        latest = self._latest_at(node)
-        found |= {name: latest[name] for name in MAGNITUDES if name in latest}
-        if order := latest.get("phase_order"):
-            found["phase_order"] = "abc" if order > 0 else "acb"
-        if number := int(latest.get("reversed_phase", 0)):
-            found["finding"] = self._rewire(node, number - 1)
-        return found
+    def meaning(self, layout: Meters) -> dict[str, Any]:
+        lines = {"dt": layout.dt, "bandpass": self.bandpass, "signs": self.signs(layout).tolist()}
+        return {"grid": [layout.nodes, layout.channels, self.band.scale], "lines": lines}
 
-    def _rewire(self, node: int, backwards: int) -> str:
-        """What to invert, given the phase that looks backwards after those already inverted."""
-        right = self._signs[node] * np.where(np.arange(3) == backwards, -1, 1)
-        odd = np.flatnonzero(right * right.sum() < 0)
-        phase = "abc"[odd[0] if len(odd) else backwards]
-        name = f"{node}:{phase}" if self.nodes > 1 else phase
-        if len(odd):
-            return f'phase {name} is wired backwards: set invert = "{name}"'
-        return f"phase {name} is wired correctly: take 'invert' away"
+    def save(self, stream: Stream) -> dict[str, Array]:
+        return saving.save(stream.constants, stream.state)
 
-    def _why_no_estimate(self) -> dict[str, float | str]:
-        if self._meters["level_only"].all():
-            return {
-                "refusal": f"{self._field!r} stays far to one side of zero, like RMS readings or "
-                "the parts of phasors: frequency needs the waveform"
-            }
-        if (self._meters["flag"] == Flag.NO_SIGNAL).all():
-            band = f"{bandpass.LOWEST_HZ:g} and {bandpass.HIGHEST_HZ:g} Hz"
-            return {"finding": f"no voltage between {band}; is {1 / self._dt:.6g} Hz the rate?"}
-        return {"finding": "no estimate yet: it takes 0.1 s of steady waveform without a gap"}
-
-    def _note(self, trusted: Floats) -> None:
-        if len(trusted):
-            self._latest = trusted[-1].copy()
-            self._frequency.add(trusted[:, FREQUENCY].tolist())
-            for column, median in enumerate(
-                self._unbalances, METER_FIELDS + _UNBALANCE * self.nodes
-            ):
-                median.add(trusted[:, column].tolist())
-
-    def _latest_at(self, node: int) -> dict[str, float]:
-        """The fields that a meter had in the last trusted row."""
-        assert self._latest is not None
-        values = self._latest[METER_FIELDS + node :: self.nodes].tolist()
-        return {n: v for n, v in zip(self._names, values, strict=True) if not math.isnan(v)}
+    def load(self, stream: Stream, saved: Mapping[str, Array], meaning: dict[str, Any]) -> None:
+        now = self.meaning(stream.layout)
+        if meaning["grid"] != now["grid"]:
+            raise StateMismatchError("it was learned on other meters, phases or 'nominal_hz'")
+        same_lines = meaning["lines"] == now["lines"]
+        saving.load(stream.constants, stream.state, saved, lines=same_lines)
+        if not same_lines:  # The levels stand, and the lines fill again as after a gap.
+            skip(stream.constants, stream.state, 1)

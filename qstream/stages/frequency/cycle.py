@@ -1,0 +1,94 @@
+"""RMS, phasor and harmonic distortion over one cycle, which need not be a whole number of samples.
+
+The first and last samples share the fraction equally, which cancels the first-order error.
+"""
+
+import math
+from typing import Any
+
+from qstream.arrays import Floats
+from qstream.compiler import compiled
+
+_STILL_MEAN = 0.01  # As a share of the RMS value.
+_STEP = 0.02
+_MOST_DIRECT = 0.5  # As a share of the usual voltage, so that a frozen converter shows as a sag.
+
+
+@compiled
+def samples_in(period: float) -> int:
+    return math.ceil(period - 0.1)
+
+
+@compiled
+def measure_rms(levels: Any, p: int, x: Floats, period: float, usual: float) -> None:
+    """Phase `p`'s RMS value over the samples `x`, without a converter's standing offset."""
+    excess, mean, variance = (len(x) - period) / 2, 0.0, 0.0
+    for k in range(len(x)):
+        mean += x[k]
+    mean = (mean - excess * (x[0] + x[-1])) / period
+    for k in range(len(x)):
+        variance += (x[k] - mean) ** 2
+    variance = (variance - excess * ((x[0] - mean) ** 2 + (x[-1] - mean) ** 2)) / period
+    if not (mean - levels["mean"][p]) ** 2 > _STILL_MEAN**2 * variance:
+        levels["offset"][p] = mean
+    direct = min((mean - levels["offset"][p]) ** 2, max(variance, (_MOST_DIRECT * usual) ** 2))
+    rms = math.sqrt(variance + direct)
+    levels["stepped"] |= abs(rms - levels["rms"][p]) > _STEP * rms
+    levels["mean"][p], levels["rms"][p] = mean, rms
+
+
+@compiled
+def fill_basis(basis: Floats, count: int, omega: float) -> None:
+    """A cosine and a sine about the middle of `count` samples; `omega` is in radians a sample."""
+    value = complex(math.cos(omega * (count - 1) / 2), math.sin(omega * (count - 1) / 2))
+    turn = complex(math.cos(omega), -math.sin(omega))
+    for k in range((count + 1) // 2):
+        basis[0, k] = basis[0, count - 1 - k] = value.real
+        basis[1, k], basis[1, count - 1 - k] = value.imag, -value.imag
+        value *= turn
+
+
+@compiled
+def fit_cycle(x: Floats, mean: float, period: float, basis: Floats) -> tuple[complex, float]:
+    """The fundamental's RMS phasor by least squares, and the power of all else but the offset.
+
+    By symmetry, the sine is orthogonal to the cosine and to the offset.
+    """
+    c = cc = ss = xc = xs = xx = 0.0
+    for k in range(len(x)):
+        value, cosine, sine = x[k] - mean, basis[0, k], basis[1, k]
+        c += cosine
+        cc += cosine * cosine
+        ss += sine * sine
+        xc += value * cosine
+        xs += value * sine
+        xx += value * value
+    excess, first, last = (len(x) - period) / 2, x[0] - mean, x[-1] - mean
+    cosine, sine = basis[0, 0], basis[1, 0]
+    c -= excess * 2 * cosine
+    cc -= excess * 2 * cosine * cosine + c * c / period
+    ss -= excess * 2 * sine * sine
+    xc -= excess * (first + last) * cosine
+    xs -= excess * (first - last) * sine
+    xx -= excess * (first * first + last * last)
+    a, b = xc / cc, xs / ss
+    return complex(a, -b) * math.sqrt(0.5), abs(xx - a * xc - b * xs) / period
+
+
+@compiled
+def measure_phasors(levels: Any, raw: Floats, first: int, period: float, basis: Floats) -> None:
+    """Each phase's THD, and the phasors of this cycle or the last, whichever fits better.
+
+    A step in the voltage, even a balanced one, looks like unbalance in the cycle that holds it.
+    """
+    misfit = 0.0
+    for p in range(len(raw)):
+        x = raw[p, first : first + samples_in(period)]
+        phasor, rest = fit_cycle(x, levels["mean"][p], period, basis)
+        levels["phasors"][p], levels["latest"][p] = levels["latest"][p], phasor
+        levels["thd"][p] = math.sqrt(rest / (phasor.real**2 + phasor.imag**2))
+        misfit += rest
+    if not misfit > levels["misfit"]:
+        for p in range(len(raw)):
+            levels["phasors"][p] = levels["latest"][p]
+    levels["misfit"] = misfit

@@ -1,0 +1,158 @@
+"""What the compiled code is given, and what it keeps for each stream.
+
+A *position* is a count of samples since the last gap, and may have a fraction.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from qstream.arrays import Array, Floats
+from qstream.stages.counters import Flag
+from qstream.stages.frequency.bandpass import Band
+from qstream.stages.frequency.sequences import SEQUENCE_FIELDS
+
+CLOCK = np.dtype(
+    [
+        ("samples", np.int64),  # Since the last gap. It places the newest entry of each line.
+        ("began", np.float64),  # The time of the stream's first sample.
+        ("phase", np.float64),  # The part of the present cycle that has passed.
+        ("hertz", np.float64),  # The last steady estimate, its change and its weight 2 cos ω.
+        ("rocof", np.float64),
+        ("h", np.float64),
+        ("locked", np.bool_),  # Whether there has been one since the voltage came.
+        ("rms_hertz", np.float64),  # The frequency whose cycle is the RMS window.
+        ("rms_end", np.float64),  # The position at which the next window ends; 0 for the first.
+        ("rms_time", np.float64),  # The time at which the last one ended.
+        ("whole_cycle", np.bool_),  # Every second window also gives phasors and THD.
+        ("measured", np.int64),  # The windows put into the history, and those taken from it.
+        ("reported", np.int64),
+        ("events", np.int64),  # Those that have ended, and those of them that wait for a row.
+        ("ended", np.int64),
+        ("seq", np.int64),  # That of the next row.
+        ("row_position", np.float64),  # How far the rows have come; NaN after a gap.
+        ("report", np.float64),  # The time of the last row on a fixed clock.
+    ],
+    align=True,
+)
+METER = np.dtype(
+    [
+        ("flag", np.int64),
+        ("clean", np.int64),  # Samples since one was missing.
+        ("calm", np.int64),  # Hops since the last disturbance.
+        ("flagged", np.int64),  # Hops since the last unflagged estimate.
+        ("span", np.int64),  # Hops in the last window; 0 if it held no sinusoid.
+        ("fits", np.int64),
+        ("steady", np.bool_),  # Whether that window was undisturbed, if only within a sag.
+        ("dead", np.bool_),
+        ("level_only", np.bool_),  # Whether the values stay far to one side of zero.
+        ("h", np.float64),
+        ("slope", np.float64),
+        ("expected", np.float64),  # What the last fit predicts for the shortest window.
+        ("noise", np.float64),  # The usual misfit, and the usual error of that prediction.
+        ("unrest", np.float64),
+        ("error", np.float64),  # The squared error and signal at the last hop.
+        ("signal", np.float64),
+        ("unscored", np.int64),  # The samples since, for which they stand.
+        ("coarse_hertz", np.float64),  # What was found in any band, while not locked.
+        ("usual", np.float64, 3),  # Each phase's magnitude, over the last several seconds.
+        ("phasors", np.complex128, 3),
+        ("sequences", np.float64, len(SEQUENCE_FIELDS)),
+    ],
+    align=True,
+)
+LEVELS = np.dtype(
+    [
+        ("rms", np.float64, 3),  # The newest of each phase.
+        ("thd", np.float64, 3),
+        ("phasors", np.complex128, 3),
+        ("latest", np.complex128, 3),  # The phasors of the last cycle, and the power they left.
+        ("misfit", np.float64),
+        ("mean", np.float64, 3),
+        ("offset", np.float64, 3),  # The mean when it last stood still.
+        ("stepped", np.bool_),  # Whether an RMS value has moved since the last estimate.
+        ("reference", np.float64, 3),  # Each phase's level outside events; 0 until it is known.
+        ("averaged", np.int64),  # The windows in it.
+        ("start", np.float64, 3),  # For each kind of event: when the open one began,
+        ("phases", np.int64, 3),  # a bit for each of its phases (0 if none is open),
+        ("residual", np.float64, 3),  # and its extreme.
+        ("lowest", np.float64, 3),  # Each phase's extremes since the last row.
+        ("highest", np.float64, 3),
+    ],
+    align=True,
+)
+WINDOW = np.dtype(
+    [
+        ("end", np.float64),
+        ("rms", np.float64, 3),
+        ("thd", np.float64, 3),
+        ("phasors", np.complex128, 3),
+        ("in_event", np.bool_),
+    ],
+    align=True,
+)
+
+
+class Constants(NamedTuple):
+    band: Band
+    taps: Floats
+    dt: float
+    hop: int
+    longest_span: int
+    nominal: float
+    """This and the next two are 0 if they are not set."""
+    nominal_hz: float
+    reports: float
+    basis: Floats
+    """Scratch for a cycle of a cosine and a sine."""
+
+
+class State(NamedTuple):
+    raw: Floats
+    """(meters, phases, samples). This and `filtered` are written backwards and twice over, so
+    that the latest values always lie side by side, newest first."""
+    filtered: Floats
+    clock: Array
+    meters: Array
+    levels: Array
+    history: Array
+    """A circular buffer of `WINDOW` (windows, meters): an RMS value waits here for the estimate
+    of its time, which takes half a `window` longer."""
+    shown: Array
+    """The last `WINDOW` of each meter that was taken from it."""
+    ended: Floats
+    """Events that wait for a row, with the columns `EVENT_FIELDS`."""
+
+
+def new_state(
+    band: Band,
+    dt: float,
+    raw: tuple[int, int, int],
+    filtered: tuple[int, int, int],
+    *,
+    windows: int,
+    ended: tuple[int, int],
+) -> State:
+    """That of a stream not yet heard, given the shapes of its arrays."""
+    nodes = raw[0]
+    clock = _unknown(1, CLOCK, "began", "row_position", "report")
+    clock["hertz"] = clock["rms_hertz"] = band.centre
+    clock["h"] = 2 * math.cos(2 * math.pi * band.centre * band.hop(dt) * dt)
+    meters = _unknown(nodes, METER, "error", "coarse_hertz", "sequences")
+    meters["flag"] = Flag.WARMING_UP
+    levels = _unknown(nodes, LEVELS, "rms", "thd", "phasors", "misfit", "mean", "lowest", "highest")
+    history, shown = (
+        np.zeros((windows, nodes), WINDOW),
+        _unknown(nodes, WINDOW, "rms", "thd", "phasors"),
+    )
+    lines = np.full(raw, np.nan), np.full(filtered, np.nan)
+    return State(*lines, clock, meters, levels, history, shown, np.zeros(ended))
+
+
+def _unknown(count: int, dtype: np.dtype[np.void], *fields: str) -> Array:
+    """Records of zeros, with NaN in some fields."""
+    records = np.zeros(count, dtype)
+    for field in fields:
+        records[field] = np.nan
+    return records

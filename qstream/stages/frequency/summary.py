@@ -1,0 +1,195 @@
+"""What a replay says of a grid: its usual values, its extremes, its events and its wiring."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+
+from qstream.arrays import Array, Floats
+from qstream.frame import Frame
+from qstream.stages.counters import Flag
+from qstream.stages.frequency.event_log import Event, EventLog
+from qstream.stages.frequency.median import Median
+from qstream.stages.frequency.sequences import SEQUENCE_FIELDS
+from qstream.stages.summary import Figure, Summary
+from qstream.stages.task import Stream
+
+_LISTED = 20
+_LONGEST_ROW = 1.0  # Seconds. More lies across a gap.
+_YEAR = 365 * 86400
+_GRIDS = (16.7, 25, 400)
+
+
+class _Series:
+    """The median and the extremes of one quantity, and its last value."""
+
+    def __init__(self) -> None:
+        self.median, self.low, self.high, self.last = Median(), math.nan, math.nan, math.nan
+
+    def add(self, values: Floats) -> None:
+        known = values[~np.isnan(values)]
+        if len(known):
+            self.median.add(known.tolist())
+            self.low, self.high = (
+                min(float(known.min()), self.low),
+                max(float(known.max()), self.high),
+            )
+            self.last = float(known[-1])
+
+
+class FrequencySummary(Summary):
+    def __init__(self, task: Any) -> None:
+        self._task, self._events = task, EventLog()
+        self._frequency, self._coarse = _Series(), _Series()
+        self._meters: defaultdict[int, defaultdict[str, _Series]]
+        self._meters = defaultdict(lambda: defaultdict(_Series))
+        self._last_row, self._seconds = math.nan, 0.0
+        self._disturbed: Any = 0.0  # Seconds at each meter.
+
+    def add(self, results: Frame, alarms: dict[str, Frame], events: Frame | None) -> None:
+        self._events.add(events)
+        if not len(results):
+            return
+        fields, t = results.fields, results.times()
+        self._frequency.add(np.where(np.isnan(fields["coarse_hz"]), fields["steady_hz"], np.nan))
+        self._coarse.add(fields["coarse_hz"])
+        in_event = fields["in_event"].reshape(len(t), -1) > 0
+        flagged = fields["flag"] & (Flag.TRANSIENT | Flag.NO_SIGNAL) != 0
+        steps = np.nan_to_num(np.diff(t, prepend=self._last_row)).clip(0, _LONGEST_ROW)
+        self._last_row, self._seconds = t[-1], self._seconds + steps.sum()
+        self._disturbed += steps @ (in_event | flagged[:, None])
+
+        def at(node: int, name: str) -> Array:
+            return fields[name].reshape(len(t), in_event.shape[1], -1)[:, node]
+
+        three_phases = fields["rms"].shape[-1] == 3
+        for node in range(in_event.shape[1]):
+            series, unflagged = self._meters[node], fields["flag"] == 0
+            for name in ("lowest_rms", "highest_rms", *["unbalance"] * three_phases):
+                series[f"any_{name}"].add(at(node, name).ravel())
+            for name in ("thd", *(SEQUENCE_FIELDS if three_phases else ["magnitude"])):
+                series[name].add(at(node, name)[unflagged].max(axis=1))
+
+    def figures(self, stream: Stream, node: int | None) -> Iterator[Figure]:
+        nodes = range(stream.layout.nodes) if node is None else [node]
+        events = self._events.at_end(stream.state, node)
+        if abs(began := float(stream.state.clock[0]["began"])) > _YEAR:
+            yield Figure("time", _write_time(began), "s")
+        yield from self._frequency_figures()
+        yield from self._voltage_figures(list(nodes))
+        disturbed = np.broadcast_to(self._disturbed, stream.layout.nodes)[nodes].max()
+        yield Figure("disturbed", float(disturbed / (self._seconds or math.nan)), ".1%")
+        worst = max(events, key=lambda event: event.severity, default=None)
+        yield Figure("worst_event", worst and str(worst), "s")
+        yield from self._event_figures(events, stream, named=len(nodes) > 1)
+        if math.isnan(self._frequency.last) and stream.state.meters["level_only"].all():
+            cause = "stays far to one side of zero, like RMS readings or the parts of phasors"
+            yield Figure("refusal", f"{self._task.input!r} {cause}: frequency needs the waveform")
+        elif finding := self.finding(stream, node):
+            yield Figure("finding", finding, text=finding)
+
+    def _frequency_figures(self) -> Iterator[Figure]:
+        series = self._frequency
+        yield Figure("frequency_hz", series.median.value, ".4f")
+        yield Figure("min_hz", series.low, ".3f")
+        yield Figure("max_hz", series.high, ".3f")
+
+    def _voltage_figures(self, nodes: list[int]) -> Iterator[Figure]:
+        meters = [self._meters[node] for node in nodes]
+        low = float(np.fmin.reduce([meter["any_lowest_rms"].low for meter in meters]))
+        high = float(np.fmax.reduce([meter["any_highest_rms"].high for meter in meters]))
+        extent = f"one-cycle RMS from {_volts(low)} to {_volts(high)}" if low >= 0 else ""
+        yield Figure("min_rms", low, text=extent)
+        yield Figure("max_rms", high)
+        for name, label in (("unbalance", "unbalance"), ("thd", "THD of the worst phase")):
+            median = float(np.fmax.reduce([meter[name].median.value for meter in meters]))
+            highest = float(np.fmax.reduce([meter[f"any_{name}"].high for meter in meters]))
+            parts = [f"{median:.2%} (median when undisturbed)"] * (median >= 0)
+            parts += [f"{highest:.2%} at most"] * (highest >= 0)
+            if parts:
+                yield Figure(name, median, text=f"{label} {', '.join(parts)}")
+            if highest >= 0:
+                yield Figure(f"max_{name}", highest)
+        if len(meters) == 1:
+            last = {name: meters[0][name].last for name in (*SEQUENCE_FIELDS[:3], "magnitude")}
+            last = {name: volts for name, volts in last.items() if volts >= 0}
+            parts = [f"{name.replace('_', ' ')} {_volts(volts)}" for name, volts in last.items()]
+            yield from (Figure(name, volts) for name, volts in list(last.items())[1:])
+            if abs(order := meters[0]["phase_order"].last) > 0:
+                yield Figure("phase_order", word := "abc" if order > 0 else "acb")
+                parts.append(f"phase order {word}")
+            if last:
+                text = f"when last undisturbed: {', '.join(parts)}"
+                yield Figure(*next(iter(last.items())), text=text)
+
+    def _event_figures(self, events: list[Event], stream: Stream, named: bool) -> Iterator[Figure]:
+        unlisted = self._events.unlisted(stream.state)
+        lines = [_describe(event, named) for event in events[:_LISTED]]
+        if more := len(events[_LISTED:]) + unlisted:
+            lines.append(f"and {more:,} more events")
+        entries = [
+            {key: value for key, value in event._asdict().items() if named or key != "node"}
+            for event in events
+        ]
+        yield Figure("events", entries, text="\n".join(lines))
+        if unlisted:
+            yield Figure("unlisted_events", unlisted)
+
+    def finding(self, stream: Stream, node: int | None = None) -> str:
+        """What is wrong with the wiring or the settings, if anything is."""
+        band, coarse = self._task.band, self._coarse
+        if not math.isnan(self._frequency.last):
+            nodes = range(stream.layout.nodes) if node is None else [node]
+            return "; ".join(filter(None, (self._wiring(stream, each) for each in nodes)))
+        rate = f"if {1 / stream.layout.dt:.6g} Hz is the sampling rate"
+        if (hertz := coarse.median.value) > 0:
+            grid = next((grid for grid in _GRIDS if abs(hertz / grid - 1) < 0.05), round(hertz, 1))
+            low, high = f"{coarse.low:.3g}", f"{coarse.high:.3g}"
+            found = f"{low} to {high}" if coarse.high > 1.03 * coarse.low else f"{hertz:.3g}"
+            return f"found {found} Hz, outside {band}: set nominal_hz={grid:g}, {rate}"
+        if (stream.state.meters["flag"] == Flag.NO_SIGNAL).all():
+            volts = np.fmax.reduce(
+                [meter["any_highest_rms"].high for meter in self._meters.values()]
+            )
+            found = f"up to {_volts(volts)} RMS, but no steady sinusoid" if volts else "no voltage"
+            return f"no frequency from {band}, {rate}: found {found}"
+        seconds = band.seconds + 0.05 / band.scale
+        return f"no estimate: it takes {seconds:.2g} s of steady waveform without a gap"
+
+    def _wiring(self, stream: Stream, node: int) -> str:
+        """What to invert, given the phase that looks backwards after those already inverted."""
+        signs, series = self._task.signs(stream.layout)[node], self._meters[node]
+        prefix = f"{node}:" if stream.layout.nodes > 1 else ""
+        if len(signs) == 2:  # Line voltages 60° apart, not 120°, have an unbalance of a half.
+            if not abs(series["unbalance"].median.value - 0.5) < 0.05:
+                return ""
+            advice = f"set invert={prefix}b" if signs.prod() > 0 else "take 'invert' away"
+            return f"the line voltages look like ab and cb, not ab and bc: if so, {advice}"
+        if not (number := series["reversed_phase"].last) > 0:
+            return ""
+        right = signs * np.where(np.arange(3) == number - 1, -1, 1)
+        odd = np.flatnonzero(right * right.sum() < 0)
+        name = prefix + "abc"[odd[0] if len(odd) else int(number) - 1]
+        if len(odd):
+            return f"phase {name} is wired backwards: set invert={name}"
+        return f"phase {name} is wired correctly: take 'invert' away"
+
+
+def _describe(event: Event, named: bool) -> str:
+    place = f" at node {event.node}" * named
+    length = f"for {event.duration:.3f} s" + ", still open at the end" * event.open
+    what = f"{event.kind} of {event.phases}{place} to {event.residual:.1%}"
+    return f"{_write_time(event.start)}  {what} {length}"
+
+
+def _write_time(t: float) -> str:
+    if not _YEAR < abs(t) < 1000 * _YEAR:
+        return f"{t:.3f} s"
+    return datetime.fromtimestamp(t, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _volts(volts: float) -> str:
+    return f"{volts / 1e3:.4g} kV" if volts >= 1e3 else f"{volts:.4g} V"

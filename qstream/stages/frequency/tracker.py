@@ -1,0 +1,265 @@
+"""The compiled loop. It filters each hop, measures RMS each half cycle and estimates each cycle."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from qstream.arrays import Array, Floats
+from qstream.compiler import compiled
+from qstream.filters.limits import flush
+from qstream.stages.counters import RECENT_SAMPLES
+from qstream.stages.frequency.coarse import coarse_hertz
+from qstream.stages.frequency.cycle import fill_basis, measure_phasors, measure_rms, samples_in
+from qstream.stages.frequency.events import KINDS, detect, end
+from qstream.stages.frequency.meter import (
+    MISSING,
+    NO_SIGNAL,
+    SHORTEST_SPAN,
+    TRANSIENT,
+    WARMING_UP,
+    assess,
+)
+from qstream.stages.frequency.model import hertz, rocof
+from qstream.stages.frequency.rows import Estimate, take_history, write_rows
+from qstream.stages.frequency.state import Constants, State
+from qstream.stages.task import LARGEST_SAMPLE, RESTART, Segment
+
+_LONGEST_GAP_IN_EVENT = 1.0  # Seconds. Whether it went on through a longer one is not known.
+
+
+@compiled
+def track(c: Constants, state: State, segment: Segment) -> int:
+    """Take the next voltages, and return the count of rows written."""
+    clock, total, taken, rows = state.clock[0], len(segment.t), 0, 0
+    if segment.gap:
+        skip(c, state, segment.gap)
+    while taken < total:
+        if math.isnan(clock["began"]):
+            clock["began"] = segment.t[0]
+        count = min(c.hop - clock["samples"] % c.hop, total - taken)
+        newest = _take(state, segment.inputs[0][taken : taken + count], segment.counters)
+        taken += count
+        if clock["samples"] % c.hop:
+            break
+        origin = segment.t[taken - 1] - (clock["samples"] - 1) * c.dt
+        newest_hop = _filter(c, state, newest, segment.counters)
+        while clock["rms_end"] <= clock["samples"] and _measure(c, state, newest, origin):
+            pass
+        clock["phase"] += clock["hertz"] * c.hop * c.dt
+        if clock["phase"] >= 1:
+            clock["phase"] -= 1
+            estimate = _estimate(c, state, newest, newest_hop)
+            rows = write_rows(c, state, estimate, segment, origin, rows)
+    return rows
+
+
+@compiled
+def skip(c: Constants, state: State, gap: int) -> None:
+    """Pass over samples that never arrived."""
+    clock = state.clock[0]
+    take_history(state, math.inf)
+    clock["samples"], clock["rms_end"], clock["row_position"] = 0, 0.0, math.nan
+    if gap < RESTART:
+        clock["seq"] += int(gap * c.dt * (c.reports or clock["hertz"]))
+    for m in range(len(state.meters)):
+        meter, levels = state.meters[m], state.levels[m]
+        _lose_fit(meter)
+        state.shown[m]["in_event"] = False
+        for p in range(state.raw.shape[1]):
+            state.shown[m]["rms"][p] = levels["rms"][p] = levels["mean"][p] = math.nan
+            state.shown[m]["phasors"][p] = levels["misfit"] = math.nan
+            for k in range(state.raw.shape[2]):
+                state.raw[m, p, k] = math.nan
+            for k in range(state.filtered.shape[2]):
+                state.filtered[m, p, k] = math.nan
+            if gap >= RESTART:  # A new run may have a new scale.
+                meter["flag"], meter["usual"][p], clock["locked"] = WARMING_UP, 0.0, False
+                levels["reference"][p], levels["averaged"] = 0.0, 0
+                levels["lowest"][p] = levels["highest"][p] = math.nan
+        for kind in range(len(KINDS) if gap * c.dt > _LONGEST_GAP_IN_EVENT else 0):
+            end(state, m, kind, clock["rms_time"])
+
+
+@compiled
+def _lose_fit(meter: Any) -> None:
+    meter["flag"], meter["clean"], meter["span"], meter["error"] = MISSING, 0, 0, math.nan
+    meter["steady"], meter["dead"], meter["unscored"] = False, False, 0
+
+
+@compiled
+def _take(state: State, voltage: Floats, counters: Array) -> int:
+    """Put samples into the raw lines, and return the index of the newest."""
+    raw, clock = state.raw, state.clock[0]
+    phases, length = raw.shape[1], raw.shape[2] // 2
+    at = before = -clock["samples"] % length
+    for m in range(len(raw)):
+        meter, usable, clean = state.meters[m], True, len(voltage)
+        for p in range(phases):
+            values, line, at = voltage[:, m * phases + p], raw[m, p], before
+            for n in range(len(values)):
+                at = (at or length) - 1
+                value = values[n] if abs(values[n]) <= LARGEST_SAMPLE else math.nan
+                line[np.uint64(at)] = line[np.uint64(at + length)] = value
+                usable &= not math.isnan(value)
+        for n in range(0 if usable else len(voltage)):
+            for p in range(phases):
+                if not abs(voltage[n, m * phases + p]) <= LARGEST_SAMPLE:
+                    counters[m]["missing"] += 1
+                    _lose_fit(meter)
+                    clean = len(voltage) - 1 - n
+                    break
+        meter["clean"] += clean
+        meter["unscored"] += 0 if math.isnan(meter["error"]) else clean
+    clock["samples"] += len(voltage)
+    return int(at)
+
+
+@compiled
+def _score(counters: Any, error: float, signal: float, count: int) -> None:
+    """Add the same squared error and signal for `count` samples."""
+    counters["scored"] += count
+    counters["error"] += count * error
+    counters["signal"] += count * signal
+    rate = min(count / min(counters["scored"], RECENT_SAMPLES), 1.0)
+    counters["recent_error"] = flush((1 - rate) * counters["recent_error"] + rate * error)
+    counters["recent_signal"] = flush((1 - rate) * counters["recent_signal"] + rate * signal)
+
+
+@compiled
+def _filter(c: Constants, state: State, newest: int, counters: Array) -> int:
+    """Add a hop to the filtered lines, note how well it was predicted, and return its index."""
+    v, clock, taps = state.filtered, state.clock[0], c.taps
+    length = v.shape[2] // 2
+    k = -(clock["samples"] // c.hop) % length
+    for m in range(len(v)):
+        meter, error, signal = state.meters[m], 0.0, 0.0
+        for p in range(v.shape[1]):
+            line, value = state.raw[m, p, newest:], 0.0
+            for i in range(len(taps)):
+                value += taps[i] * line[i]
+            v[m, p, k] = v[m, p, k + length] = value
+            error += (value + v[m, p, k + 2] - clock["h"] * v[m, p, k + 1]) ** 2
+            signal += value * value
+        if meter["unscored"]:
+            _score(counters[m], meter["error"], meter["signal"], meter["unscored"])
+        meter["error"], meter["signal"], meter["unscored"] = error, signal, 0
+        meter["expected"] += meter["slope"] if signal >= 0 else math.nan
+        meter["calm"] += 1
+        meter["flagged"] += 1
+    return int(k)
+
+
+@compiled
+def _measure(c: Constants, state: State, newest: int, origin: float) -> bool:
+    """Measure the RMS window that ends next, or return False if it must wait for more samples."""
+    clock, length = state.clock[0], len(c.taps)
+    if not (clock["locked"] or _find_cycle(c, state, newest) or clock["samples"] + c.hop > length):
+        return False
+    # Far above the band, a window is several cycles. Far below it, the line is too short for one.
+    period = math.ceil(clock["rms_hertz"] / (2 * c.band.highest)) / (clock["rms_hertz"] * c.dt)
+    fits, count = period < length - c.hop, min(samples_in(period), length - c.hop)
+    position = clock["rms_end"] or float(count)
+    if position > clock["samples"]:
+        return False
+    first = newest + min(clock["samples"] - round(position), length - count)
+    clock["rms_end"], clock["rms_time"] = (
+        position + min(period, count) / 2,
+        origin + position * c.dt,
+    )
+    clock["whole_cycle"] = not clock["whole_cycle"]
+    if clock["whole_cycle"]:
+        fill_basis(c.basis, count, 2 * math.pi * clock["rms_hertz"] * c.dt)
+    for m in range(len(state.levels)):
+        levels, window = state.levels[m], state.history[clock["measured"] % len(state.history), m]
+        for p in range(state.raw.shape[1]):
+            x, usual = state.raw[m, p, first : first + count], state.meters[m]["usual"][p]
+            measure_rms(levels, p, x, period if fits else math.nan, usual)
+        if clock["whole_cycle"] and fits:
+            measure_phasors(levels, state.raw[m], first, period, c.basis)
+        for p in range(3):
+            window["rms"][p], window["thd"][p] = levels["rms"][p], levels["thd"][p]
+            window["phasors"][p] = levels["phasors"][p]
+        window["end"], window["in_event"] = position, detect(c, state, m, clock["rms_time"])
+    clock["measured"] += 1
+    return True
+
+
+@compiled
+def _find_cycle(c: Constants, state: State, newest: int) -> bool:
+    """Size the RMS window by a coarse frequency, if a meter has one."""
+    clock, found = state.clock[0], False
+    count = min(clock["samples"], len(c.taps))
+    for m in range(len(state.meters)):
+        meter = state.meters[m]
+        meter["coarse_hertz"] = math.nan
+        if not meter["dead"]:
+            meter["coarse_hertz"] = coarse_hertz(state.raw[m, :, newest : newest + count], c.dt)
+        if meter["coarse_hertz"] > 0 and not found:
+            clock["rms_hertz"], found = meter["coarse_hertz"], True
+    if not found and clock["rms_hertz"] < c.band.lowest:
+        clock["rms_hertz"] = clock["hertz"]
+    return found
+
+
+@compiled
+def _estimate(c: Constants, state: State, newest: int, newest_hop: int) -> Estimate:
+    """Fit each meter's window, and pool the fits."""
+    clock, meters, length = state.clock[0], state.meters, len(c.taps)
+    for m in range(len(meters)):
+        meter = meters[m]
+        clean_hops = (meter["clean"] - length) // c.hop - 1
+        span = min(clean_hops, max(meter["calm"], SHORTEST_SPAN), c.longest_span)
+        if span >= SHORTEST_SPAN:
+            raw, v = state.raw[m, :, newest : newest + length], state.filtered[m, :, newest_hop:]
+            assess(c, meter, raw, v, span)
+
+    flag = _shared_flag(meters)
+    span, steady, h, slope = _pool(meters, flag)
+    frequency, change = hertz(h, c.hop * c.dt), rocof(h, slope, c.hop * c.dt)
+    # The cycle ended a little before this hop. Going back to there spaces the rows evenly.
+    late = clock["phase"] / clock["hertz"]
+    reach = min(length + (span + 1) * c.hop, clock["samples"])
+    position = max(clock["samples"] - (reach + 1) / 2 - late / c.dt, 0.0)
+    if steady:
+        clock["hertz"], clock["rocof"], clock["h"] = frequency, change, h
+        clock["rms_hertz"], clock["locked"] = frequency, True
+    elif flag & NO_SIGNAL:
+        clock["locked"] = False
+    for m in range(len(meters)):
+        if clock["locked"]:
+            meters[m]["coarse_hertz"] = math.nan
+        if flag == TRANSIENT and not steady:  # It may have reached others too faintly to notice.
+            meters[m]["calm"] = min(meters[m]["calm"], SHORTEST_SPAN)
+    return Estimate(position, flag, steady, frequency - change * late, change)
+
+
+@compiled
+def _shared_flag(meters: Array) -> int:
+    """A disturbance anywhere counts. Otherwise one trusted meter is enough."""
+    flags, trusted = 0, False
+    for m in range(len(meters)):
+        flags |= meters[m]["flag"]
+        trusted |= meters[m]["flag"] == 0
+    return TRANSIENT if flags & TRANSIENT else 0 if trusted else flags
+
+
+@compiled
+def _pool(meters: Array, flag: int) -> tuple[int, bool, float, float]:
+    """The span, steadiness and joint fit of the meters with this flag and the longest window.
+
+    Weighing each by its noise keeps a poor meter from spoiling the good ones. With none it is NaN.
+    """
+    span, steady, weights, h, slope = SHORTEST_SPAN, True, 0.0, 0.0, 0.0
+    for m in range(len(meters)):
+        meter = meters[m]
+        if meter["flag"] != flag or flag not in (0, TRANSIENT) or meter["span"] < span:
+            continue
+        if meter["span"] > span:
+            span, steady, weights, h, slope = meter["span"], True, 0.0, 0.0, 0.0
+        weight = 1 / (meter["noise"] + 1e-18)
+        steady &= meter["steady"]
+        weights += weight
+        h += weight * meter["h"]
+        slope += weight * meter["slope"]
+    return span, steady and weights > 0, h / weights, slope / weights
