@@ -8,15 +8,27 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from qstream import theory as theory
+    from qstream.compiler import compiled as compiled
     from qstream.errors import InputError as InputError
     from qstream.filters import *  # noqa: F403
     from qstream.frame import Frame as Frame
+    from qstream.pipeline.library import Pipeline as Pipeline
     from qstream.stages.counters import Flag as Flag
     from qstream.stages.forecast import forecast as forecast
+    from qstream.stages.task import Column as Column
+    from qstream.stages.task import Columns as Columns
+    from qstream.stages.task import Gauge as Gauge
+    from qstream.stages.task import Task as Task
     from qstream.transports.client import Publisher as Publisher
     from qstream.transports.client import Subscriber as Subscriber
 
 _HOMES = {
+    "Column": "stages.task",
+    "Columns": "stages.task",
+    "Gauge": "stages.task",
+    "Pipeline": "pipeline.library",
+    "Task": "stages.task",
+    "compiled": "compiler",
     "Flag": "stages.counters",
     "Frame": "frame",
     "InputError": "errors",

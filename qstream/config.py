@@ -17,9 +17,10 @@ from pydantic import (
 )
 
 from qstream.errors import InputError
+from qstream.pipeline.graph import Graph
 from qstream.settings import Limits, LocalPath, Seconds, Section, explain, suggest
-from qstream.stages import TASKS
-from qstream.stages.task import StageSettings
+from qstream.stages.registry import task_class
+from qstream.stages.task import Task
 from qstream.transports import SINKS, SOURCES
 from qstream.transports.link import SinkSettings, SourceSettings
 from qstream.transports.nats.settings import ClusterSettings, NodeSettings
@@ -72,6 +73,11 @@ def _chosen_by(key: str, classes: Mapping[str, str]) -> PlainValidator:
     return PlainValidator(read)
 
 
+def _read_stage(table: Any, info: ValidationInfo) -> Task:
+    kind = task_class(table.get("task") if isinstance(table, dict) else None)
+    return kind.model_validate(table, context=info.context)
+
+
 def _check_name(name: str) -> str:
     if not (0 < len(name) <= 64 and all(letter.isalnum() or letter in "_-" for letter in name)):
         raise ValueError("a name is 1 to 64 letters, digits, '_' and '-'")
@@ -84,7 +90,7 @@ _Name = Annotated[str, AfterValidator(_check_name)]
 class Config(Section):
     metrics: MetricsSettings = MetricsSettings()
     sources: dict[_Name, Annotated[SourceSettings, _chosen_by("type", SOURCES)]] = Field(default={})
-    stages: dict[_Name, Annotated[StageSettings, _chosen_by("task", TASKS)]] = Field(default={})
+    stages: dict[_Name, Annotated[Task, PlainValidator(_read_stage)]] = Field(default={})
     sinks: dict[_Name, Annotated[SinkSettings, _chosen_by("type", SINKS)]] = Field(default={})
     state: StateSettings = Field(default={}, validate_default=True)
     limits: Limits = Limits()
@@ -96,6 +102,7 @@ class Config(Section):
     def _check_stages(self) -> Self:
         if not self.stages:
             raise ValueError("there is no stage; add a table such as [stages.ahead]")
+        Graph(self.stages)
         return self
 
     @model_validator(mode="after")

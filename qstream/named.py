@@ -15,6 +15,15 @@ def transform(change: Callable[..., Array], state: Any, *others: Any) -> Any:
     return change(state, *others)
 
 
+def leaves(state: Any) -> Iterator[Array]:
+    """Each array, in order."""
+    if isinstance(state, tuple):
+        for part in state:
+            yield from leaves(part)
+    else:
+        yield state
+
+
 def arrays(state: Any, name: str = "") -> Iterator[tuple[str, Array]]:
     """Each live array under its dotted name. A field of a record array counts as an array.
 

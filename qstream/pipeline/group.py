@@ -1,274 +1,264 @@
-"""One stage on one stream or ring: its order, its task, its alarms and its accounts."""
+"""One stage on one stream or ring: its places in the stage's tables, and all that is saved."""
 
-import dataclasses
 import logging
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from qstream.arrays import Array, State
-from qstream.errors import RefusalError
+from qstream.arrays import Array
+from qstream.errors import RefusalError, StateMismatchError
 from qstream.frame import Frame
-from qstream.pipeline.account import Account, Report
-from qstream.pipeline.order import Order
-from qstream.pipeline.ring import Ring
-from qstream.settings import Limits, Section
-from qstream.stages.alarms import Alarm
-from qstream.stages.counters import DROP_REASONS, TALLY
-from qstream.stages.task import BREAK, Layout, StageSettings, Task, read_field
+from qstream.pipeline import counters
+from qstream.pipeline.alarms import Alarm
+from qstream.pipeline.aligner import Aligner
+from qstream.pipeline.bank import Bank
+from qstream.pipeline.banks import Banks, signature
+from qstream.pipeline.judge import UNKNOWN
+from qstream.pipeline.members import Members
+from qstream.pipeline.queues import Placed, Queue, RateBuffer
+from qstream.pipeline.results import Results
+from qstream.pipeline.sides import Join, Side
+from qstream.pipeline.snapshot import Key, Snapshot
+from qstream.settings import Limits
+from qstream.stages.counters import NODE_COUNTERS
+from qstream.stages.task import RESTART, Gauge, Stream, Task
 
 log = logging.getLogger(__name__)
 
-Snapshot: TypeAlias = dict[str, Any]
-"""Plain values and live arrays: encode it before the group takes another frame."""
-
-RING = "ring"
-"""The group's name, and so its results', when a stage has a ring of separate streams."""
 FRAMES_TO_RESHAPE = 3
 
 
-class Key(NamedTuple):
-    stage: str
-    group: str
+class Tables(NamedTuple):
+    """What the groups of one stage share."""
 
-
-def identity(settings: Section) -> Any:
-    """The settings that saved state depends on. Defaults are left out, so new keys change none."""
-    free = {"streams", "alarms", "wait"}
-    return settings.model_dump(mode="json", exclude_defaults=True, exclude=free)
+    task: Task
+    limits: Limits
+    members: Members
+    banks: Banks
+    alarms: list[Alarm]
 
 
 class Group:
-    """Everything that a checkpoint holds."""
-
-    def __init__(self, key: Key, settings: StageSettings, limits: Limits) -> None:
-        self.key, self.settings, self._limits = key, settings, limits
-        self.streams = settings.ring or (key.group,)
-        self.accounts = [Account() for _ in self.streams]
-        self.alarms = {name: Alarm(alarm) for name, alarm in settings.alarms.items()}
-        self.task: Task | None = None
+    def __init__(self, key: Key, tables: Tables, sides: dict[str, Side]) -> None:
+        self.key, self.task, self._tables = key, tables.task, tables
+        self.name = f"{key.stage}/{key.group}"
+        """That of its results."""
+        self.streams = self.task.ring or (key.group,)
+        self.members = [tables.members.add() for _ in self.streams]
+        # All of a stage's alarms add and remove the same groups, and so give the same slot.
+        self.alarm_slot = max((alarm.add(key) for alarm in tables.alarms), default=0)
+        self.bank: Bank | None = None
+        self.slot = 0
+        self.steady: Bank | None = None
+        """Its bank, while its frames can go straight there."""
+        self.spare: tuple[Bank, int] | None = None
+        """A second slot, which only measures what bypasses the first. Nothing of it is saved."""
+        self.spare_end = 0
+        self.truth: dict[str, Array] = {}
+        self.slow_gauges: list[Gauge] = []
         self.refusal: RefusalError | None = None
         """Why the last refused frame was refused."""
-        self.unsaved = False
-        self._results = f"{key.stage}/{key.group}"
-        self._input = settings.inputs[0]
-        self._orders = [Order() for _ in self.streams]
-        self._ring = self._new_ring()
-        self._open_books(len(self.streams))
-        self._layout: Layout = ()
-        self._rival: tuple[Layout, int] = ((), 0)
+        self.failure: BaseException | None = None
+
+        most_bytes = tables.limits.queue_bytes
+        self.unrated = RateBuffer(self.count)
+        self.queue: Queue | None = None
+        if self.task.ring:
+            self.queue = Aligner(self.task, self.count, most_bytes)
+        elif sides:
+            self.queue = Join(sides, self.count, self.task.wait, most_bytes)
+
+        self._nodes: Array = np.zeros(len(self.streams), NODE_COUNTERS)
+        """The nodes' counters, while it has no bank."""
+        self._learned: dict[str, Any] | None = None
+        """What a snapshot had of the task, until a frame gives the layout to load it into."""
+        self._frames = ""
+        self._pending_layout: tuple[object, int] = (None, 0)
         self._gap = 0
 
-    def _new_ring(self) -> Ring | None:
-        if not self.settings.ring:
-            return None
-        return Ring(self.settings, self.accounts, self._limits.queue_bytes)
+    def close(self) -> None:
+        tables = self._tables
+        for slot in self.members:
+            tables.members.remove(slot)
+        for alarm in tables.alarms:
+            alarm.remove(self.alarm_slot)
+        for place in (self.spare, self.bank and (self.bank, self.slot)):
+            if place:
+                tables.banks.release(*place)
 
-    def _open_books(self, nodes: int) -> None:
-        self._tally: Array = np.zeros(nodes, TALLY)
-        self._faulted = np.zeros(nodes, np.int64)
-        """Samples that an exception kept the task from counting."""
+    @property
+    def unsaved(self) -> bool:
+        return bool(self._tables.members.orders[self.members[0]]["unsaved"]) or (
+            len(self.members) > 1
+            and bool(self._tables.members.orders["unsaved"][self.members].any())
+        )
 
-    def take(self, member: int, frame: Frame, now: float, results: list[Frame]) -> None:
-        """Process a frame of one of the group's streams, and add to `results`."""
-        account, rows = self.accounts[member], len(frame)
-        if frame.dt is None and self.settings.rate:
-            frame = dataclasses.replace(frame, dt=1 / self.settings.rate)
-        account.arrive(rows, rows * (frame.dt or 0.0), now)
-        self.unsaved = True
-        try:
-            placed = self._orders[member].place(frame, read_field(frame, self._input), account, now)
-            if placed is None:
-                return
-            ordered, gap = placed
-            if self._ring is None:
-                self._run(ordered, gap, (0,), now, results)
-                return
-            rows = len(ordered)
-            self._ring.add(member, frame, ordered, gap, now)
-        except RefusalError as refusal:
-            self._refuse(refusal, rows, (member,))
-        self._turn_ring(now, results)
+    @unsaved.setter
+    def unsaved(self, changed: bool) -> None:
+        self._tables.members.orders["unsaved"][self.members] = changed
 
-    def tick(self, now: float, results: list[Frame], *, flush: bool = False) -> None:
-        """Let time pass: a ring stops waiting, and alarms go stale."""
-        self._turn_ring(now, results, flush)
-        for name, alarm in self.alarms.items():
-            self._announce(name, alarm.expire(now), results)
+    def count(self, member: int, name: str, samples: int) -> None:
+        self._tables.members.counters[self.members[member]][name] += samples
 
-    def _turn_ring(self, now: float, results: list[Frame], flush: bool = False) -> None:
-        for frame, gap, present in self._ring.release(now, flush=flush) if self._ring else ():
-            self.unsaved = True
-            self._run(frame, gap, present, now, results)
-
-    def _run(
-        self, frame: Frame, gap: int, present: Sequence[int], now: float, results: list[Frame]
-    ) -> None:
-        self._gap = min(self._gap + gap, BREAK)
-        try:
-            try:
-                task = self._task_for(frame)
-            except RefusalError as refusal:
-                self._gap = min(self._gap + len(frame), BREAK)
-                self._refuse(refusal, len(frame), present)
-                return
-            if len(present) < len(self.accounts):
-                for member, account in enumerate(self.accounts):
-                    account.passed_over += len(frame) * (member not in present)
-            if self._gap:
-                task.skip(self._gap)
-                self._gap = 0
-            result = task.run(frame, self._tally)
-            if result is not None:
-                result.stream, result.run = self._results, frame.run
-                results.append(result)
-                for name, alarm in self.alarms.items():
-                    self._announce(name, alarm.update(result, now), results)
-        except Exception:
-            log.exception("stage %r failed on %r, which starts afresh", *self.key)
-            self.reset()
-
-    def _announce(self, name: str, events: Frame | None, results: list[Frame]) -> None:
-        if events is not None:
-            events.stream, events.is_event = f"{self._results}/alarms/{name}", True
-            results.append(events)
-            self.unsaved = True
-
-    def _task_for(self, frame: Frame) -> Task:
-        layout = self.settings.layout(frame)
-        if self.task is not None:
-            if layout == self._layout:
-                self._rival = ((), 0)
-                return self.task
-            # One odd frame must not cost what was learned, nor a real change lock the stream out.
-            self._rival = (layout, 1 + self._rival[1] * (layout == self._rival[0]))
-            if self._rival[1] < FRAMES_TO_RESHAPE and self._gap < BREAK:
-                raise RefusalError("shape", "its shape or rate differs from the frames before")
-        task = self._start(layout)
-        if self.task is not None:
-            log.warning("stage %r starts afresh on %r, whose shape or rate changed", *self.key)
-            self._count_reset()
-        if task.nodes != len(self._tally):
-            self.accounts[0].received -= int(self._counted()[0])
-            self._open_books(task.nodes)
-        self.task, self._layout, self._gap = task, layout, 0
-        return task
-
-    def _start(self, layout: Layout) -> Task:
-        if (size := self.settings.state_bytes(layout)) > self._limits.filter_bytes:
-            raise RefusalError("size", f"a filter of {size} bytes is over limits.filter_bytes")
-        task = self.settings.start(layout)
-        if self._ring is not None and task.nodes != len(self.streams):
-            raise RefusalError("shape", f"these fields give {task.nodes} nodes, not one a stream")
-        return task
-
-    def _refuse(self, refusal: RefusalError, rows: int, members: Iterable[int]) -> None:
-        self.refusal = refusal.with_traceback(None)
-        for member in members:
-            self.accounts[member].dropped[refusal.reason] += rows
+    def refuse(self, refusal: RefusalError, placed: Placed) -> None:
+        """Count a frame that the task can't use. To the task, it becomes a gap."""
+        self.refusal, self.steady, rows = refusal, None, len(placed.frame)
+        reason = refusal.reason if refusal.reason in counters.REFUSALS else "field"
+        for member in placed.members:
+            self.count(member, f"dropped_{reason}", rows)
         log.warning("stage %r refused a frame of %r: %s", *self.key, refusal)
 
-    def reset(self) -> None:
-        """Forget the task after an exception, and write off the samples that it did not count."""
-        self.task = None
-        self._count_reset()
-        absences = [account.passed_over for account in self.accounts]
-        self._tally["missing"] = np.maximum(self._tally["missing"], absences)
-        for node, counted in enumerate(self._counted()):
-            account = self.accounts[node if self._ring else 0]
-            given = account.received + account.passed_over
-            self._faulted[node] += given - account.queued - account.dropped.total() - counted
+    def skip(self, placed: Placed) -> None:
+        self._gap = min(self._gap + int(placed.segment["gap"]) + len(placed.frame), RESTART)
 
-    def _count_reset(self) -> None:
-        for account in self.accounts:
-            account.events["reset"] += 1
+    def take_gap(self, placed: Placed) -> int:
+        """The samples that the task has not seen before these."""
+        gap, self._gap = min(self._gap + int(placed.segment["gap"]), RESTART), 0
+        self.truth = placed.frame.truth or ({} if gap == RESTART else self.truth)
+        self._pending_layout = (None, 0)
+        return gap
 
-    def _counted(self) -> Array:
-        return sum((self._tally[name] for name in ("used", *DROP_REASONS)), self._faulted)
+    def move(self, bank: Bank, placed: Placed) -> None:
+        """Go on in another bank with what can be kept, or refuse the frame that asks for it."""
+        if len(self.streams) > 1 and bank.nodes != len(self.streams):
+            raise RefusalError("shape", f"these fields give {bank.nodes} nodes, not one a stream")
+        learned, slot = self._save_learned(), bank.slots.add()
+        try:
+            if learned is not None:
+                self._load_learned(bank.stream(slot, {}), learned)
+        except Exception as cause:
+            bank.slots.reset(slot)
+            if not self._may_start_afresh(bank, placed.frame, learned or {}, placed.segment["gap"]):
+                bank.slots.remove(slot)
+                raise RefusalError(
+                    "shape", "its shape or rate differs from the frames before"
+                ) from None
+            log.warning("stage %r starts afresh on %r: %s", *self.key, cause)
+            self.count_reset()
+            self._gap = 0
+        nodes = self.nodes.copy()
+        if self.bank is not None:
+            self._tables.banks.release(self.bank, self.slot)
+        self.bank, self.slot, self._learned, self.slow_gauges = bank, slot, None, []
+        self._frames = repr(signature(placed.frame))
+        if len(nodes) == bank.nodes:
+            bank.counters(slot)[:] = nodes
+        else:  # Each node's counts start again, and the stream's must balance with them.
+            self.count(0, "received", -int(nodes["given"][0]))
 
-    def reports(self) -> Iterator[Report]:
-        """The counts of each node, in order."""
-        for node, (row, faulted) in enumerate(
-            zip(self._tally.tolist(), self._faulted, strict=True)
-        ):
-            tally = dict(zip(TALLY.names or (), row, strict=True))
-            member = node if self._ring else 0
-            account = self.accounts[member]
-            dropped = {reason: tally[reason] for reason in DROP_REASONS} | account.dropped
-            dropped["missing"] -= account.passed_over  # The task saw those as NaN.
-            dropped["error"] = int(faulted)
-            yield Report(
-                stage=self.key.stage,
-                stream=self.streams[member],
-                node=node if len(self._tally) > 1 else None,
-                received=account.received,
-                used=tally["used"],
-                queued=account.queued,
-                dropped={reason: count for reason, count in dropped.items() if count},
-                lost=account.lost,
-                passed_over=account.passed_over,
-                events=dict(account.events, diverged=tally["resets"]),
-                scored=tally["scored"],
-                squared_error=tally["error"],
-                squared_signal=tally["signal"],
-                recent_mse=tally["recent_error"],
-                recent_variance=tally["recent_signal"],
-                last_seen=account.last_seen,
-                silent_after=account.silent_after,
-            )
+    def _may_start_afresh(
+        self, bank: Bank, frame: Frame, learned: dict[str, Any], gap: int
+    ) -> bool:
+        """One odd frame must not cost what was learned, nor a real change lock the stream out."""
+        edited = self.bank is None and learned.get("frames") == repr(signature(frame))
+        before, frames = self._pending_layout
+        self._pending_layout = (bank.layout, 1 + frames * (before == bank.layout))
+        return edited or self._pending_layout[1] >= FRAMES_TO_RESHAPE or self._gap + gap >= RESTART
 
-    def is_silent(self, now: float) -> bool:
-        return all(now - each.last_seen > each.silent_after for each in self.accounts)
-
-    def is_idle(self, now: float) -> bool:
-        """Whether it may leave memory. A slow sensor is not idle between its samples."""
-        idle = self._limits.idle
-        return all(now - each.last_seen > max(idle, 10 * each.interval) for each in self.accounts)
-
-    def snapshot(self) -> Snapshot:
-        alarms = self.settings.alarms
+    def _save_learned(self) -> dict[str, Any] | None:
+        if (stream := self.stream()) is None:
+            return self._learned
+        task = self.task
         return {
-            "key": self.key,
-            "settings": identity(self.settings),
-            "accounts": [account.snapshot() for account in self.accounts],
-            "tally": self._tally,
-            "faulted": self._faulted,
-            "orders": [order.snapshot() for order in self._orders],
-            "ring": self._ring and self._ring.snapshot(),
-            "gap": self._gap,
-            "layout": self._layout,
-            "rival": self._rival,
-            "task": self.task and self.task.state,
-            "alarms": {
-                name: {"settings": identity(alarms[name]), "state": alarm.state}
-                for name, alarm in self.alarms.items()
-            },
+            "task": task.task,
+            "fields": list(task.input_fields),
+            "frames": self._frames,
+            "meaning": task.meaning(stream.layout),
+            "state": task.save(stream),
         }
 
+    def _load_learned(self, stream: Stream, learned: dict[str, Any]) -> None:
+        task = self.task
+        before, now = set(learned.get("fields", ())), set(task.input_fields)
+        if learned["task"] != task.task or not (before <= now or now <= before):
+            raise StateMismatchError("its task or input has changed")
+        task.load(stream, learned["state"], learned["meaning"])
+
+    def count_reset(self) -> None:
+        for member in range(len(self.members)):
+            self.count(member, "events_reset", 1)
+
+    @property
+    def nodes(self) -> Array:
+        """A record of `NODE_COUNTERS` for each."""
+        return self._nodes if self.bank is None else self.bank.counters(self.slot)
+
+    def stream(self) -> Stream | None:
+        """Its state, once it has run."""
+        return None if self.bank is None else self.bank.stream(self.slot, self.truth)
+
+    def reports(self) -> Iterator[counters.Report]:
+        """The counts of each node, in order."""
+        records = map(self._tables.members.counters.__getitem__, self.members)
+        return counters.reports(
+            self.key.stage, dict(zip(self.streams, records, strict=True)), self.nodes
+        )
+
+    def alarms(self) -> dict[str, dict[str, Any]]:
+        """The record of each alarm, by name."""
+        return {alarm.name: alarm.state(self.alarm_slot) for alarm in self._tables.alarms}
+
+    def gauges(self) -> list[Gauge]:
+        stream = self.stream()
+        return [] if stream is None else [*self.task.read_gauges(stream), *self.slow_gauges]
+
+    def refresh_slow_gauges(self) -> None:
+        if (stream := self.stream()) is not None:
+            self.slow_gauges = list(self.task.read_slow_gauges(stream))
+
+    def _silence(self, now: float) -> Iterator[tuple[float, float]]:
+        for slot in self.members:
+            record = self._tables.members.counters[slot]
+            yield now - record["last_seen"], record["interval"]
+
+    def is_silent(self, now: float) -> bool:
+        return all(age > counters.silent_after(usual) for age, usual in self._silence(now))
+
+    def is_idle(self, now: float) -> bool:
+        """Whether it may leave memory: not between a slow sensor's samples, nor with a known alarm."""
+        idle = self._tables.limits.idle
+        return all(age > max(idle, 10 * usual) for age, usual in self._silence(now)) and all(
+            alarm["state"] == UNKNOWN for alarm in self.alarms().values()
+        )
+
+    def snapshot(self) -> Snapshot:
+        tables, nodes = self._tables, self.nodes
+        return {
+            "key": list(self.key),
+            "members": dict(zip(self.streams, map(tables.members.save, self.members), strict=True)),
+            "nodes": {name: nodes[name] for name in NODE_COUNTERS.names or ()},
+            "gap": self._gap,
+            "learned": self._save_learned(),
+            "alarms": {alarm.name: alarm.save(self.alarm_slot) for alarm in tables.alarms},
+            "queue": self.queue and self.queue.save(),
+            "unrated": self.unrated.save(),
+        }
+
+    def restore_alarms(self, saved: Snapshot, now: float | None, results: Results) -> None:
+        for alarm in self._tables.alarms:
+            if alarm.name in saved.get("alarms", ()):
+                alarm.load(self.alarm_slot, saved["alarms"][alarm.name], now, results)
+
     def restore(self, saved: Snapshot, now: float | None) -> None:
-        """Continue from a snapshot made under the same `identity`."""
-        self.accounts = [Account.restore(account) for account in saved["accounts"]]
-        self._open_books(len(saved["tally"]))
-        _fill({"t": self._tally, "f": self._faulted}, {"t": saved["tally"], "f": saved["faulted"]})
-        self._orders = [Order(**order) for order in saved["orders"]]
-        self._ring = self._new_ring()
-        if self._ring is not None:
-            self._ring.restore(saved["ring"], now)
-        self._gap, self._layout = saved["gap"], tuple(saved["layout"])
-        self._rival = (tuple(saved["rival"][0]), saved["rival"][1])
-        if saved["task"] is not None:
-            self.task = self._start(self._layout)
-            _fill(self.task.state, saved["task"])
-            if self.task.nodes != len(self._tally):
-                raise ValueError("its counts are for another number of nodes")
-        for name, alarm in saved["alarms"].items():
-            if name in self.alarms and alarm["settings"] == identity(self.settings.alarms[name]):
-                _fill(self.alarms[name].state, alarm["state"])
-
-
-def _fill(state: State, saved: State) -> None:
-    for name, values in state.items():
-        if (values.shape, values.dtype) != (saved[name].shape, saved[name].dtype):
-            raise ValueError(f"its array {name!r} has another shape or type")
-        values[...] = saved[name]
+        """Go on from a snapshot. Without `now`, exactly as it was; with it, after a pause."""
+        self._learned, self._gap = saved.get("learned"), saved.get("gap", 0)
+        if list(saved.get("members", ())) != list(self.streams):  # The ring has been edited.
+            self._gap = RESTART * bool(self._learned)
+            return
+        self._nodes = np.zeros(len(saved["nodes"]["given"]), NODE_COUNTERS)
+        for name, values in saved["nodes"].items():
+            self._nodes[name] = values
+        queued = []
+        for member, (slot, each) in enumerate(
+            zip(self.members, saved["members"].values(), strict=True)
+        ):
+            self._tables.members.load(slot, each)
+            queued.append(each["counters"].get("queued", 0))
+            self.count(member, "queued", -queued[-1])
+        for queue, name in ((self.queue, "queue"), (self.unrated, "unrated")):
+            if queue and saved.get(name):
+                queue.load(saved[name], now)
+        for member, report in enumerate(list(self.reports())[: len(queued)]):
+            if unqueued := queued[member] - report.queued:  # The stage has no such queue any more.
+                self.count(member, "dropped_late", unqueued)

@@ -1,171 +1,251 @@
-"""Where a frame belongs in its stream: after a gap, as a repeat, or at the start of a new run."""
+"""Where each frame belongs in its stream: after a gap, late, as a repeat, or in a new run.
 
-from dataclasses import dataclass, field
+A stream is followed by `seq` where it has one, and otherwise by its times.
+"""
+
+import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from qstream.arrays import Array, Floats
-from qstream.compiler import kernel
-from qstream.frame import Frame
-from qstream.pipeline.account import Account
-from qstream.stages.task import BREAK
+from qstream.batch import EACH_TIME, FIRST_TIME, NO_TIMES
+from qstream.compiler import compiled, kernel
+from qstream.pipeline.counters import count_arrival
+from qstream.pipeline.rate import RATE, measure_rate
+from qstream.stages.task import RESTART
 
-FEWEST_REMEMBERED, MOST_REMEMBERED, FRAMES_REMEMBERED = 2**12, 2**18, 64
+PAGE, MOST_PAGES = 2**12, 64
+"""A stream remembers a hash of the position and content of each recent sample, in pages."""
+ORDER = np.dtype(
+    [
+        ("next_seq", np.int64),  # −1 before the first frame.
+        ("run", np.int64),
+        ("run_start", np.int64),
+        ("last_time", np.float64),  # NaN if the last frame had none.
+        # The steps between frames that have no `seq`: their count, mean and mean deviation.
+        ("steps", np.int64),
+        ("interval", np.float64),
+        ("jitter", np.float64),
+        ("hold_off", np.int64),  # Frames to go before a poor clock may reveal a gap again.
+        ("unconfirmed", np.int64),  # Whether no frame has followed on from the last jump ahead.
+        ("late_frames", np.int64),  # In a row.
+        ("advanced", np.float64),  # When a frame last brought anything new.
+        ("disorder", np.float64),  # The recent share of frames that were out of order.
+        ("samples", np.int64),
+        *RATE,
+        ("unsaved", np.int64),
+        ("remembered", np.int64),
+        ("pages", np.int32, (MOST_PAGES,)),
+    ]
+)
+
+LATEST_TIME = 1e11
+"""A time beyond the year 5000 is in another unit, or wrong."""
 LONGEST_GAP = 10**9
-"""A longer jump is a wild number, not a loss."""
-_STEPS_TO_LEARN, _STEPS_TO_TRUST = 8, 1000
-_BY_SEQ = np.empty(0)
-
-
-@dataclass(slots=True)
-class Order:
-    """Follows one stream's positions, by `seq` where it has one and otherwise by time."""
-
-    next_seq: int | None = None
-    run: str | int | None = None
-    gap: tuple[int, int] = (0, 0)
-    """The positions of the last gap, where a late frame would land."""
-    resume: int = -1
-    """Where the stream stood before a late frame."""
-    last_time: float | None = None
-    steps: int = 0
-    interval: float = 0.0
-    jitter: float = 0.0
-    distrust: int = 0
-    """Frames to go before a clock that stood still or stepped back may reveal a gap again."""
-    marks: NDArray[np.uint32] = field(
-        default_factory=lambda: np.zeros(FEWEST_REMEMBERED, np.uint32)
-    )
-    """A hash of the position and content of each recent sample, indexed by `seq`."""
-
-    def place(
-        self, frame: Frame, values: Array, account: Account, now: float
-    ) -> tuple[Frame, int] | None:
-        """The new part of a frame, with a `seq` and a `t`, and the gap before it; or nothing."""
-        words = values.reshape(len(values), -1).view(np.uint64)
-        stamps = frame.times() if frame.seq is None and frame.t is not None else _BY_SEQ
-        gap = 0
-        if self.next_seq is None or frame.run != self.run:
-            gap = self._start_run(frame, account)
-        elif frame.seq != self.next_seq:
-            if repeats := self._count_repeats(frame.seq, stamps, words, self.next_seq):
-                account.dropped["repeat"] += repeats
-                if repeats == len(words):
-                    return None
-                frame, words, stamps = frame.cut(repeats), words[repeats:], stamps[repeats:]
-            if frame.seq is not None:
-                gap = self._jump(frame.seq, self.next_seq, account)
-
-        rows, seq, t, dt = len(words), frame.seq, frame.t, frame.dt
-        if t is None:
-            t = now - (rows - 1) * (dt or 0.0)
-        else:
-            gap = self._follow_clock(frame, t, rows, gap, account)
-        if seq is None:
-            seq = (self.next_seq or 0) + gap % BREAK
-        if seq is not frame.seq or t is not frame.t:
-            frame = Frame(frame.stream, frame.fields, seq, t, dt, frame.run, frame.truth)
-
-        while len(self.marks) < min(FRAMES_REMEMBERED * rows, MOST_REMEMBERED):
-            self.marks = np.tile(self.marks, 2)  # Each mark is still found at its `seq`.
-        _mark(words, seq, stamps, self.marks, seq)
-        self.next_seq = seq + rows
-        return frame, gap
-
-    def _start_run(self, frame: Frame, account: Account) -> int:
-        self.run, self.last_time, self.gap = frame.run, None, (0, 0)
-        if self.next_seq is None:
-            return 0
-        account.events["restart"] += 1
-        return BREAK
-
-    def _count_repeats(self, seq: int | None, stamps: Floats, words: Array, head: int) -> int:
-        """How many of the first samples match recent ones in both position and content."""
-        if seq is not None:
-            first, last = max(seq, head - len(self.marks)), min(seq + len(words), head)
-            if first >= last:
-                return 0
-            marks = _marks(words[first - seq : last - seq], first, stamps)
-            same = marks == self.marks[np.arange(first, last) % len(self.marks)]
-            return last - seq if same.all() else 0
-        if not len(stamps) or self.last_time is None or stamps[0] > self.last_time + 1e-6:
-            return 0
-        marks = _marks(words, 0, stamps)
-        if marks[0] not in self.marks:
-            return 0
-        return int(np.argmin(np.append(np.isin(marks, self.marks), False)))
-
-    def _jump(self, seq: int, head: int, account: Account) -> int:
-        if seq == head:
-            return 0
-        if seq == self.resume:
-            self.resume = -1
-            return BREAK
-        if head < seq <= head + LONGEST_GAP:
-            self.gap = (head, seq)
-            account.events["gap"] += 1
-            account.lost += seq - head
-            return seq - head
-        late = self.gap[0] <= seq < self.gap[1]
-        account.events["late" if late else "restart"] += 1
-        self.resume, self.gap = (head, self.gap) if late else (-1, (0, 0))
-        return BREAK
-
-    def _follow_clock(
-        self, frame: Frame, t: float | Floats, rows: int, gap: int, account: Account
-    ) -> int:
-        """Count jumps of the clock. Only where there is no `seq` do they change the gap."""
-        if isinstance(t, np.ndarray):
-            first, last = float(t[0]), float(t[-1])
-        else:
-            first, last = t, t + (rows - 1) * (frame.dt or 0.0)
-        before, self.last_time = self.last_time, last
-        if before is None or gap == BREAK:
-            return gap
-        step = first - before
-        learned = self.steps >= _STEPS_TO_LEARN and (rows == 1 or last > first)
-        dt = frame.dt or (max(self.interval, 0.0) if learned else 0.0)
-        delay = step - (gap + 1) * dt
-        tolerance = max(1.0, 10 * dt)
-        if frame.seq is not None:
-            if delay < -tolerance or (dt and delay > tolerance):
-                account.events["clock_jump"] += 1
-            return gap
-        if step < -tolerance or (dt and delay > LONGEST_GAP * dt):
-            account.events["clock_jump"] += 1
-            return BREAK
-
-        self.distrust = max(self.distrust - 1, 0) if step > 0 else _STEPS_TO_TRUST
-        if dt and not self.distrust and delay > max(0.9 * dt, 8 * self.jitter):
-            gap = round(delay / dt)
-            account.events["gap"] += 1
-            account.lost += gap
-            step = 2 * dt  # Enough that a lasting change of rate is learned.
-        self.steps += 1
-        rate = 1 / min(self.steps, 64)
-        self.interval += rate * (step - self.interval)
-        self.jitter += rate * (abs(step - (frame.dt or self.interval)) - self.jitter)
-        return gap
-
-    def snapshot(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__slots__}
-
-
-def _marks(words: Array, seq: int, stamps: Floats) -> NDArray[np.uint32]:
-    marks = np.empty(1 << len(words).bit_length(), np.uint32)
-    _mark(words, seq, stamps, marks, 0)
-    return marks[: len(words)]
+"""A longer jump is a wrong number, not a loss."""
+BROKEN, WRONG_TIMES, ERRATIC = 1, 2, 4
+"""The bits of a segment's `trouble`."""
+_MOST_DISORDER = 0.35
+"""Beyond this, a stream's positions can't be those of one sensor at its stated rate."""
+_MISSED = 1
+"""In place of the hash of a sample in a gap."""
+_LATE_FRAMES = 8
+"""So many in a row may show that it was the jump ahead that was wrong."""
+_STEPS_TO_LEARN = 8
 
 
 @kernel
-def _mark(words: Array, seq: int, stamps: Floats, marks: NDArray[np.uint32], at: int) -> None:
-    """Hash each sample with its stamp, or its `seq` if there are none, into a ring of marks."""
+def place(
+    segments: Array, words: Array, t: Floats, orders: Array, counters: Array, hashes: Array
+) -> None:
+    """Give each segment its times, `seq` and `gap`, and cut from it what is repeated or late.
+
+    `words` are the bits of the main field. With none, the frames are only counted.
+    """
+    for segment in segments:
+        order, counts = orders[segment.slot], counters[segment.slot]
+        count_arrival(counts, segment.count, segment.count * segment.dt, segment.arrival)
+        order.unsaved = 1
+        wrong_times = _fill_times(segment, t)
+        if words.shape[1]:
+            counts.events_clock_jump += wrong_times
+            _place(segment, words, t, order, counts, hashes)
+        segment.pace = segment.dt or order.pace
+        segment.span = segment.count * segment.pace
+        broken = not segment.count or segment.late or segment.gap == RESTART
+        segment.trouble = (
+            (BROKEN if broken else 0)
+            | (WRONG_TIMES if wrong_times else 0)
+            | (ERRATIC if order.disorder > _MOST_DISORDER else 0)
+        )
+        segment.measured = order.measured if segment.stamps != NO_TIMES else 0.0
+
+
+@compiled
+def _fill_times(segment: Any, t: Floats) -> bool:
+    """Write each row's time: its own, or else that of arrival. Says if its own were wrong."""
+    first, count, wrong = segment.first, segment.count, False
+    if segment.stamps != NO_TIMES:
+        for n in range(count):
+            if segment.stamps == FIRST_TIME:
+                t[first + n] = segment.t + n * segment.dt
+            wrong |= not abs(t[first + n]) < LATEST_TIME
+    if wrong or segment.stamps == NO_TIMES:
+        segment.stamps = NO_TIMES
+        start = segment.arrival - (count - 1) * segment.dt
+        for n in range(count):
+            t[first + n] = start + n * segment.dt
+    return wrong
+
+
+@compiled
+def _place(segment: Any, words: Array, t: Floats, order: Any, counts: Any, hashes: Array) -> None:
+    head, numbered = order.next_seq, segment.seq >= 0
+    segment.numbered = numbered
+    by_time = not numbered and segment.stamps != NO_TIMES
+    gap = seen = 0
+    if head < 0 or segment.run != order.run:
+        gap, order.run, order.last_time = (0 if head < 0 else RESTART), segment.run, math.nan
+    elif segment.seq < head if numbered else by_time and t[segment.first] <= order.last_time + 1e-6:
+        seen, gap = _look_back(segment, words, t, order, counts, hashes)
+        gap = RESTART if numbered and not seen else gap
+    elif numbered:
+        gap = segment.seq - head if segment.seq - head <= LONGEST_GAP else RESTART
+    counts.events_restart += gap == RESTART
+    segment.first += seen
+    segment.count -= seen
+    if segment.count:
+        gap = _follow_clock(segment, t, order, counts, gap, numbered)
+        segment.seq = segment.seq + seen if numbered else max(head, 0) + gap % RESTART
+        segment.gap = gap
+        _advance(segment, words, t, order, counts, hashes, numbered)
+    elif numbered:
+        segment.seq += seen
+    back = segment.late > 0 or gap == RESTART
+    order.disorder += ((1.0 if back else 0.4 if gap else 0.0) - order.disorder) / 8
+
+
+@compiled
+def _look_back(
+    segment: Any, words: Array, t: Floats, order: Any, counts: Any, hashes: Array
+) -> tuple[int, int]:
+    """The count of first rows that are repeats or lie in a recent gap; or a new run's gap."""
+    head, first, seq = order.next_seq, segment.first, segment.seq
+    by_time = seq < 0
+    if by_time:
+        seq = _locate(segment, words, t, order, hashes)
+        if seq < 0:
+            return 0, 0
+    oldest, seen, late = head - order.remembered, min(segment.count, head - seq), 0
+    if seq + seen <= oldest:
+        return 0, 0
+    for n in range(max(oldest - seq, 0), seen):
+        known = hashes[_cell(order, seq + n)]
+        if known == _MISSED and seq + n >= order.run_start:
+            late += 1
+        elif known != _hash(words, first + n, t, seq + n, by_time):
+            if not by_time:
+                return 0, 0
+            seen = n
+            break
+    if late:
+        order.late_frames += 1
+        stalled = segment.arrival - order.advanced > max(2.0, 3 * counts.interval)
+        newer = segment.stamps != NO_TIMES and t[first] > order.last_time
+        if newer or (order.late_frames > _LATE_FRAMES and (order.unconfirmed or stalled)):
+            return 0, RESTART
+        for n in range(max(oldest - seq, 0), seen):
+            hashes[_cell(order, seq + n)] = _hash(words, first + n, t, seq + n, by_time)
+        segment.late = seen
+        counts.events_late += 1
+        counts.dropped_late += late
+    counts.dropped_repeat += seen - late
+    if by_time and seen == segment.count:
+        segment.seq = seq + seen
+    return seen, 0
+
+
+@compiled
+def _locate(segment: Any, words: Array, t: Floats, order: Any, hashes: Array) -> int:
+    """The position of a frame that is no newer than the last: by its hash, or else in a gap."""
+    head, first = order.next_seq, segment.first
+    wanted = _hash(words, first, t, 0, True)
+    for seq in range(head - 1, max(head - order.remembered, 0) - 1, -1):
+        if hashes[_cell(order, seq)] == wanted:
+            return seq
+    dt = segment.dt or order.interval
+    back = (order.last_time - t[first]) / dt + 0.5 if dt > 0 else math.inf
+    return int(head - 1 - int(back)) if back < order.remembered - 1 else -1
+
+
+@compiled
+def _follow_clock(
+    segment: Any, t: Floats, order: Any, counts: Any, gap: int, numbered: bool
+) -> int:
+    """Count jumps of the clock. Only where there is no `seq` do they change the gap."""
+    first, last = t[segment.first], t[segment.first + segment.count - 1]
+    step = first - order.last_time
+    order.last_time = math.nan if segment.stamps == NO_TIMES else last
+    if segment.stamps == NO_TIMES or math.isnan(step) or gap == RESTART:
+        return gap
+    learned = order.steps >= _STEPS_TO_LEARN and (segment.count == 1 or last > first)
+    dt = segment.dt or (max(order.interval, 0.0) if learned else 0.0)
+    delay, tolerance = step - (gap + 1) * dt, max(1.0, 10 * dt)
+    if numbered:
+        counts.events_clock_jump += delay < -tolerance or (dt > 0 and delay > tolerance)
+        return gap
+    if step < -tolerance or (dt > 0 and delay > LONGEST_GAP * dt):
+        counts.events_clock_jump += 1
+        return RESTART
+
+    # A clock that stands still is too coarse to show gaps, and will do so again.
+    order.hold_off = max(order.hold_off - 1, 0 if step > 0 else 1000 if step == 0 else 32)
+    if dt > 0 and not order.hold_off and delay > max(0.9 * dt, 8 * order.jitter):
+        gap = round(delay / dt)
+        step = 2 * dt  # Enough that a lasting change of rate is learned.
+    order.steps += 1
+    rate = 1 / min(order.steps, 64)
+    order.interval += rate * (step - order.interval)
+    order.jitter += rate * (abs(step - (segment.dt or order.interval)) - order.jitter)
+    return gap
+
+
+@compiled
+def _advance(
+    segment: Any, words: Array, t: Floats, order: Any, counts: Any, hashes: Array, numbered: bool
+) -> None:
+    """Move the stream's head past these rows, and remember them and the gap before them."""
+    first, count, seq, gap = segment.first, segment.count, segment.seq, segment.gap
+    if gap == RESTART or order.next_seq < 0:
+        order.run_start, order.anchor_time = seq, math.nan
+    elif gap:
+        counts.events_gap += 1
+        counts.lost += gap
+        for missed in range(seq - min(gap, order.remembered), seq):
+            hashes[_cell(order, missed)] = _MISSED
+    by_time = not numbered and segment.stamps != NO_TIMES
+    for n in range(max(count - order.remembered, 0), count):
+        hashes[_cell(order, seq + n)] = _hash(words, first + n, t, seq + n, by_time)
+    for n in range(0 if segment.dt else count if segment.stamps == EACH_TIME else 1):
+        measure_rate(order, t[first + n], (seq if numbered else order.samples) + n)
+    order.next_seq, order.unconfirmed, order.late_frames = seq + count, gap > 0, 0
+    order.samples += count
+    order.advanced = segment.arrival
+
+
+@compiled
+def _cell(order: Any, seq: int) -> tuple[int, int]:
+    at = seq & (order.remembered - 1)
+    return int(order.pages[at // PAGE]), at & (PAGE - 1)
+
+
+@compiled
+def _hash(words: Array, row: int, t: Floats, seq: int, by_time: bool) -> Any:
+    """Fibonacci hashing of a sample with its time, or else with its `seq`."""
     golden, half = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
-    for n in range(max(len(words) - len(marks), 0), len(words)):
-        position = np.int64(stamps[n] * 1e4 + 0.5) if len(stamps) else np.int64(seq + n)
-        mark = np.uint64(position) * golden + golden
-        for k in range(words.shape[1]):
-            mark = (mark ^ (mark >> half) ^ words[n, k]) * golden
-        marks[(at + n) & (len(marks) - 1)] = ((mark ^ (mark >> half)) * golden) >> half
+    position = np.int64(t[row] * 1e4 + 0.5) if by_time else np.int64(seq)
+    mixed = np.uint64(position) * golden + golden
+    for k in range(words.shape[1]):
+        mixed = (mixed ^ (mixed >> half) ^ words[row, k]) * golden
+    return np.uint32(((mixed ^ (mixed >> half)) * golden) >> half)

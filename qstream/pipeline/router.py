@@ -1,56 +1,77 @@
-"""Routes each frame to the stages that match its stream, within the limit on streams."""
+"""Routes each frame to the stages that take its stream, within the limit on streams."""
 
+import itertools
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from qstream.frame import Frame
-from qstream.pipeline.account import Report
-from qstream.pipeline.group import RING, Group, Key, Snapshot, identity
-from qstream.settings import Limits, compile_patterns
-from qstream.stages.task import StageSettings
+from qstream.pipeline import judge
+from qstream.pipeline.counters import Report
+from qstream.pipeline.graph import Graph
+from qstream.pipeline.group import Group
+from qstream.pipeline.results import Results
+from qstream.pipeline.snapshot import RING, Key, Snapshot
+from qstream.pipeline.stage import Arrival, Stage
+from qstream.settings import Limits
+from qstream.stages.task import Task
 
 log = logging.getLogger(__name__)
 
-Recall: TypeAlias = Callable[[Key], Snapshot | None]
+Load: TypeAlias = Callable[[Key], Snapshot | None]
 """Finds the saved state of a group that is not in memory."""
+_Route: TypeAlias = list[tuple[list[Arrival], Group | None, int]]
+"""For each stage that takes a stream: its inbox, and the stream's group and place in it."""
 
 
-class Pipeline:
-    """The one path from samples to results, for the daemon, a replay and a cluster alike."""
+class Evicted(NamedTuple):
+    """What stays on show of a group that has left memory."""
+
+    reports: list[Report]
+    alarms: dict[str, dict[str, Any]]
+
+
+class Router:
+    """The one path from samples to results, with no I/O and no clock, under every driver."""
 
     def __init__(
-        self,
-        stages: Mapping[str, StageSettings],
-        limits: Limits | None = None,
-        recall: Recall = lambda _key: None,
+        self, tasks: Mapping[str, Task], limits: Limits | None = None, load: Load = lambda _: None
     ) -> None:
         self.groups: dict[Key, Group] = {}
-        self.dormant: dict[Key, list[Report]] = {}
-        """The last counts of groups that are not in memory, oldest first."""
+        self.evicted: dict[Key, Evicted] = {}
+        """Oldest first."""
         self.unmatched = 0
         """Samples that no stage wanted."""
         self.over_limit = 0
         """Samples of streams beyond `limits.streams`."""
-        self._recall = recall
-        self._routes: dict[str, list[tuple[Group, int]]] = {}
-        self._timed: dict[Key, Group] = {}
+        self._load = load
+        self._stages: dict[str, Stage] = {}
+        self._routes: dict[str, _Route] = {}
+        self._results = Results()
+        """Those of the call in progress, and any events since the last."""
         self.limits = limits or Limits()
-        self.configure(stages, self.limits, now=0.0)
+        self.configure(tasks, self.limits, now=0.0)
 
-    def configure(self, stages: Mapping[str, StageSettings], limits: Limits, now: float) -> None:
-        """Change the settings. A stage whose `identity` is the same keeps what it has learned."""
-        same_limits = limits == self.limits
-        self.stages, self.limits = dict(stages), limits
-        self._matchers = {name: compile_patterns(s.streams).fullmatch for name, s in stages.items()}
-        before, streams = self.groups, list(self._routes)
-        self.groups, self._routes, self._timed = {}, {}, {}
-        self.dormant = {key: last for key, last in self.dormant.items() if self._wants(key)}
-        for key, group in before.items():
-            if same_limits and group.settings == stages.get(key.stage):
-                self._hold(group)
-            elif self._wants(key):
-                self._open(key, group.snapshot(), now).unsaved = group.unsaved
+    def configure(self, tasks: Mapping[str, Task], limits: Limits, now: float) -> None:
+        """Change the settings, and keep all that still has its meaning under them."""
+        self.graph = Graph(tasks)
+        kept = self._stages if limits == self.limits else {}
+        kept = {name: stage for name, stage in kept.items() if stage.task == tasks.get(name)}
+        before, groups, streams = self._stages, self.groups, self.streams
+        self.tasks, self.limits = dict(tasks), limits
+        self._stages = {n: kept.get(n) or Stage(n, tasks[n], limits) for n in self.graph.order}
+        self._inboxes: dict[str, list[Arrival]] = {name: [] for name in self._stages}
+        self._result_routes: dict[str, _Route] = {}
+        self.groups, self._routes = {}, {}
+        self.evicted = {key: last for key, last in self.evicted.items() if self.wants(key)}
+        for key, group in groups.items():
+            for alarm in before[key.stage].alarms:
+                if not (self.wants(key) and alarm.name in tasks[key.stage].alarms):
+                    alarm.withdraw(group.alarm_slot, judge.REMOVED, now, self._results)
+            if key.stage in kept:
+                self.groups[key] = group
+            elif self.wants(key):
+                self._open(key, group.snapshot(), now).unsaved = True
         self.readmit(streams, now)
 
     @property
@@ -61,109 +82,167 @@ class Pipeline:
     def readmit(self, streams: Iterable[str], now: float) -> None:
         """Give streams the places within `limits.streams` that they had before."""
         for stream in streams:
-            if any(self._destinations(stream)):
-                self._route(stream, now)
+            if route := self._route(stream, now):
+                self._routes[stream] = route
 
-    def process(self, frames: Iterable[Frame], now: float) -> list[Frame]:
-        """The results of some frames that arrived at `now`."""
-        results: list[Frame] = []
-        for frame in frames:
+    def expect(self, now: float, wanted: Callable[[str], bool] = bool) -> None:
+        """Open the alarms of streams that are named in full, so that one never heard is unknown."""
+        for name, task in self.tasks.items():
+            for stream in (task.ring[:1] or task.streams) if task.alarms else ():
+                key = Key(name, RING if task.ring else stream)
+                if "*" not in stream and wanted(stream) and key not in self.groups:
+                    self._open(key, self._load(key), now)
+
+    def process(self, frames: Iterable[Frame], now: float | Sequence[float]) -> Results:
+        """The results of some frames that arrived at `now`, or each at its own time."""
+        routes = self._routes
+        times = now if isinstance(now, Sequence) else itertools.repeat(now)
+        for origin, (frame, time) in enumerate(zip(frames, times, strict=False)):
             if len(frame):
-                for group, member in self._routes.get(frame.stream) or self._admit(frame, now):
-                    group.take(member, frame, now, results)
+                for inbox, group, member in routes.get(frame.stream) or self._admit(frame, time):
+                    inbox.append(Arrival(group, member, frame, origin, time))
+        return self._work()
+
+    def tick(self, now: float, *, flush: bool = False) -> Results:
+        """The results of time passing. With `flush`, the input has ended and nothing waits."""
+        return self._work(lambda stage: stage.tick(now, self._results, flush=flush))
+
+    def announce(self, now: float) -> Results:
+        """A repeat of every alarm's present state. It changes nothing."""
+        results = Results()
+        for key, group in self.groups.items():
+            alarms = self._stages[key.stage].alarms
+            results.events += [alarm.repeat(group.alarm_slot, now) for alarm in alarms]
         return results
 
-    def tick(self, now: float, *, flush: bool = False) -> list[Frame]:
-        """The results of time passing. With `flush`, the input has ended and no ring waits."""
-        results: list[Frame] = []
-        for group in self._timed.values():
-            group.tick(now, results, flush=flush)
+    def _work(self, then: Callable[[Stage], None] | None = None) -> Results:
+        results = self._results
+        for name, stage in self._stages.items():
+            done, inbox = len(results.batches), self._inboxes[name]
+            if inbox:
+                arrivals = sorted(inbox, key=_origin) if self.graph.producers else inbox.copy()
+                inbox.clear()
+                stage.take(arrivals, results)
+            if then:
+                then(stage)
+            for batch in results.batches[done:] if name in self.graph.producers else ():
+                places = batch.segments[["origin", "arrival"]].tolist()
+                for frame, (origin, time) in zip(batch, places, strict=True):
+                    if frame.stream not in self._result_routes:
+                        route = self._route(frame.stream, time, is_result=True)
+                        self._result_routes[frame.stream] = route
+                    for later, group, member in self._result_routes[frame.stream]:
+                        later.append(Arrival(group, member, frame, origin, time))
+        for event in results.events:
+            if event.key in self.groups and event.alarm and not event.frame.fields["repeat"][0]:
+                self.groups[event.key].unsaved = True
+        self._results = Results()
         return results
 
     def reports(self) -> Iterator[Report]:
         """The counts of every stage on every stream, in memory or not."""
         for group in list(self.groups.values()):
             yield from group.reports()
-        for reports in list(self.dormant.values()):
-            yield from reports
+        for last in list(self.evicted.values()):
+            yield from last.reports
 
-    def _destinations(self, stream: str) -> Iterator[tuple[Key, int]]:
-        for name, settings in self.stages.items():
-            if stream in settings.ring:
-                yield Key(name, RING), settings.ring.index(stream)
-            elif not settings.ring and self._matchers[name](stream):
-                yield Key(name, stream), 0
+    def destinations(self, stream: str, *, is_result: bool = False) -> Iterator[tuple[Key, int]]:
+        """The groups that take a stream, and its place in each."""
+        for name, task in self.tasks.items():
+            if (member := self.graph.member(name, stream, is_result=is_result)) is not None:
+                yield Key(name, RING if task.ring else stream), member
 
-    def _admit(self, frame: Frame, now: float) -> list[tuple[Group, int]]:
-        keys = [key for key, _ in self._destinations(frame.stream)]
-        if not keys:
+    def _side_of(self, stream: str, is_result: bool) -> Iterator[str]:
+        """The stages to which a stream is a side stream."""
+        for name, stage in self._stages.items():
+            if is_result == bool(self.graph.producer(stream, name)) and (
+                stream in stage.sides or stream in stage.task.side_streams("*")
+            ):
+                yield name
+
+    def _admit(self, frame: Frame, now: float) -> _Route:
+        stream = frame.stream
+        if not (any(self.destinations(stream)) or any(self._side_of(stream, False))):
             self.unmatched += len(frame)
-            log.warning("no stage matches the stream %r", frame.stream)
+            log.warning("no stage matches the stream %r", stream)
             return []
         if len(self._routes) >= self.limits.streams:
             self.over_limit += len(frame)
-            log.warning("the stream %r is over limits.streams", frame.stream)
+            log.warning("the stream %r is over limits.streams", stream)
             return []
-        return self._route(frame.stream, now)
-
-    def _route(self, stream: str, now: float) -> list[tuple[Group, int]]:
-        self._routes[stream] = [
-            (self.groups.get(key) or self._open(key, self._recall(key), now), member)
-            for key, member in self._destinations(stream)
-        ]
+        self._routes[stream] = self._route(stream, now)
         return self._routes[stream]
 
+    def _route(self, stream: str, now: float, *, is_result: bool = False) -> _Route:
+        route: _Route = []
+        for key, member in self.destinations(stream, is_result=is_result):
+            group = self.groups.get(key) or self._open(key, self._load(key), now)
+            route.append((self._inboxes[key.stage], group, member))
+        for name in self._side_of(stream, is_result):
+            self._stages[name].side(stream, is_result)
+            route.append((self._inboxes[name], None, 0))
+        return route
+
     def _open(self, key: Key, saved: Snapshot | None, now: float | None) -> Group:
-        settings = self.stages[key.stage]
-        group = Group(key, settings, self.limits)
-        try:
-            if saved is not None and saved["settings"] != identity(settings):
-                log.warning("stage %r has changed, so it starts afresh on %r", *key)
-            elif saved is not None:
+        stage = self._stages[key.stage]
+        names = stage.task.side_streams(key.group)
+        sides = {name: bool(self.graph.producer(name, key.stage)) for name in names}
+        for name in sides:
+            self._result_routes.pop(name, None)
+        group = stage.open(key.group, sides)
+        if saved is not None:
+            try:
                 group.restore(saved, now)
-        except Exception as error:
-            log.error("stage %r starts afresh on %r, since its state is unusable: %r", *key, error)
-            group = Group(key, settings, self.limits)
-        self._hold(group)
+            except Exception as error:
+                log.error(
+                    "stage %r starts afresh on %r, since its state is unusable: %r", *key, error
+                )
+                stage.close(group)
+                group = stage.open(key.group, sides)
+            group.restore_alarms(saved, now, self._results)
+        self.groups[key] = group
+        self.evicted.pop(key, None)
+        self._trim_evicted()
         return group
 
-    def _hold(self, group: Group) -> None:
-        self.groups[group.key] = group
-        if group.settings.ring or group.alarms:
-            self._timed[group.key] = group
-        self.dormant.pop(group.key, None)
-        self._trim_dormant()
-
     def evict(self, key: Key) -> None:
-        """Let a group leave memory. Its next frame recalls it."""
+        """Let a group leave memory. Its next frame loads it again."""
         group = self.groups.pop(key)
-        self._timed.pop(key, None)
+        self.evicted[key] = Evicted(list(group.reports()), group.alarms())
+        for stream in (*group.streams, *group.task.side_streams(key.group)):
+            self._result_routes.pop(stream, None)
         for stream in group.streams:
             self._routes.pop(stream, None)
-        self.dormant[key] = list(group.reports())
-        self._trim_dormant()
+        self._stages[key.stage].close(group)
+        self._trim_evicted()
 
     def resume(self, saved: Snapshot, now: float) -> None:
         """Bring a saved group back before its next frame, so that a dead sensor is missed."""
         key = Key(*saved["key"])
-        settings = self.stages.get(key.stage)
-        if settings is None or key in self.groups or saved["settings"] != identity(settings):
+        if key in self.groups or not self.wants(key):
             return
-        room = len(self.groups) < self.limits.streams
-        if room and self._wants(key) and self._open(key, saved, now).is_idle(now):
+        group = self._open(key, saved, now)
+        if group.is_idle(now) and not group.unsaved:
+            alarms = self._stages[key.stage].alarms
+            self._results.events += [alarm.repeat(group.alarm_slot, now) for alarm in alarms]
             self.evict(key)
 
     def adopt(self, saved: Snapshot) -> None:
         """Take a group over exactly as it was, for a driver that replays the time since."""
-        if self._wants(key := Key(*saved["key"])):
+        if self.wants(key := Key(*saved["key"])):
             self._open(key, saved, None)
 
-    def _wants(self, key: Key) -> bool:
-        settings = self.stages.get(key.stage)
-        stream = settings.ring[0] if settings and settings.ring else key.group
-        return key in dict(self._destinations(stream))
+    def wants(self, key: Key) -> bool:
+        """Whether the present stages have such a group."""
+        if (task := self.tasks.get(key.stage)) is None or task.ring:
+            return task is not None and key.group == RING
+        return any(self.graph.member(*key, is_result=each) == 0 for each in (False, True))
 
-    def _trim_dormant(self) -> None:
-        room = self.limits.streams * len(self.stages) - len(self.groups)
-        while len(self.dormant) > max(room, 0):
-            del self.dormant[next(iter(self.dormant))]
+    def _trim_evicted(self) -> None:
+        room = self.limits.streams * len(self.tasks) - len(self.groups)
+        while len(self.evicted) > max(room, 0):
+            del self.evicted[next(iter(self.evicted))]
+
+
+def _origin(arrival: Arrival) -> int:
+    return arrival.origin

@@ -70,6 +70,10 @@ class AlarmSettings(Section):
         return 1.0 if self.below is None else -1.0
 
     @property
+    def side(self) -> str:
+        return "above" if self.below is None else "below"
+
+    @property
     def level(self) -> float | str:
         """The threshold as it was written."""
         return next(level for level in (self.above, self.below) if level is not None)

@@ -44,6 +44,9 @@ class Columns(NamedTuple):
     inputs: dict[str, Column]
     outputs: dict[str, Column]
     nodes: int = 1
+    rows: tuple[float, int] | None = None
+    """None for a row of results for each sample. With (share, extra), `run` has room for share ×
+    samples + extra rows, writes each one's "seq" and "t" as outputs, and returns their count."""
 
 
 class Segment(NamedTuple):
@@ -119,9 +122,8 @@ class Task(StageSettings, ABC):
     """The class that draws `replay --plot`."""
     unsaved: ClassVar[tuple[str, ...]] = ()
     """The dotted names, or their beginnings, of state that no result depends on."""
-    spare_rows: ClassVar[int | None] = None
-    """None for a row of results for each sample. Otherwise `run` has room for this many rows more
-    than samples, writes each row's "seq" and "t" as outputs, and returns the count of rows."""
+    side_width: ClassVar[int] = 1
+    """The count of its `side_values`."""
 
     @property
     @abstractmethod
@@ -182,8 +184,8 @@ class Task(StageSettings, ABC):
         """What this alarm goes by, or a `ValueError` that says why it could never fire."""
         return Evidence(alarm.field or self.alarm_field)
 
-    def events(self, results: Batch) -> Iterable[Frame]:
-        """Events in these results, a frame at most for each segment and under its stream's name.
+    def events(self, results: Batch) -> Iterable[tuple[int, Frame]]:
+        """Events in these results: the index of a segment, and a frame of all that it holds.
 
         They are published on `<stage>/<stream>/events`.
         """
@@ -196,8 +198,6 @@ class Task(StageSettings, ABC):
     def side_values(self, frame: Frame) -> Floats:
         """What is wanted of a side stream's frame, as (n, `side_width`); or a `RefusalError`."""
         raise NotImplementedError
-
-    side_width: ClassVar[int] = 1
 
     def read_gauges(self, stream: Stream) -> Iterable[Gauge]:
         """The gauges that are cheap enough to read at each scrape."""
@@ -225,6 +225,23 @@ class Task(StageSettings, ABC):
         if meaning != (now := self.meaning(stream.layout)):
             raise StateMismatchError(f"it was learned with {meaning}, not {now}")
         named.fill(stream.state, saved)
+
+    def describe(self) -> str:
+        """What the stage would do, in a line."""
+        streams = f"the ring {', '.join(self.ring)}" if self.ring else ", ".join(self.streams)
+        shown = {"task", "streams", "ring", "alarms"}
+        chosen = self.model_dump(mode="json", exclude_unset=True, exclude=shown)
+        details = [f"{key} = {value}" for key, value in chosen.items()]
+        for name, alarm in self.alarms.items():
+            details.append(f"alarm {name}, {self.describe_alarm(alarm)}")
+        return "; ".join([f"{self.task} of {self.input_fields[0]} on {streams}", *details])
+
+    def describe_alarm(self, alarm: AlarmSettings) -> str:
+        """Such as "upper above 40 knots (20.5778 m/s)"."""
+        unit, level = self.evidence(alarm).unit, alarm.level
+        plain = f"{alarm.levels(unit)[0]:g} {unit or ''}".strip()
+        shown = f"{level} ({plain})" if isinstance(level, str) and level[-1].isalpha() else plain
+        return f"{alarm.field or self.alarm_field} {alarm.side} {shown}"
 
     @model_validator(mode="after")
     def _check_alarms(self) -> Self:

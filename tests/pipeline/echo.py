@@ -1,87 +1,121 @@
 """A task that shows what the pipeline gave it, for tests of the pipeline alone."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+from qstream import Column, Columns, Frame, Task, compiled
 from qstream.errors import RefusalError
-from qstream.frame import Frame
-from qstream.pipeline.router import Pipeline
-from qstream.stages.task import StageSettings, Task, read_field
+from qstream.pipeline.router import Router
+from qstream.stages.task import SIDE, Evidence
 
 POISON = 666.0
 
 
+class State(NamedTuple):
+    sum: np.ndarray
+
+
 class Echo(Task):
-    def __init__(self, nodes):
-        self.nodes = nodes
-        self.sum = np.zeros(1)
-        self.skipped = np.zeros(1, np.int64)
+    """`x` is a measured value. It is flagged with the field `bad`, where that is sent."""
 
-    @property
-    def state(self):
-        return {"sum": self.sum, "skipped": self.skipped}
-
-    def run(self, frame, tally):
-        x = frame.fields["x"].reshape(len(frame), self.nodes)
-        tally["used"] += np.isfinite(x).sum(axis=0)
-        if (x == POISON).any():
-            raise ArithmeticError("poison")
-        tally["missing"] += np.isnan(x).sum(axis=0)
-        sums = self.sum + np.nansum(x, axis=1).cumsum()
-        self.sum[:] = sums[-1]
-        skipped = np.zeros(len(x), np.int64)
-        skipped[0], self.skipped[0] = self.skipped[0], 0
-        fields = {"x": x, "sum": sums, "skipped": skipped, "flag": np.zeros(len(x), np.uint16)}
-        return Frame("", fields, frame.seq, frame.t, frame.dt)
-
-    def skip(self, positions):
-        self.skipped += positions
-
-
-class EchoSettings(StageSettings):
     task: str = "echo"
-    flavour: int = 0
+    gain: float = 1.0
+    unit: str = "m"
+    needs_rate: bool = False
+    inputs: tuple[str, ...] = ()
 
-    @property
-    def inputs(self):
-        return ("x",)
-
-    @property
-    def outputs(self):
-        return ("x", "sum")
+    input_fields = ("x", "bad")
+    output_fields = ("x", "sum", "skipped", "dt", SIDE)
 
     def layout(self, frame):
-        x = read_field(frame, "x")
+        x = frame.fields["x"]
         if x.ndim > 2:
             raise RefusalError("shape", "too many axes")
-        return (x.size // len(x),)
+        if self.needs_rate and not frame.dt:
+            raise RefusalError("rate", "it needs the rate")
+        return x.size // len(x), frame.dt if self.needs_rate else None
+
+    def columns(self, layout):
+        nodes, side = Column((layout[0],)), Column((len(self.inputs), 2))
+        outputs = {
+            "x": nodes,
+            "sum": Column(),
+            "skipped": Column((), int),
+            "dt": Column(),
+            SIDE: side,
+        }
+        return Columns({"x": nodes, "bad": Column(), SIDE: side}, outputs, layout[0])
 
     def state_bytes(self, layout):
         return 100 * layout[0]
 
+    def constants(self, layout):
+        return self.gain
+
     def start(self, layout):
-        return Echo(layout[0])
+        return State(np.zeros(1))
 
-    def example(self):
-        return frame([1.0])
+    def meaning(self, layout):
+        return {"unit": self.unit, "nodes": layout[0], "dt": layout[1]}
+
+    def evidence(self, alarm):
+        field = alarm.field or "x"
+        return Evidence(field, measured="x" if field == "x" else None, unit="m/s")
+
+    def side_streams(self, stream):
+        return tuple(name.replace("{}", stream) for name in self.inputs)
+
+    def side_values(self, frame):
+        return frame.fields["sum" if "sum" in frame.fields else "x"].reshape(-1, 1)
+
+    @staticmethod
+    @compiled
+    def run(gain, state, segment):
+        x, bad, side = segment.inputs
+        echo, total, skipped, dt, side_echo = segment.outputs
+        for n in range(len(x)):
+            for node in range(x.shape[1]):
+                echo[n, node] = x[n, node]
+                if np.isnan(x[n, node]):
+                    segment.counters[node]["missing"] += 1
+                elif x[n, node] == POISON:
+                    raise ArithmeticError("poison")
+                else:
+                    state.sum[0] += gain * x[n, node]
+            for k in range(side.shape[1]):
+                side_echo[n, k] = side[n, k]
+            total[n, 0], dt[n, 0] = state.sum[0], segment.dt
+            skipped[n, 0] = 0 if n else segment.gap
+            segment.flag[n, 0] = int(bad[n, 0]) if bad[n, 0] > 0 else 0
 
 
-def frame(values, seq=None, stream="s", **rest):
-    return Frame(stream, {"x": np.array(values, np.float64)}, seq, **rest)
+def frame(values, seq=None, stream="s", bad=None, **rest):
+    fields = {"x": np.array(values, np.float64)}
+    if bad is not None:
+        fields["bad"] = np.broadcast_to(bad, len(values)).astype(float)
+    return Frame(stream, fields, seq, **rest)
 
 
 def echo(limits=None, **settings):
-    return Pipeline({"echo": EchoSettings(**settings)}, limits)
+    return Router({"echo": Echo(**settings)}, limits)
+
+
+def rows(results):
+    """The frames of rows, in the order of the frames that they came of."""
+    return [each for _, each in results.by_origin() if not each.is_event]
 
 
 def column(results, name):
-    return np.concatenate([result.fields[name] for result in results]).tolist() if results else []
+    frames = results if isinstance(results, list) else rows(results)
+    return np.concatenate([each.fields[name] for each in frames]).tolist() if frames else []
 
 
-def balanced(pipeline):
+def balanced(router):
     """The reports, once each is seen to balance."""
-    reports = list(pipeline.reports())
+    reports = list(router.reports())
     for report in reports:
         assert report.received == report.used + report.queued + sum(report.dropped.values())
-        assert report.queued >= 0
+        assert min(report.queued, report.used) >= 0
         assert all(count > 0 for count in report.dropped.values())
     return reports

@@ -3,13 +3,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from qstream.stages.task import BREAK
-from tests.pipeline.echo import balanced, column, echo, frame
+from qstream.stages.task import RESTART
+from tests.pipeline.echo import balanced, column, echo, frame, rows
 
 
 def run(*frames, **stage):
     pipeline = echo(**stage)
-    results = pipeline.process(frames, now=1000.0)
+    results = rows(pipeline.process(frames, now=1000.0))
     (report,) = balanced(pipeline)
     events = {name: count for name, count in report.events.items() if count}
     return results, report, events
@@ -28,7 +28,7 @@ def test_a_resend_cut_another_way_loses_only_what_was_seen():
 
 
 def test_a_long_frame_sent_again_is_a_repeat():
-    values = np.arange(20_000)
+    values = 1000 + np.arange(20_000)
     _, report, _ = run(frame(values, 0), frame(values + 1, 20_000), frame(values, 0))
     assert report.dropped == {"repeat": 20_000}
 
@@ -37,19 +37,73 @@ def test_a_long_frame_sent_again_is_a_repeat():
 def test_a_restart_loses_nothing_and_keeps_the_state(again):
     results, report, events = run(frame([1, 2], 0), again)
     assert (report.used, events) == (4, {"restart": 1})
-    assert column(results, "skipped")[2] == BREAK
+    assert column(results, "skipped")[2] == RESTART
     assert column(results, "sum")[-1] == 3 + again.fields["x"].sum()
 
 
-def test_a_late_frame_is_used_and_its_gap_is_counted_once():
-    _, report, events = run(*(frame([seq], seq) for seq in (0, 2, 1, 3, 4)))
-    assert (report.used, report.lost, events) == (5, 1, {"gap": 1, "late": 1})
+@pytest.mark.parametrize("clock", ["seq", "time", "both"])
+@pytest.mark.parametrize("size", [1, 5])
+@pytest.mark.parametrize("delay", [1, 7, 40])
+def test_a_late_frame_gives_the_same_results_as_a_lost_one(clock, size, delay):
+    def sent(n):
+        seq, t = None if clock == "time" else size * n, None if clock == "seq" else 0.1 * size * n
+        return frame(n + np.arange(size), seq, t=t, dt=0.1)
+
+    late = {100, 130, 131, 170}
+    order = sorted(range(300), key=lambda n: n + (delay + 1.5) * (n in late))
+    results, report, events = run(*map(sent, order))
+    without, *_ = run(*(sent(n) for n in range(300) if n not in late))
+    for name in ("sum", "skipped"):
+        assert column(results, name) == column(without, name)
+    assert (report.dropped, events) == ({"late": 4 * size}, {"gap": 3, "late": 4})
 
 
-@pytest.mark.parametrize("wild", [50, 5000, 10**15])
-def test_a_wild_seq_locks_nothing_out(wild):
-    _, report, _ = run(*(frame([n], wild if n == 3 else n) for n in range(10)))
-    assert report.used == 10
+def test_a_late_frame_sent_twice_is_a_repeat():
+    _, report, _ = run(*(frame([seq], seq) for seq in (0, 2, 1, 1, 3)))
+    assert report.dropped == {"late": 1, "repeat": 1}
+
+
+def test_a_resend_that_fills_a_gap_and_goes_on_loses_only_what_is_past():
+    results, report, _ = run(frame([0], 0), frame([2], 2), frame([0, 1, 2, 3], 0))
+    assert (column(results, "x"), report.dropped) == ([[0], [2], [3]], {"late": 1, "repeat": 2})
+
+
+@pytest.mark.parametrize(("wrong", "cost"), [(50, 8), (5000, 0), (10**15, 0)])
+def test_a_wrong_seq_costs_a_few_frames_at_most(wrong, cost):
+    _, report, _ = run(*(frame([n], wrong if n == 3 else n) for n in range(30)))
+    assert report.used == 30 - cost
+
+
+def test_times_show_at_once_that_a_seq_was_wrong():
+    _, report, _ = run(*(frame([n], 50 if n == 3 else n, t=float(n)) for n in range(30)))
+    assert report.used == 30
+
+
+def test_times_that_overflow_cost_no_other_stream():
+    frames = [frame([1], t=-1e308), frame([2], t=1e308, dt=1e300), frame([3], stream="other")]
+    router = echo()
+    assert column(router.process(frames, 5.0), "sum") == [1, 3, 3]
+    assert balanced(router)[0].events["clock_jump"] == 2
+
+
+@pytest.mark.parametrize(
+    ("times", "dt"),
+    [
+        (600.0 * np.arange(20), 600.0),
+        (np.delete(600.0 * np.arange(21), 1), 600.0),
+        (np.floor(np.arange(60) / 10 + 0.35), 0.1),
+        (np.arange(20) + np.random.default_rng(0).uniform(-0.005, 0.005, 20), 1.0),
+    ],
+)
+def test_a_task_that_needs_the_rate_gets_it_from_the_times(times, dt):
+    frames = (frame([n], t=1.7e9 + t) for n, t in enumerate(times.tolist()))
+    results, report, _ = run(*frames, needs_rate=True)
+    assert report.used == len(times)
+    assert column(results, "dt") == pytest.approx([dt] * len(times))
+
+
+def test_with_no_times_either_such_a_task_refuses():
+    assert run(frame([1], 0), needs_rate=True)[1].dropped == {"rate": 1}
 
 
 @pytest.mark.parametrize("wild", [-1e18, 0.0, 1e12, 1e300])

@@ -1,10 +1,11 @@
+import copy
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from qstream.formats import checkpoint
-from qstream.pipeline.router import Pipeline
+from qstream.pipeline.router import Router
 from qstream.settings import Limits
 from tests.pipeline.echo import balanced, column, echo, frame
 
@@ -56,10 +57,20 @@ def test_a_dead_node_is_passed_over_counted_and_rejoins():
 def test_samples_that_come_after_the_wait_are_counted_as_late():
     pipeline = echo(ring=NODES, wait=0.5)
     pipeline.process([frame([1, 2], 0, "a"), frame([1, 2], 0, "b")], 0.0)
-    assert pipeline.tick(0.4) == []
+    assert not pipeline.tick(0.4)
     assert rows(pipeline.tick(0.6)) == [[1, 1, None], [2, 2, None]]
     pipeline.process([frame([1, 2], 0, "c")], 5.0)
     assert balanced(pipeline)[2].dropped == {"late": 2}
+
+
+def test_one_late_frame_costs_one_sample_and_no_alignment():
+    pipeline, order = echo(ring=NODES), [0, 2, 3, 1, *range(4, 30)]
+    results = []
+    for n in range(30):
+        sent = [frame([order[n]], order[n], "a"), frame([n], n, "b"), frame([n], n, "c")]
+        results += pipeline.process(sent, 0.01 * n)
+    assert rows(results) == [[None if n == 1 else n, n, n] for n in range(30)]
+    assert balanced(pipeline)[0].dropped == {"late": 1}
 
 
 @pytest.mark.parametrize("wild", [0, 500, 10**15])
@@ -100,8 +111,8 @@ def test_the_wait_is_bounded_in_bytes_too():
 def test_waiting_samples_survive_a_checkpoint():
     first = echo(ring=NODES)
     first.process([frame([1, 2], 0, "a"), frame([3, 4], 0, "b"), frame([5], 0, "c")], 0.0)
-    saved = checkpoint.encode(first.groups["echo", "ring"].snapshot())
-    second = Pipeline(first.stages, recall=lambda key: checkpoint.decode(saved))
+    saved = copy.deepcopy(first.groups["echo", "ring"].snapshot())
+    second = Router(first.tasks, load=lambda key: saved)
     (result,) = second.process([frame([6], 1, "c")], 99.0)
     assert (rows([result]), column([result], "sum")) == ([[2, 4, 6]], [21])
     balanced(second)

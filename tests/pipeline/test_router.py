@@ -1,11 +1,12 @@
+import copy
+
 import numpy as np
 import pytest
 
-from qstream.formats import checkpoint
 from qstream.frame import Frame
-from qstream.pipeline.router import Pipeline
+from qstream.pipeline.router import Router
 from qstream.settings import Limits, compile_patterns
-from tests.pipeline.echo import POISON, EchoSettings, balanced, column, echo, frame
+from tests.pipeline.echo import POISON, Echo, balanced, column, echo, frame, rows
 
 
 @pytest.mark.parametrize(
@@ -25,9 +26,9 @@ def test_only_a_star_is_special_in_a_pattern(pattern, name, matches):
 
 
 def test_each_matching_stage_gets_the_frame_and_the_rest_is_counted():
-    pipeline = Pipeline({"all": EchoSettings(streams="m/*"), "one": EchoSettings(streams="m/1")})
+    pipeline = Router({"all": Echo(streams="m/*"), "one": Echo(streams="m/1")})
     results = pipeline.process([frame([1], stream=s) for s in ("m/1", "m/2", "other")], 0.0)
-    assert [result.stream for result in results] == ["all/m/1", "one/m/1", "all/m/2"]
+    assert [result.stream for result in rows(results)] == ["all/m/1", "one/m/1", "all/m/2"]
     assert pipeline.unmatched == 1
 
 
@@ -56,7 +57,7 @@ def test_a_lasting_change_of_shape_is_followed():
 
 def test_too_large_a_filter_is_refused_before_it_is_built():
     pipeline = echo(Limits(filter_bytes=2000))
-    assert pipeline.process([frame([[1] * 21])], 0.0) == []
+    assert not pipeline.process([frame([[1] * 21])], 0.0)
     assert balanced(pipeline)[0].dropped == {"size": 1}
 
 
@@ -66,30 +67,31 @@ def test_an_exception_resets_that_stream_alone():
     results = pipeline.process([*frames, frame([1], stream="good")], 0.0)
     assert column(results, "sum") == [1, 1, 5, 2]
     good, bad = balanced(pipeline)
-    assert (bad.events["reset"], bad.dropped, good.dropped) == (1, {"error": 1}, {})
+    assert (bad.events["reset"], bad.dropped, good.dropped) == (1, {"error": 2}, {})
 
 
-def test_reconfiguring_keeps_the_state_of_unchanged_stages_only():
-    stages = {name: EchoSettings() for name in ("same", "wider", "changed", "gone")}
-    pipeline = Pipeline(stages)
+def test_an_edit_keeps_the_state_unless_its_meaning_changes():
+    stages = {name: Echo() for name in ("same", "wider", "tuned", "changed", "gone")}
+    pipeline = Router(stages)
     pipeline.process([frame([1])], 0.0)
     stages = {
-        "same": EchoSettings(),
-        "wider": EchoSettings(streams=["s", "t"]),
-        "changed": EchoSettings(flavour=1),
-        "new": EchoSettings(),
+        "same": Echo(),
+        "wider": Echo(streams=["s", "t"]),
+        "tuned": Echo(gain=10),
+        "changed": Echo(unit="ft"),
+        "new": Echo(),
     }
     pipeline.configure(stages, Limits(), 0.0)
     sums = {r.stream: r.fields["sum"][0] for r in pipeline.process([frame([2])], 0.0)}
-    assert sums == {"same/s": 3, "wider/s": 3, "changed/s": 2, "new/s": 2}
+    assert sums == {"same/s": 3, "wider/s": 3, "tuned/s": 21, "changed/s": 2, "new/s": 2}
 
 
 def test_an_evicted_stream_keeps_its_counts_and_resumes():
     saved = {}
-    pipeline = Pipeline({"echo": EchoSettings()}, recall=saved.get)
+    pipeline = Router({"echo": Echo()}, load=saved.get)
     pipeline.process([frame([1], 0)], 0.0)
     ((key, group),) = pipeline.groups.items()
-    saved[key] = checkpoint.decode(checkpoint.encode(group.snapshot()))
+    saved[key] = copy.deepcopy(group.snapshot())
     pipeline.evict(key)
     assert (pipeline.groups, balanced(pipeline)[0].used) == ({}, 1)
     assert column(pipeline.process([frame([1], 0), frame([2], 1)], 0.0), "sum") == [3]

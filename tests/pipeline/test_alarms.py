@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from qstream.stages.alarms import STATUS, Alarm, AlarmSettings
 
 from qstream import Flag, Frame
-from qstream.stages.alarms import STATUS, Alarm, AlarmSettings
 from qstream.stages.forecast import GustVerification
 
 

@@ -1,0 +1,203 @@
+"""One stage's streams of one layout, and the loop that takes a whole batch through its task."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from qstream import named
+from qstream.arrays import Array, Floats, Integers
+from qstream.batch import EACH_TIME, Batch
+from qstream.compiler import compiled, is_compiled, kernel
+from qstream.errors import InputError, RefusalError
+from qstream.pipeline.slots import Slots, select
+from qstream.stages.counters import NODE_COUNTERS
+from qstream.stages.task import Column, Layout, Segment, Stream, Task
+
+_INDEX, _ROW, _DROPS = 0, 1, 2
+"""The places in a loop's `progress`: its segment and row, then each node's drops before them."""
+
+
+class Bank:
+    """`slots.arrays` is the task's state and its nodes' counters, with a slot for each stream."""
+
+    def __init__(self, task: Task, layout: Layout, most_bytes: int) -> None:
+        self.task, self.layout = task, layout
+        _check_size(task.state_bytes(layout), most_bytes)
+        state = task.start(layout)
+        if not all(isinstance(each, np.ndarray) and each.ndim for each in named.leaves(state)):
+            raise InputError("a task's state must be a named tuple of arrays, each with an axis")
+        _check_size(sum(each.nbytes for each in named.leaves(state)), most_bytes)
+        self._inputs, outputs, self.nodes, self._rows = task.columns(layout)
+        self._flag = outputs.get("flag", Column())
+        self.outputs = {name: column for name, column in outputs.items() if name != "flag"}
+        self._edges = [0, *itertools.accumulate(map(_width, self.outputs.values()))]
+        self._constants = task.constants(layout)
+        self._loop = _loop_for(task.run)
+        self.slots = Slots((state, np.zeros(self.nodes, NODE_COUNTERS)))
+
+    def stream(self, slot: int, truth: dict[str, Array]) -> Stream:
+        state, counters = select(self.slots.arrays, slot)
+        return Stream(self.layout, self._constants, state, counters, truth)
+
+    def counters(self, slot: int) -> Array:
+        counters: Array = self.slots.arrays[1][slot]
+        return counters
+
+    def read(self, fields: dict[str, Array], rows: int) -> tuple[Floats, ...]:
+        """Received fields as the task's input columns, or a `RefusalError`."""
+        fields = self.task.prepare(self.layout, fields)
+        return tuple(
+            _read(name, fields.get(name), self._inputs[name], rows) for name in self._inputs
+        )
+
+    def run(self, batch: Batch, failed: Callable[[int], None]) -> Batch:
+        """The results of each segment, whose slot is ours. Some may have no rows.
+
+        If the task raises, that stream starts afresh, and `failed` gets the segment's index.
+        """
+        (share, extra), segments = self._rows or (1.0, 0), batch.segments.copy()
+        inputs = self.read(batch.fields, len(batch.t))
+        room = math.ceil(share * len(batch.t)) + extra * len(segments)
+        block = np.full(room * self._edges[-1], np.nan)
+        outputs = tuple(
+            block[room * start : room * stop].reshape(room, stop - start)
+            for start, stop in itertools.pairwise(self._edges)
+        )
+        flag, t = np.zeros((room, _width(self._flag)), np.int64), np.empty(room)
+        progress = np.zeros(_DROPS + 3 * self.nodes, np.int64)
+        while True:
+            try:
+                work = self._constants, *self.slots.arrays, segments, inputs, batch.t
+                self._loop(*work, outputs, flag, t, float(share), extra, progress)
+                break
+            except Exception:
+                failed(int(progress[_INDEX]))
+                self._recover(segments, progress, outputs, flag)
+        return self._results(batch, segments, outputs, flag, t, int(progress[_ROW]))
+
+    def _recover(
+        self, segments: Array, progress: Integers, outputs: tuple[Floats, ...], flag: Integers
+    ) -> None:
+        """Undo the segment that failed, and reset its stream."""
+        segment, row = segments[progress[_INDEX]], progress[_ROW]
+        counters = self.counters(segment["slot"]).copy()
+        counters["missing"], counters["spike"], counters["stuck"] = (
+            progress[_DROPS:].reshape(-1, 3).T
+        )
+        self.slots.reset(segment["slot"])
+        self.counters(segment["slot"])[:] = counters
+        flag[row:] = 0
+        for values in outputs:
+            values[row:] = np.nan
+        segment["first"], segment["count"] = row, 0
+        progress[_INDEX] += 1
+
+    def _results(
+        self,
+        batch: Batch,
+        segments: Array,
+        outputs: tuple[Floats, ...],
+        flag: Integers,
+        t: Floats,
+        rows: int,
+    ) -> Batch:
+        results = Batch(batch.streams, batch.runs, segments, {}, t[:rows])
+        for (name, (shape, dtype, published)), floats in zip(
+            self.outputs.items(), outputs, strict=True
+        ):
+            values: Array = floats[:rows]
+            if dtype is not float:
+                values = (
+                    values.view(complex) if dtype is complex else np.nan_to_num(values).astype(int)
+                )
+            fields = results.fields if published and floats.shape[1] else results.unpublished
+            fields[name] = values.reshape(rows, *shape)
+        results.fields["flag"] = flag[:rows].reshape(rows, *self._flag.shape)
+        if self._rows is not None:
+            results.t, seq = (
+                results.fields.pop(name, results.unpublished.pop(name, t)) for name in ("t", "seq")
+            )
+            segments["seq"] = seq[np.minimum(segments["first"], rows - 1)] if rows else 0
+            segments["stamps"], segments["dt"] = EACH_TIME, 0.0
+        return results
+
+
+def _check_size(size: int, most_bytes: int) -> None:
+    if size > most_bytes:
+        raise RefusalError("size", f"a filter of {size} bytes is over limits.filter_bytes")
+
+
+def _width(column: Column) -> int:
+    return math.prod(column.shape) * (2 if column.dtype is complex else 1)
+
+
+def _read(name: str, values: Array | None, column: Column, rows: int) -> Floats:
+    width, is_complex = _width(column), column.dtype is complex
+    if values is None or not width:
+        return np.full((rows, width), np.nan)
+    if values.dtype.kind == "c" and not is_complex:
+        raise RefusalError("field", f"{name!r} must be real")
+    floats = np.ascontiguousarray(values, complex if is_complex else float).view(float)
+    if floats.size != rows * width:
+        raise RefusalError("shape", f"{name!r} must be {column.shape}, got {values.shape[1:]}")
+    return (
+        floats.reshape(rows, width)
+        if floats.flags.writeable
+        else floats.reshape(rows, width).copy()
+    )
+
+
+@functools.cache
+def _loop_for(run: Callable[..., int | None]) -> Callable[..., None]:
+    """A loop over segments, which is compiled if `run` is."""
+
+    def loop(
+        constants: Any,
+        states: Any,
+        counters: Array,
+        segments: Array,
+        inputs: tuple[Floats, ...],
+        t: Floats,
+        outputs: tuple[Floats, ...],
+        flag: Integers,
+        times: Floats,
+        share: float,
+        extra: int,
+        progress: Integers,
+    ) -> None:
+        for index in range(progress[_INDEX], len(segments)):
+            entry, row = segments[index], progress[_ROW]
+            slot, first, count = entry["slot"], entry["first"], entry["count"]
+            nodes = counters[slot]
+            progress[_INDEX] = index
+            for k in range(len(nodes)):
+                progress[_DROPS + 3 * k] = nodes[k]["missing"]
+                progress[_DROPS + 3 * k + 1] = nodes[k]["spike"]
+                progress[_DROPS + 3 * k + 2] = nodes[k]["stuck"]
+
+            samples = slice(first, first + count)
+            room = slice(row, row + int(share * count) + extra)
+            dt = entry["dt"] or entry["measured"]
+            x, y = select(inputs, samples), select(outputs, room)
+            segment = Segment(x, y, flag[room], t[samples], dt, entry["gap"], nodes)
+            written = _rows_written(run(constants, select(states, slot), segment), count)
+
+            for k in range(len(nodes)):
+                nodes[k]["given"] += count
+            for n in range(min(count, written)):
+                times[row + n] = t[first + n]
+            entry["first"], entry["count"] = row, written
+            progress[_ROW] = row + written
+
+    return kernel(loop, uses=[run]) if is_compiled(run) else loop
+
+
+@compiled
+def _rows_written(returned: int | None, samples: int) -> int:
+    if returned is None:
+        return samples
+    return returned

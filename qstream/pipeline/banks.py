@@ -1,0 +1,61 @@
+"""Finds the bank for each kind of frame that one stage is sent."""
+
+import dataclasses
+from typing import TypeAlias
+
+from qstream.errors import RefusalError
+from qstream.frame import Frame
+from qstream.pipeline.bank import Bank
+from qstream.stages.task import Layout, Task
+
+Signature: TypeAlias = tuple[object, ...]
+
+_MOST_SIGNATURES = 1024
+
+
+def signature(frame: Frame) -> Signature:
+    """All that a frame's layout may depend on. Frames that share it can share a batch."""
+    return frame.dt, *[(name, a.shape[1:], a.dtype.char) for name, a in frame.fields.items()]
+
+
+class Banks:
+    def __init__(self, task: Task, most_bytes: int) -> None:
+        self._task, self._most_bytes = task, most_bytes
+        self._by_layout: dict[Layout, Bank] = {}
+        self._answers: dict[tuple[Signature, float], Bank | RefusalError] = {}
+
+    def find(self, frame: Frame, measured: float = 0.0) -> Bank | RefusalError:
+        """The bank for such frames, or why there is none. A `measured` interval is a last resort."""
+        answer = self._answer(frame, 0.0)
+        if measured and isinstance(answer, RefusalError) and answer.reason == "rate":
+            return self._answer(frame, measured)
+        return answer
+
+    def release(self, bank: Bank, slot: int) -> None:
+        """Free a slot, and a bank's memory with its last."""
+        bank.slots.remove(slot)
+        if not len(bank.slots):
+            self._forget_unused()
+
+    def _answer(self, frame: Frame, dt: float) -> Bank | RefusalError:
+        key = signature(frame), dt
+        if key not in self._answers:
+            if len(self._answers) >= _MOST_SIGNATURES:
+                self._forget_unused()
+            try:
+                self._answers[key] = self._open(dataclasses.replace(frame, dt=dt or frame.dt))
+            except RefusalError as refusal:
+                self._answers[key] = refusal.with_traceback(None)
+        return self._answers[key]
+
+    def _open(self, frame: Frame) -> Bank:
+        layout = self._task.layout(frame)
+        bank = self._by_layout.get(layout) or Bank(self._task, layout, self._most_bytes)
+        bank.read(frame.cut(0, 1).fields, 1)
+        return self._by_layout.setdefault(layout, bank)
+
+    def _forget_unused(self) -> None:
+        self._by_layout = {
+            layout: bank for layout, bank in self._by_layout.items() if len(bank.slots)
+        }
+        self._answers = {}

@@ -1,0 +1,238 @@
+"""The compiled half of an alarm: a threshold with hysteresis and hold times, row by row.
+
+"Below" is "above" for the negated values, so that every comparison here is one way.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from qstream.arrays import Array, Floats, Integers
+from qstream.compiler import compiled, kernel
+from qstream.stages.counters import Flag
+from qstream.stages.task import RESTART
+
+RAISED, CLEARED, UNKNOWN = 1, 0, -1
+REASONS = ("", "no samples yet", "warming up", "silent", "unusable samples", "changed", "removed")
+"""Why a state is unknown."""
+KNOWN, NO_SAMPLES, WARMING_UP, SILENT, UNUSABLE, CHANGED, REMOVED = range(len(REASONS))
+STALE_INTERVALS, STALE_SECONDS = 3.0, 30.0
+"""Unless told otherwise, evidence is stale after the longer of these."""
+
+RULE = np.dtype(
+    [(name, np.float64) for name in ("sign", "level", "clear", "hold", "clear_hold", "stale")]
+    + [("unusable", np.int64), ("component", np.int64)]
+)
+ALARM = np.dtype(
+    [
+        ("state", np.int64),
+        ("reason", np.int64),
+        ("events", np.int64),  # So far, and so the number of the next.
+        ("changed", np.float64),  # The time of the last event.
+        ("latch", np.int64),  # The last state that was known.
+        ("value", np.float64),  # The latest evidence,
+        ("heard", np.float64),  # when it arrived,
+        ("blind", np.float64),  # and the stream's own time since then.
+        ("last_time", np.float64),
+        ("interval", np.float64),  # How often evidence is due.
+        # A crossing: how long it has lasted (NaN if there is none), and when it first arrived.
+        ("held", np.float64),
+        ("crossed", np.float64),
+        ("by_field", np.int64),  # Whether it rests on more than measured values.
+        # The same for measured values that bypassed the task, and the last of those.
+        ("bypass_held", np.float64),
+        ("bypass_crossed", np.float64),
+        ("bypass_time", np.float64),
+        ("bypass_heard", np.float64),
+        # A logger's uploads: when the last row and its upload arrived, the pause before that, and
+        # the time that this upload and the one before made up for.
+        ("last_arrival", np.float64),
+        ("upload_began", np.float64),
+        ("pause", np.float64),
+        ("covered", np.float64),
+        ("covered_before", np.float64),
+        # The last announcement, and when it said that the state expires.
+        ("announced", np.float64),
+        ("expires", np.float64),
+    ]
+)
+CHANGE = np.dtype(
+    [(name, np.int64) for name in ("segment", "number", "state", "reason")]
+    + [(name, np.float64) for name in ("t", "value", "expires")]
+)
+_WARMING_UP = int(Flag.WARMING_UP)
+_CLOCK_SLACK = 1.0
+"""By how many seconds a sensor's clock may lag ours before ours ends a hold."""
+
+
+@kernel
+def judge(
+    rules: Array,
+    alarms: Array,
+    segments: Array,
+    t: Floats,
+    values: Floats,
+    measured: Floats,
+    flag: Integers,
+    bypassed: bool,
+    changes: Array,
+) -> int:
+    """Judge results by one rule, and count the `changes`. Rows that `bypassed` can only raise."""
+    rule, count = rules[0], 0
+    for index, segment in enumerate(segments):
+        alarm, now = alarms[segment.slot], segment.arrival
+        if segment.count:
+            _follow_uploads(alarm, segment)
+        for row in range(segment.first, segment.first + segment.count):
+            gap = segment.gap if row == segment.first else 0
+            before = alarm.bypass_time if bypassed else alarm.last_time
+            # Positions are steadier than times, which may stand still or jump.
+            step = (gap + 1) * segment.dt if segment.dt and gap < RESTART else t[row] - before
+            step = step if step > 0 else 0.0
+            seen = _worst(rule, measured, flag, row, 0, measured.shape[1] == values.shape[1])
+            if bypassed:
+                state, reason = _bypass(rule, alarm, seen, t[row], step, gap, now), KNOWN
+            else:
+                if (overdue := _overdue(rule, alarm, segment.pace, step)) > 0:
+                    reason = SILENT if overdue <= step - segment.pace else UNUSABLE
+                    count = _change(
+                        rule, alarm, changes, count, index, t[row] - overdue, UNKNOWN, reason, now
+                    )
+                value = _worst(rule, values, flag, row, rule.unusable, True)
+                state, reason = _weigh(rule, alarm, value, seen, t[row], step, now), KNOWN
+                if value == -math.inf and state != RAISED and _is_warming_up(rule, flag, row):
+                    state, reason = UNKNOWN, WARMING_UP
+                elif state == UNKNOWN:
+                    reason = UNUSABLE if alarm.reason == NO_SAMPLES else alarm.reason
+            if state != UNKNOWN or not bypassed:
+                count = _change(rule, alarm, changes, count, index, t[row], state, reason, now)
+    return count
+
+
+@compiled
+def _weigh(
+    rule: Any, alarm: Any, value: float, seen: float, t: float, step: float, now: float
+) -> int:
+    """The state after a row, given the field's value and the measured one, or −∞ for none."""
+    raised, worst = alarm.latch == RAISED, max(value, seen)
+    past = worst > (rule.clear if raised else rule.level)
+    alarm.last_time = t
+    alarm.held += step
+    if value == -math.inf and not past:  # A measured value alone can't clear.
+        if seen > -math.inf and not alarm.by_field:
+            alarm.held = math.nan
+        return int(alarm.state)
+    if raised and not past and t <= alarm.bypass_time and now <= alarm.bypass_heard:
+        return int(alarm.state)  # It is older than what raised the alarm.
+    alarm.value, alarm.heard, alarm.blind = rule.sign * worst, now, 0.0
+    if past != raised:
+        if math.isnan(alarm.held):
+            alarm.held, alarm.crossed = 0.0, now
+        alarm.by_field = raised or value > rule.level
+        hold = rule.clear_hold if raised else rule.hold
+        lagging = now - alarm.crossed >= hold + _CLOCK_SLACK and not (raised and step > 0)
+        if alarm.held + 1e-6 < hold and not lagging:  # Unix times are good to 0.25 µs.
+            return int(alarm.state)
+        alarm.latch = CLEARED if raised else RAISED
+    alarm.held = math.nan
+    return int(alarm.latch)
+
+
+@compiled
+def _bypass(rule: Any, alarm: Any, seen: float, t: float, step: float, gap: int, now: float) -> int:
+    """The state after a measured value that was late, refused, or still waits for its turn."""
+    alarm.bypass_time = t
+    alarm.bypass_held = math.nan if gap else alarm.bypass_held + step
+    if seen > rule.level:
+        if math.isnan(alarm.bypass_held):
+            alarm.bypass_held, alarm.bypass_crossed = 0.0, now
+        lagging = now - alarm.bypass_crossed >= rule.hold + _CLOCK_SLACK
+        if alarm.bypass_held + 1e-6 >= rule.hold or lagging:
+            alarm.latch, alarm.held, alarm.bypass_heard = RAISED, math.nan, now
+            alarm.value, alarm.heard, alarm.blind = rule.sign * seen, now, 0.0
+            return RAISED
+    elif seen > -math.inf:
+        alarm.bypass_held = math.nan
+    return int(alarm.state)
+
+
+@compiled
+def _overdue(rule: Any, alarm: Any, pace: float, step: float) -> float:
+    """By how much of the stream's own time the evidence has gone stale, as a replay sees it."""
+    alarm.blind += step
+    overdue: float = alarm.blind - patience(rule, pace) - 1e-6
+    if overdue <= 0 or not (pace or rule.stale):
+        return 0.0
+    # After a jump of the clock, only our own may end a hold.
+    alarm.held = math.nan if alarm.latch == RAISED or math.isnan(alarm.held) else -step
+    return overdue + 1e-6
+
+
+@compiled
+def _follow_uploads(alarm: Any, segment: Any) -> None:
+    """A logger that uploads every ten minutes is not stale in between. What tells its pauses from
+    outages is that its samples make up for them, and twice in a row."""
+    now = segment.arrival
+    if now - alarm.last_arrival > STALE_SECONDS / STALE_INTERVALS:
+        alarm.covered_before, alarm.covered = alarm.covered, 0.0
+        alarm.pause, alarm.upload_began = now - alarm.last_arrival, now
+    alarm.last_arrival = now
+    steady = now - alarm.upload_began > alarm.pause / 2
+    alarm.covered = 0.0 if steady else min(alarm.covered + segment.span, alarm.pause)
+    alarm.interval = max(segment.pace, min(alarm.covered, alarm.covered_before))
+
+
+@compiled
+def patience(rule: Any, interval: float) -> float:
+    """The time without evidence after which the state is unknown."""
+    return float(rule["stale"] or max(STALE_SECONDS, STALE_INTERVALS * interval))
+
+
+@compiled
+def _worst(
+    rule: Any, values: Floats, flag: Integers, row: int, unusable: int, choose: bool
+) -> float:
+    """The highest signed value at the nodes whose flags allow it, or −∞."""
+    width, worst = values.shape[1], -math.inf
+    each = width // flag.shape[1] if width % flag.shape[1] == 0 else width
+    for node in range(flag.shape[1]):
+        if not flag[row, node] & unusable:
+            for component in range(each):
+                value = rule.sign * values[row, (node * each if each < width else 0) + component]
+                if abs(value) < math.inf and (not choose or rule.component in (-1, component)):
+                    worst = max(worst, value)
+    return worst
+
+
+@compiled
+def _is_warming_up(rule: Any, flag: Integers, row: int) -> bool:
+    bits = 0
+    for node in range(flag.shape[1]):
+        bits |= flag[row, node]
+    return bool(bits & rule.unusable & _WARMING_UP)
+
+
+@compiled
+def _change(
+    rule: Any,
+    alarm: Any,
+    changes: Array,
+    count: int,
+    segment: int,
+    t: float,
+    state: int,
+    reason: int,
+    now: float,
+) -> int:
+    alarm.reason = reason if state == UNKNOWN else KNOWN
+    if alarm.state == state:
+        return count
+    alarm.state, alarm.changed, alarm.announced = state, t, now
+    alarm.expires = (now if state == UNKNOWN else alarm.heard) + patience(rule, alarm.interval)
+    change = changes[count]
+    change.segment, change.number, change.t = segment, alarm.events, t
+    change.state, change.reason, change.expires = state, alarm.reason, alarm.expires
+    change.value = math.nan if state == UNKNOWN else alarm.value
+    alarm.events += 1
+    return count + 1

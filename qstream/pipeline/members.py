@@ -1,0 +1,87 @@
+"""The order and the counters of each stream that one stage takes."""
+
+from typing import Any
+
+import numpy as np
+
+from qstream.arrays import Array
+from qstream.batch import Batch
+from qstream.pipeline.counters import STREAM_COUNTERS, as_dict, from_dict
+from qstream.pipeline.order import MOST_PAGES, ORDER, PAGE, place
+from qstream.pipeline.slots import Slots
+
+FRAMES_REMEMBERED = 64
+_NOT_SAVED = ("unsaved", "remembered", "pages")
+
+
+class Members:
+    """Each stream has a slot."""
+
+    def __init__(self) -> None:
+        order = np.zeros((), ORDER)
+        order["next_seq"], order["last_time"], order["anchor_time"] = -1, np.nan, np.nan
+        self._slots = Slots((order, np.zeros((), STREAM_COUNTERS)))
+        self._hashes = Slots(np.zeros(PAGE, np.uint32))
+
+    @property
+    def orders(self) -> Array:
+        orders: Array = self._slots.arrays[0]
+        return orders
+
+    @property
+    def counters(self) -> Array:
+        counters: Array = self._slots.arrays[1]
+        return counters
+
+    def add(self) -> int:
+        slot = self._slots.add()
+        self._remember(slot, np.zeros(PAGE, np.uint32))
+        return slot
+
+    def remove(self, slot: int) -> None:
+        self._remember(slot, np.zeros(0, np.uint32))
+        self._slots.remove(slot)
+
+    def place(self, batch: Batch, main: Array | None) -> None:
+        """Put a batch in order, by the values of its `main` field. Its slots are ours."""
+        segments, rows = batch.segments, len(batch.t)
+        if rows * FRAMES_REMEMBERED > PAGE and rows > len(segments):
+            for slot, count in segments[["slot", "count"]].tolist():
+                wanted = min(FRAMES_REMEMBERED * count, MOST_PAGES * PAGE)
+                while self.orders[slot]["remembered"] < wanted:
+                    self._remember(slot, np.tile(self._recall(slot), 2))  # Each keeps its `seq`.
+        values = np.empty((rows, 0)) if main is None else np.ascontiguousarray(main)
+        words = values.reshape(rows, values.size // rows).view(np.uint64)
+        place(segments, words, batch.t, *self._slots.arrays, self._hashes.arrays)
+
+    def save(self, slot: int) -> dict[str, Any]:
+        order = as_dict(self.orders[slot])
+        return {
+            "order": {name: value for name, value in order.items() if name not in _NOT_SAVED},
+            "hashes": self._recall(slot),
+            "counters": as_dict(self.counters[slot]),
+        }
+
+    def load(self, slot: int, saved: dict[str, Any]) -> None:
+        from_dict(self.orders[slot], saved["order"])
+        from_dict(self.counters[slot], saved["counters"])
+        pages = len(saved["hashes"]) / PAGE
+        if pages not in (2**k for k in range(MOST_PAGES.bit_length())):
+            raise ValueError(f"it has {pages:g} pages of hashes")
+        self._remember(slot, saved["hashes"])
+
+    def _pages(self, slot: int) -> Array:
+        order = self.orders[slot]
+        pages: Array = order["pages"][: order["remembered"] // PAGE]
+        return pages
+
+    def _recall(self, slot: int) -> Array:
+        hashes: Array = self._hashes.arrays[self._pages(slot)]
+        return hashes.ravel()
+
+    def _remember(self, slot: int, hashes: Array) -> None:
+        for page in self._pages(slot).tolist():
+            self._hashes.remove(page)
+        self.orders[slot]["remembered"] = len(hashes)
+        self._pages(slot)[:] = pages = [self._hashes.add() for _ in range(len(hashes) // PAGE)]
+        self._hashes.arrays[pages] = hashes.reshape(-1, PAGE)

@@ -1,0 +1,58 @@
+"""What one call of the pipeline gives."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from qstream.batch import Batch
+from qstream.frame import Frame
+from qstream.pipeline.snapshot import AlarmEvent, Key
+
+
+class Event(NamedTuple):
+    """An alarm's states, or with no `alarm` a task's own events."""
+
+    origin: int
+    """The index of the frame that caused it, among those given."""
+    key: Key
+    alarm: str | None
+    frame: Frame
+    cause: tuple[int, int] | None = None
+    """The batch and segment of the results that it came of."""
+
+
+@dataclass(slots=True)
+class Results:
+    """It iterates as frames, events first, since they are the more urgent."""
+
+    batches: list[Batch] = field(default_factory=list)
+    """The rows, under the names `<stage>/<stream>`."""
+    events: list[Event] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.events) + sum(map(len, self.batches))
+
+    def __iter__(self) -> Iterator[Frame]:
+        for event in self.events:
+            yield event.frame
+        for batch in self.batches:
+            yield from batch
+
+    def by_origin(self) -> list[tuple[int, Frame]]:
+        """Each frame beside its `origin`, in an order that does not depend on the batching."""
+        frames = [(event.origin, event.frame) for event in self.events]
+        for batch in self.batches:
+            frames += zip(batch.segments["origin"].tolist(), batch, strict=True)
+        return sorted(frames, key=lambda each: (each[0], each[1].is_event, each[1].stream))
+
+    def alarm_events(self) -> list[AlarmEvent]:
+        """The changes of state, without the repeats."""
+        found = []
+        for _, key, alarm, frame, _ in self.events:
+            if alarm is not None and frame.words and not frame.fields["repeat"][0]:
+                columns = (frame.fields[name].tolist() for name in ("state", "value", "reason"))
+                rows = zip(frame.times().tolist(), *columns, strict=True)
+                for number, (t, state, value, reason) in enumerate(rows, frame.seq or 0):
+                    word = frame.words["reason"][reason]
+                    found.append(AlarmEvent(*key, alarm, number, t, state, value, word))
+        return found

@@ -1,0 +1,63 @@
+"""What a checkpoint holds of one stage on one stream or ring: format 2.
+
+It is a map of plain values and arrays, with no settings. Only "key" is required.
+
+    key       [stage, stream], or [stage, "ring"]
+    members   for each stream, by name and in order:
+                  order     the fields of `order.ORDER` by name (`run` is a `batch.run_number`)
+                  hashes    of its recent samples, indexed by `seq`
+                  counters  the fields of `counters.STREAM_COUNTERS` by name
+    nodes     an array for each field of `NODE_COUNTERS`
+    gap       samples that were refused since the task last ran
+    learned   task      its name in the configuration
+              fields    the input fields that it was set to read
+              frames    the `signature` of the frames that it took, as text
+              meaning   `Task.meaning`
+              state     `Task.save`
+    alarms    for each, by name: the fields of `judge.ALARM`, and what it `watches`
+    queue     the samples that wait for other streams: `Aligner.save` or `Join.save`
+    unrated   those that wait for their rate to show: `RateBuffer.save`
+
+A field that is absent keeps its first value. A task loads what it learned at its next frame, since
+that frame gives the layout under the present settings.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+from qstream.pipeline.judge import UNKNOWN
+
+Snapshot: TypeAlias = dict[str, Any]
+"""Its arrays may be live: encode it before the group takes another frame."""
+
+RING = "ring"
+"""The group's name, and so its results', when a stage has a ring of separate streams."""
+
+
+class Key(NamedTuple):
+    stage: str
+    group: str
+
+
+class AlarmEvent(NamedTuple):
+    """A change of an alarm's state. `number` counts them from 0, and `reason` is a word."""
+
+    stage: str
+    group: str
+    alarm: str
+    number: int
+    t: float
+    state: int
+    value: float
+    reason: str
+
+
+def with_event(saved: Snapshot | None, event: AlarmEvent) -> Snapshot:
+    """A snapshot brought up to an event that may have come after it, so that none is renumbered."""
+    saved = saved or {"key": [event.stage, event.group]}
+    alarm = saved.setdefault("alarms", {}).setdefault(event.alarm, {})
+    if event.number >= alarm.get("events", 0):
+        alarm |= {"events": event.number + 1, "state": event.state, "changed": event.t}
+        alarm |= {"value": event.value, "held": float("nan")}
+        if event.state != UNKNOWN:
+            alarm["latch"] = event.state
+    return saved
