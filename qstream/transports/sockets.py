@@ -1,7 +1,6 @@
 """ZeroMQ sockets for the daemon: where they listen, whom they admit, and how they are drained."""
 
 import asyncio
-import ipaddress
 import os
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -14,10 +13,11 @@ import zmq.backend
 from pydantic import model_validator
 from zmq.utils.monitor import parse_monitor_message
 
-from qstream.errors import InputError, RefusalError
+from qstream.errors import RefusalError
 from qstream.frame import Frame
 from qstream.settings import LocalPath, Section
 from qstream.transports import keys
+from qstream.transports.addresses import check_address, is_loopback
 from qstream.transports.link import BATCH_BYTES, BATCH_MESSAGES, Batches, Link, Offer
 
 Socket: TypeAlias = zmq.Socket[bytes]
@@ -32,23 +32,6 @@ _CLOSING_SECONDS = 1.0
 _GATHER_SECONDS = 0.001
 # Plain integers, since the arithmetic of enumerations costs more than a send.
 _NOW, _MORE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
-
-
-def is_loopback(host: str) -> bool:
-    """Whether only this machine can reach `host`."""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host in ("localhost", "lo")
-
-
-def check_address(address: str) -> str:
-    """The address, if it is one that qstream can use."""
-    with suppress(ValueError):
-        url = urlsplit(address)
-        if (url.scheme == "tcp" and url.hostname and url.port) or address.startswith("ipc://"):
-            return address
-    raise InputError(f"expected an address like tcp://127.0.0.1:5555, got {address!r}")
 
 
 class Endpoint(Section):
