@@ -163,9 +163,7 @@ async def run(folder: Path, *, short: bool, server_count: int = 1) -> Outcome:
             expected = await asyncio.to_thread(fleet.alone, config, sensors.sent)
             total = sum(map(len, expected.values()))
             with suppress(TimeoutError):
-                async with asyncio.timeout(60):
-                    while await cluster.count() < total:  # noqa: ASYNC110
-                        await asyncio.sleep(0.2)
+                await cluster.wait_for(total)
             stored = await cluster.results()
         # A replay from the very start would hide a lost checkpoint.
         assert not any("relearns" in worker.log for worker in workers)

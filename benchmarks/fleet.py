@@ -1,6 +1,8 @@
 """Real NATS servers on loopback, and what the cluster's benchmarks and tests do with them."""
 
+import asyncio
 import shutil
+import signal
 import socket
 import subprocess
 from collections import defaultdict
@@ -15,11 +17,12 @@ import psutil
 from benchmarks.live import LiveDaemon, free_port, wait_until
 from qstream import Frame
 from qstream.config import Config
-from qstream.daemon.cluster.layout import Logs, Partitioning, logs_of
+from qstream.daemon.cluster.layout import PartitionLogs, logs_of
 from qstream.formats import message
 from qstream.pipeline.router import Pipeline
-from qstream.transports.nats.connection import TROUBLE, connected, persist, recover
-from qstream.transports.nats.log import Log, token
+from qstream.transports.nats.connection import connected, retry_request
+from qstream.transports.nats.log import JetStreamLog, subject_token
+from qstream.transports.nats.placement import Partitioning
 
 
 class Server:
@@ -44,9 +47,9 @@ class Server:
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
-    def kill(self) -> None:
+    def kill(self, how: signal.Signals = signal.SIGKILL) -> None:
         if self.process.poll() is None:
-            self.process.kill()
+            self.process.send_signal(how)
             self.process.wait()
 
     def __enter__(self) -> Self:
@@ -92,17 +95,22 @@ class Stored(NamedTuple):
 class Outside:
     """A producer that publishes straight to NATS, and a reader of the results there."""
 
-    def __init__(self, logs: list[Logs], partitioning: Partitioning) -> None:
+    def __init__(self, logs: list[PartitionLogs], partitioning: Partitioning) -> None:
         self.logs, self.partitioning = logs, partitioning
 
     async def send(self, frame: Frame) -> None:
         log = self.logs[self.partitioning.of(frame.stream)].frames
-        subject, payload = f"{log.subject}.{token(frame.stream)}", message.encode(frame)
-        await persist("send", lambda: log.append(payload, subject))
+        subject, payload = f"{log.subject}.{subject_token(frame.stream)}", message.encode(frame)
+        await retry_request("send", lambda: log.append(payload, subject))
 
     async def count(self) -> int:
         """Results stored so far."""
-        return sum([(await persist("count", logs.results.last))[0] for logs in self.logs])
+        return sum([(await retry_request("count", logs.results.last))[0] for logs in self.logs])
+
+    async def wait_for(self, results: int) -> None:
+        async with asyncio.timeout(60):
+            while await self.count() < results:  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
 
     async def results(self) -> dict[str, list[Stored]]:
         found: dict[str, list[Stored]] = defaultdict(list)
@@ -111,17 +119,18 @@ class Outside:
         return dict(found)
 
 
-async def _read_into(found: dict[str, list[Stored]], log: Log) -> None:
-    position, (end, _) = 0, await persist("count", log.last)
-    while position < end:
-        try:
-            async with log.reading(position) as reader:
-                while position < end:
-                    for subject, payload, at, time, _ in await reader.read(1.0):
-                        found[unquote(subject.rpartition(".")[2])].append(Stored(payload, time))
-                        position = at
-        except TROUBLE as error:
-            await recover("read", error)
+async def _read_into(found: dict[str, list[Stored]], log: JetStreamLog) -> None:
+    position, (end, _) = 0, await retry_request("count", log.last)
+
+    async def read() -> None:
+        nonlocal position
+        async with log.reading(position) as reader:
+            while position < end:
+                for subject, payload, at, time, _ in await reader.read(1.0):
+                    found[unquote(subject.rpartition(".")[2])].append(Stored(payload, time))
+                    position = at
+
+    await retry_request("read", read)
 
 
 @asynccontextmanager

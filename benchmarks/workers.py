@@ -42,8 +42,7 @@ async def _feed(config: Path, frames: Sequence[Frame]) -> None:
         done = await cluster.count()
         for start in range(0, len(frames), 64):
             await asyncio.gather(*map(cluster.send, frames[start : start + 64]))
-        while await cluster.count() < done + len(frames):  # noqa: ASYNC110
-            await asyncio.sleep(0.1)
+        await cluster.wait_for(done + len(frames))
 
 
 def cost(stage: str, workers: int, frames: Sequence[Frame]) -> Cost:

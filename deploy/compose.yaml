@@ -62,11 +62,12 @@ services:
     <<: *confined
     profiles: [cluster]
     image: nats:2.11.8
-    command: --jetstream --store_dir /data
+    command: --config /etc/nats/qstream.conf
     cap_drop: [ALL]
     ports:
       - 127.0.0.1:4222:4222
     volumes:
+      - ./compose/nats.conf:/etc/nats/qstream.conf:ro
       - nats:/data
 
   worker:

@@ -1,6 +1,9 @@
 """The files in deploy/, as far as they can be run without a container or a service manager."""
 
 import configparser
+import re
+import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +18,7 @@ from qstream.stages import TASKS
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
 SERVICES = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
+MANUAL = (DEPLOY.parent / "docs" / "deployment.md").read_text()
 UNIT = DEPLOY / "systemd" / "qstream.service"
 
 
@@ -56,14 +60,43 @@ def test_the_daemon_saves_where_it_may_write():
     assert state.is_relative_to(f"/var/lib/{unit['Service']['StateDirectory']}")
 
 
-def test_systemd_accepts_the_unit(tmp_path):
+@pytest.mark.parametrize("with_keys", [False, True])
+def test_systemd_accepts_the_unit(with_keys, tmp_path):
     if not Path("/usr/bin/systemd-analyze").exists():
         pytest.skip("systemd is not installed")
     unit = tmp_path / UNIT.name
     unit.write_text(UNIT.read_text().replace("/opt/qstream/bin", str(Path(sys.executable).parent)))
+    if with_keys:
+        (folder := tmp_path / f"{UNIT.name}.d").mkdir()
+        shutil.copy(UNIT.with_name("keys.conf"), folder)
     verify = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
     assert verify.returncode == 0
     assert UNIT.name not in verify.stderr
+
+
+def test_the_manual_names_the_credential_that_the_drop_in_loads():
+    drop_in = UNIT.with_name("keys.conf").read_text()
+    name, path = re.search(r"^LoadCredential=(.*):(.*)", drop_in, re.MULTILINE).groups()
+    assert f'secret_key = "/run/credentials/{UNIT.name}/{name}"' in MANUAL
+    assert f"qstream keygen {path.removesuffix('.key_secret')}\n" in MANUAL
+
+
+def test_the_manuals_reload_signals_from_inside_the_container():
+    """Docker takes any signal from `docker kill` for a stop by hand."""
+    commands = [shlex.split(line) for line in re.findall(r"^docker compose (.*)", MANUAL, re.M)]
+    assert all(words[:2] == ["-f", "deploy/compose.yaml"] for words in commands)
+    (reload,) = (words[2:] for words in commands if "HUP" in words[-1])
+    assert reload == ["exec", "qstream", "sh", "-c", "kill -HUP 1"]
+    assert SERVICES["qstream"]["init"], "process 1 must pass the signal on"
+
+
+def test_nats_syncs_what_it_confirms_and_has_room_for_the_retention():
+    text = (DEPLOY / "compose" / "nats.conf").read_text()
+    keys = dict(re.findall(r"^ +(\w+): (\S+)", text, re.MULTILINE))
+    assert keys["sync_interval"] == "always"
+    retention = load(DEPLOY / "compose" / "worker.toml").cluster.retention_bytes
+    assert int(keys["max_file_store"].removesuffix("GB")) * 2**30 > retention
+    assert f"nats:{keys['store_dir']}" in SERVICES["nats"]["volumes"]
 
 
 def test_prometheus_accepts_its_configuration(program):

@@ -2,6 +2,9 @@
 
 import asyncio
 import importlib.util
+import math
+import shutil
+import signal
 import subprocess
 import sys
 
@@ -15,10 +18,13 @@ from benchmarks.live import FORECAST, LiveDaemon, wait_until
 from benchmarks.load import gusty_wind
 from qstream import Frame, InputError
 from qstream.config import load, parse
-from qstream.daemon.cluster.layout import Partitioning
 from qstream.daemon.cluster.worker import shares
+from qstream.formats import message
 from qstream.monitoring.metrics import METRICS
+from qstream.settings import Limits
 from qstream.transports.nats.connection import connected
+from qstream.transports.nats.log import JetStreamLog
+from qstream.transports.nats.placement import Partitioning
 from tests.monitoring.prometheus import scraping
 from tests.monitoring.test_demo import OF_PEERS, without_data
 
@@ -41,12 +47,6 @@ def frames(stream, start, stop, rows=100):
         Frame(stream, {"wind": WIND[n : n + rows]}, n, 1e9 + n, 1.0)
         for n in range(start, stop, rows)
     ]
-
-
-async def counted(cluster, results):
-    async with asyncio.timeout(60):
-        while await cluster.count() < results:  # noqa: ASYNC110
-            await asyncio.sleep(0.05)
 
 
 async def test_results_appear_once_and_to_the_bit_through_every_mishap(tmp_path):
@@ -75,7 +75,7 @@ async def test_a_bad_message_harms_no_other_and_the_dashboard_has_its_row(progra
                 await logs.frames.append(b"\xc1")
             for frame in sent:
                 await cluster.send(frame)
-            await counted(cluster, len(sent))
+            await cluster.wait_for(len(sent))
             stored = await cluster.results()
         payloads = {name: [each.payload for each in kept] for name, kept in stored.items()}
         assert payloads == fleet.alone(config, sent)
@@ -91,17 +91,70 @@ async def test_frames_that_retention_discarded_unread_are_counted(tmp_path):
         async with fleet.outside(load(daemon.path)) as cluster:
             first, *lost, last = frames("mast/1", 0, 500)
             await cluster.send(first)
-            await counted(cluster, 1)
+            await cluster.wait_for(1)
             assert await asyncio.to_thread(daemon.stop) == 0
             for frame in (*lost, last):
                 await cluster.send(frame)
             log = cluster.logs[cluster.partitioning.of("mast/1")].frames
             await log.trim(before=(await log.last())[0])
             await asyncio.to_thread(daemon.start)
-            await counted(cluster, 2)
+            await cluster.wait_for(2)
         wait_until(lambda: daemon.total("received_samples_total") == 200)
         assert daemon.total("discarded_messages_total") == 3
         assert daemon.total("lost_samples_total") == 300
+
+
+@pytest.mark.parametrize("published_first", [0, 700])
+async def test_a_worker_reads_on_after_the_servers_store_is_put_back(published_first, tmp_path):
+    """The worker comes back either to a log that ends early, or to one that has grown again."""
+    store, copy = tmp_path / "nats" / "store", tmp_path / "copy"
+    sent = frames("mast/1", 0, 1210, rows=1)
+    with fleet.Server(tmp_path / "nats") as server, worker(tmp_path, server) as daemon:
+        async with fleet.outside(load(daemon.path)) as cluster:
+
+            async def publish(frames):
+                for frame in frames:
+                    await cluster.send(frame)
+
+            await publish(sent[:10])
+            await cluster.wait_for(10)
+            server.kill(signal.SIGINT)
+            shutil.copytree(store, copy)
+            server.start()
+            await publish(sent[10:510])
+            await cluster.wait_for(510)
+            daemon.process.suspend()
+            server.kill()
+            shutil.rmtree(store)
+            copy.rename(store)
+            server.start()
+            await publish(sent[510 : 510 + published_first])
+            daemon.process.resume()
+            await asyncio.sleep(0 if published_first else 1.5)
+            await publish(sent[510 + published_first :])
+            await cluster.wait_for(710)
+            stored = (await cluster.results())["ahead/mast/1"]
+        assert "has lost messages" in daemon.log
+    seqs = [message.decode("", each.payload, Limits()).seq for each in stored]
+    assert seqs == [*range(10), *range(510, 1210)]
+
+
+@pytest.mark.parametrize("stored", [math.inf, 1e9])
+async def test_a_reader_never_starts_past_the_end_and_deletes_its_consumer(stored, tmp_path):
+    """NATS 2.9 would move such a start back by itself; 2.11 would wait for it."""
+    with fleet.Server(tmp_path / "nats") as server:
+        config = parse({"cluster": {"servers": server.url}, "stages": STAGES})
+        async with connected(config.cluster) as client:
+            log, jetstream = JetStreamLog(client, "frames"), client.jetstream()
+            await log.declare(1)
+            async with log.reading(500, stored) as reader:
+                (consumer,) = await jetstream.consumers_info(log.name)
+                assert (consumer.config.opt_start_seq or 0) <= 1
+                await log.append(b"next")
+                assert [entry.data for entry in await reader.read(10)] == [b"next"]
+            async with asyncio.timeout(10):
+                while await jetstream.consumers_info(log.name):  # noqa: ASYNC110
+                    await asyncio.sleep(0.01)
 
 
 async def test_a_password_and_tls_are_used_and_never_shown(program, tmp_path, monkeypatch, caplog):

@@ -5,7 +5,7 @@ Below it: one message from a producer, with the stream's name as the rest of the
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
 import msgpack
 
@@ -13,14 +13,18 @@ from qstream.errors import RefusalError
 from qstream.formats import message
 from qstream.frame import Frame
 from qstream.transports.nats.connection import PAYLOAD_BYTES
+from qstream.transports.pieces import encoded_pieces
+
+Message: TypeAlias = tuple[str, bytes]
+"""A stream's name and an encoded frame."""
 
 
-class Bundle(NamedTuple):
-    """A writer numbers its bundles, so that one sent twice is known for a repeat at any age."""
+class FrameBundle(NamedTuple):
+    """A writer numbers its bundles, so that a partition can drop one that was sent twice."""
 
     writer: str
     serial: int
-    messages: list[tuple[str, bytes]]
+    messages: list[Message]
 
     def encode(self) -> bytes:
         data: bytes = msgpack.packb(self)
@@ -32,7 +36,7 @@ class Bundle(NamedTuple):
             writer, serial, pairs = msgpack.unpackb(data)
             messages = [(stream, payload) for stream, payload in pairs]
             kinds = {(type(stream), type(payload)) for stream, payload in messages}
-            if (type(writer), type(serial), kinds) == (str, int, {(str, bytes)}):
+            if (type(writer), type(serial)) == (str, int) and kinds <= {(str, bytes)}:
                 return cls(writer, serial, messages)
         except (ValueError, TypeError):
             pass
@@ -40,14 +44,9 @@ class Bundle(NamedTuple):
 
 
 def payloads(frame: Frame) -> Iterator[bytes]:
-    """A frame as messages that NATS can carry, halved as often as that takes."""
-    payload = message.encode(frame)
-    if len(payload) <= PAYLOAD_BYTES:
+    """A frame as messages that NATS can carry."""
+    for _, payload in encoded_pieces(frame, message.encode, PAYLOAD_BYTES):
+        if len(payload) > PAYLOAD_BYTES:
+            most = f"a cluster takes {PAYLOAD_BYTES} bytes"
+            raise RefusalError("size", f"{most} a sample, or a frame with no seq or dt")
         yield payload
-    elif len(frame) > 1 and frame.can_be_cut:
-        yield from payloads(frame.cut(0, len(frame) // 2))
-        yield from payloads(frame.cut(len(frame) // 2))
-    else:
-        raise RefusalError(
-            "size", f"a cluster takes {PAYLOAD_BYTES} bytes a sample, or a frame with no seq or dt"
-        )

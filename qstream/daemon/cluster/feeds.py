@@ -1,95 +1,147 @@
-"""A feed that every worker hears alike is written to the cluster by one of them at a time."""
+"""A feed that every worker receives is written to the cluster by one of them: leader election.
+
+The standbys buffer its last seconds. A new leader fences the old one, reads the end of each log to
+learn what was written, and goes on from there. So even frames with no position are written once.
+"""
 
 import asyncio
-import hashlib
-import socket
+import functools
 import time
-from collections import deque
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
-from qstream.daemon.cluster.intake import Intake
-from qstream.daemon.cluster.lease import Holdings
-from qstream.daemon.cluster.roster import Roster
+from qstream.daemon.cluster.entries import FrameBundle, Message
+from qstream.daemon.cluster.frames import FrameWriter
+from qstream.daemon.cluster.lease import Assignment
+from qstream.errors import RefusalError
 from qstream.frame import Frame
-from qstream.transports.link import Link, SourceSettings
-from qstream.transports.sockets import is_loopback
+from qstream.transports.link import Link
+from qstream.transports.nats.connection import retry_request
+from qstream.transports.nats.log import JetStreamLog
+from qstream.transports.nats.membership import Membership
+from qstream.transports.queue import BoundedQueue
 
-_OVERLAP_SECONDS = 0.25
-"""A writer may have died with this much unwritten from before its last beat."""
-_FRAME_BYTES = 1000
-
-
-def feed_of(source: SourceSettings) -> str | None:
-    """A name for what a source subscribes to, the same on each worker; None if it is its own."""
-    keys = source.model_dump(mode="json")
-    if keys.get("socket") == "sub" and keys.get("connect"):
-        host = urlsplit(keys["connect"]).hostname if "tcp://" in keys["connect"] else None
-    elif not all(topic.startswith("$share/") for topic in keys.get("topics", ())):
-        host = keys["host"]
-    else:
-        return None
-    place = socket.gethostname() if host is None or is_loopback(host) else ""
-    reading = [keys.get(key) for key in ("stream", "fields")]
-    return hashlib.sha256(repr((place, source.describe(), reading)).encode()).hexdigest()[:16]
+_OVERLAP_SECONDS = 1.0
+"""How far a leader's writing may lag its heartbeats, and a takeover still lose nothing."""
+_SKEW_SECONDS = 0.25
+"""How much later a standby may receive a message than the leader stores it."""
+_LAST_SERIAL = 2**62
+"""After a bundle with this number, a partition takes all of that writer's for repeats."""
 
 
-class _Held(NamedTuple):
-    arrived: float
-    frames: list[Frame]
-    size: int
+class Timed(NamedTuple):
+    time: float
+    """On this worker's monotonic clock."""
+    message: Message
 
 
-class Feed:
-    """While another worker writes it, this one keeps the last moments to bridge a takeover."""
+def count_written(held: Sequence[Timed], written: Sequence[Timed]) -> int:
+    """How many of one stream's buffered messages are in the log: the overlap of the two.
 
+    Where readings repeat, several overlaps fit, and the times choose among them.
+    """
+    if not written:
+        return 0
+    ours, theirs = ([each.message for each in side] for side in (held, written))
+    likely, most = (
+        sum(each.time <= written[-1].time + skew for each in held) for skew in (0, _SKEW_SECONDS)
+    )
+    for count in sorted(range(1, most + 1), key=lambda count: abs(count - likely)):
+        if all(ours[count - n] == theirs[-n] for n in range(1, min(count, len(theirs)) + 1)):
+            return count
+    return 0
+
+
+class SharedFeed:
     def __init__(self, name: str, link: Link) -> None:
         self.link, self.term = link, 0
-        """Positive while this worker writes the feed, and higher with each change of writer."""
-        self._name = name
-        self._held: deque[_Held] = deque()
-        self._bytes = self._latest_term = 0
+        """Positive while this worker leads, and higher with each change of leader."""
+        self._name, self._lock = name, asyncio.Lock()
+        self._held = BoundedQueue[Timed](Link(link.name, link.limits))
+        self._latest_term = self._lapses = 0
+        self._predecessor: str | None = None
         self._covered = 0.0
-        """When another writer was last heard."""
+        """When another leader was last heard."""
 
-    async def take(self, frames: list[Frame], roster: Roster[Holdings], intake: Intake) -> None:
-        arrays = (values for frame in frames for values in frame.fields.values())
-        size = sum(values.nbytes for values in arrays) + _FRAME_BYTES * len(frames)
-        self._held.append(_Held(time.monotonic(), frames, size))
-        self._bytes += size
-        await self.settle(roster, intake)
-        while self._bytes > self.link.limits.queue_bytes:
-            await asyncio.sleep(roster.period)
-            await self.settle(roster, intake)
+    async def take(
+        self, frames: list[Frame], members: Membership[Assignment], writer: FrameWriter
+    ) -> None:
+        now = time.monotonic()
+        for message in writer.encode(frames):
+            self._held.put(Timed(now, message), len(message[1]))
+        await self.flush(members, writer)
+        await self._held.wait_for_room()
 
-    async def settle(self, roster: Roster[Holdings], intake: Intake) -> None:
-        """Write what is held, or let go of what another has written."""
-        if not roster.is_heard:
-            return
-        self._elect(roster)
-        frames: list[Frame] = []
-        while self._held and (
-            self.term or self._held[0].arrived < self._covered - _OVERLAP_SECONDS
-        ):
-            arrived, batch, size = self._held.popleft()
-            self._bytes -= size
-            # In the overlap, only a frame with a position can be known for a repeat.
-            new = arrived > self._covered
-            frames += (f for f in batch if new or f.seq is not None or f.t is not None)
-        if self.term and frames:
-            await intake.take(frames)
+    async def flush(self, members: Membership[Assignment], writer: FrameWriter) -> None:
+        """Write what is buffered, or as a standby drop what the leader has written."""
+        async with self._lock:
+            if not members.is_current:
+                return
+            self._elect(members)
+            held = self._held
+            if not self.term:
+                while held and held.first.time < self._covered - _OVERLAP_SECONDS:
+                    held.pop()
+                return
+            pending = held.take(float("inf"))
+            if self._predecessor:
+                pending = await _take_over(self._predecessor, pending, writer)
+                self._predecessor = None
+            name = self._writer_name(members.name, self.term)
+            await writer.write((each.message for each in pending), name)
 
-    def _elect(self, roster: Roster[Holdings]) -> None:
-        listeners = [
-            (heard.news.feeds[self._name], name, heard.time)
-            for name, heard in roster.others.items()
-            if self._name in heard.news.feeds
+    def _writer_name(self, worker: str, term: int) -> str:
+        return f"{worker} {self._name} {term}"
+
+    def _elect(self, members: Membership[Assignment]) -> None:
+        """The highest term leads, and among standbys the highest name."""
+        lapsed, self._lapses = self._lapses != members.lapses, members.lapses
+        candidates = [
+            (peer.payload.feeds[self._name], name, peer.time)
+            for name, peer in members.peers.items()
+            if self._name in peer.payload.feeds
         ]
-        if self.link.connected or not listeners:
-            listeners.append((self.term, roster.name, 0.0))
-        term, name, heard = max(listeners)
-        self._latest_term = max(self._latest_term, term)
-        if name == roster.name:
-            self.term = self.term or self._latest_term + 1
+        if self.link.connected or not candidates:
+            candidates.append((self.term, members.name, 0.0))
+        term, name, heard = max(candidates)
+        self._latest_term = max(self._latest_term, term, self.term)
+        if name == members.name:
+            if lapsed or not self.term:  # While its lease was out, it may have been fenced.
+                self.term = self._latest_term + 1
         else:
-            self.term, self._covered = 0, heard if term else self._covered
+            self.term = 0
+            if term:
+                self._covered, self._predecessor = heard, self._writer_name(name, term)
+
+
+async def _take_over(predecessor: str, held: list[Timed], writer: FrameWriter) -> list[Timed]:
+    """Fence the last leader, and give the buffered messages that it did not write."""
+    since = (held[0].time if held else time.monotonic()) - _SKEW_SECONDS
+    reads = (functools.partial(_fence, log, predecessor, since) for log in writer.logs)
+    tails = await asyncio.gather(*(retry_request("take a feed over", read) for read in reads))
+    ours, theirs = defaultdict(list), defaultdict(list)
+    for side, messages in ((ours, held), *((theirs, tail) for tail in tails)):
+        for each in messages:
+            side[each.message[0]].append(each)
+    rest = (own[count_written(own, theirs[stream]) :] for stream, own in ours.items())
+    return sorted((each for own in rest for each in own), key=lambda each: each.time)
+
+
+async def _fence(log: JetStreamLog, writer: str, since: float) -> list[Timed]:
+    """Shut a writer out of a log, and give what it wrote there lately."""
+    end = await log.append(FrameBundle(writer, _LAST_SERIAL, []).encode())
+    now = time.monotonic()
+    offset = (await log.time_of(end) or 0.0) - now  # From this worker's clock to the server's.
+    written, position, last = [], 0, 0
+    async with log.reading_since(since + offset) as reader:
+        while position < end:
+            for entry in await reader.read(1.0):
+                position = entry.position
+                with suppress(RefusalError):
+                    name, serial, messages = FrameBundle.decode(entry.data)
+                    if name == writer and serial > last:
+                        last = serial
+                        written += [Timed(entry.time - offset, each) for each in messages]
+    return written

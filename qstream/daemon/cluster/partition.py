@@ -7,18 +7,18 @@ from dataclasses import dataclass, field
 from itertools import chain, starmap
 
 from qstream.config import Config
-from qstream.daemon.cluster import vault
-from qstream.daemon.cluster.layout import Logs
+from qstream.daemon.cluster import checkpoints
+from qstream.daemon.cluster.layout import PartitionLogs
 from qstream.daemon.cluster.lease import Lease
-from qstream.daemon.cluster.replica import SWEEP_SECONDS, Replica
-from qstream.daemon.cluster.results import Results
-from qstream.daemon.cluster.turns import Turns
+from qstream.daemon.cluster.results import ResultWriter
+from qstream.daemon.cluster.scheduler import Scheduler
+from qstream.daemon.cluster.state import SWEEP_SECONDS, PartitionState
 from qstream.errors import InputError
 from qstream.monitoring.status import Checkpointing, Clustering, Status, Tenure
 from qstream.pipeline.router import Pipeline
 from qstream.transports.link import Offer
-from qstream.transports.nats.connection import TROUBLE, persist, recover
-from qstream.transports.nats.log import Entry
+from qstream.transports.nats.connection import TRANSIENT, retry_request
+from qstream.transports.nats.log import LogEntry
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ _READING_SECONDS = 5e-5
 
 
 @dataclass(slots=True)
-class Site:
+class WorkerContext:
     """What the partitions of one worker share."""
 
     config: Config
@@ -41,36 +41,34 @@ class Site:
     offer: Offer
     lasting: Pipeline
     """Takes no frames. It keeps the counts that belong to no stream, as partitions come and go."""
-    turns: Turns = field(default_factory=Turns)
+    scheduler: Scheduler = field(default_factory=Scheduler)
 
 
 class Partition:
-    def __init__(self, number: int, logs: Logs, lease: Lease, site: Site) -> None:
+    def __init__(
+        self, number: int, logs: PartitionLogs, lease: Lease, context: WorkerContext
+    ) -> None:
         self.leaving = False
-        self._number, self._logs, self._lease, self._site = number, logs, lease, site
-        self._config, self._tenure = site.config, Tenure(lease.tenure)
+        self._number, self._logs, self._lease, self._context = number, logs, lease, context
+        self._config, self._tenure = context.config, Tenure(lease.epoch)
         self._replica = self._new_replica()
-        self._results = Results(logs.results, lease, site.counts.link)
+        self._results = ResultWriter(logs.results, lease, context.counts.link)
         self._saved_position = 0
         self._tried_at = self._entry_at = time.monotonic()
         self._work = self._save_cost = 0.0
 
-    def _new_replica(self) -> Replica:
-        counts = self._site.counts
-        return Replica(self._number, counts.partitions, self._config, counts)
+    def _new_replica(self) -> PartitionState:
+        counts = self._context.counts
+        return PartitionState(self._number, counts.partitions, self._config, counts)
 
     async def run(self) -> None:
         """Work until `leaving` is set, or raise a `LeaseLostError`."""
-        status, tenures = self._site.status, self._site.counts.tenures
+        status, tenures = self._context.status, self._context.counts.tenures
         tenures[self._number] = self._tenure
         try:
             await self._restore()
             await self._results.locate()
-            while not self.leaving:
-                try:
-                    await self._follow()
-                except TROUBLE as error:
-                    await recover("read frames", error)
+            await retry_request("read frames", self._follow)
             await self._save(release=True)
         finally:
             del tenures[self._number]
@@ -80,24 +78,26 @@ class Partition:
     async def _restore(self) -> None:
         pieces, state = self._lease.record.checkpoint, self._logs.state
         try:
-            await vault.read(self._replica, state, pieces, self._site.turns)
+            await checkpoints.read(self._replica, state, pieces, self._context.scheduler)
         except InputError as error:
-            await persist("confirm a lease", self._lease.confirm)  # Or a new owner trimmed it.
+            await retry_request(
+                "confirm a lease", self._lease.confirm
+            )  # Or a new owner trimmed it.
             log.error("partition %d relearns, its checkpoint being bad: %s", self._number, error)
-            self._site.checkpoints.damaged += 1
+            self._context.checkpoints.damaged += 1
             self._replica = self._new_replica()
         self._saved_position = self._replica.position
 
     async def _follow(self) -> None:
         await self._lease.confirm()
-        async with self._logs.frames.reading(self._replica.position) as reader:
+        async with self._logs.frames.reading(self._replica.position, self._replica.clock) as reader:
             while not self.leaving:
                 self._show()
                 entries = await reader.read(_QUIET_SECONDS)
                 await self._lease.hold()
                 await (self._process(entries) if entries else self._mark_time())
-                if self._config is not self._site.config:
-                    self._config = self._site.config
+                if self._config is not self._context.config:
+                    self._config = self._context.config
                     self._replica.configure(self._config)
                     await self._save()  # So that no replay crosses the change.
                 elif self._is_save_due():
@@ -109,15 +109,15 @@ class Partition:
         replayed = (replica.clock, replica.position) >= self._results.stored[:2]
         if replayed and self._tenure.pipeline is None:
             self._tenure.pipeline = replica.pipeline
-            self._site.status.pipelines.append(replica.pipeline)
+            self._context.status.pipelines.append(replica.pipeline)
 
-    async def _process(self, entries: list[Entry]) -> None:
+    async def _process(self, entries: list[LogEntry]) -> None:
         tenure, results, oldest = self._tenure, self._results, entries[0].time
         tenure.behind_since, tenure.backlog = oldest, len(entries) + entries[-1].following
         steps = starmap(results.add, chain.from_iterable(map(self._replica.apply, entries)))
         more = True
         while more:
-            done, seconds = await self._site.turns.take(steps)
+            done, seconds = await self._context.scheduler.take(steps)
             self._work, more = self._work + seconds, bool(done)
             if results.waiting_bytes > _STORE_BYTES or not more:
                 await self._deliver(oldest)
@@ -125,7 +125,7 @@ class Partition:
         self._entry_at, tenure.backlog = time.monotonic(), entries[-1].following
         tenure.behind_since = entries[-1].time if tenure.backlog else None
 
-        pipeline, lasting = self._replica.pipeline, self._site.lasting
+        pipeline, lasting = self._replica.pipeline, self._context.lasting
         if tenure.pipeline:  # Otherwise an earlier owner has counted them.
             lasting.unmatched += pipeline.unmatched
             lasting.over_limit += pipeline.over_limit
@@ -133,10 +133,10 @@ class Partition:
 
     async def _deliver(self, stored_at: float) -> None:
         if frames := await self._results.store():
-            self._site.offer(frames)
+            self._context.offer(frames)
             seconds = max(time.time() - stored_at, 0.0)
             for stage, count in Counter(f.stream.partition("/")[0] for f in frames).items():
-                self._site.status.latency[stage].observe(seconds, count)
+                self._context.status.latency[stage].observe(seconds, count)
 
     async def _mark_time(self) -> None:
         """Time passes only in the log, so a quiet one gets empty entries."""
@@ -156,18 +156,20 @@ class Partition:
 
     async def _save(self, *, release: bool = False) -> None:
         """A failure is counted, and only lengthens the next owner's replay."""
-        replica, state, counts = self._replica, self._logs.state, self._site.checkpoints
+        replica, state, counts = self._replica, self._logs.state, self._context.checkpoints
         try:
             pieces: list[int] = []
             if replica.position:
-                pieces, self._save_cost = await vault.write(replica, state, self._site.turns)
+                pieces, self._save_cost = await checkpoints.write(
+                    replica, state, self._context.scheduler
+                )
             await self._lease.commit(pieces, release=release)
             counts.written += 1
             self._saved_position, self._work = replica.position, 0.0
             self._tenure.saved_at = time.time()
             if pieces:
                 await state.trim(before=pieces[0])
-        except TROUBLE as error:
+        except TRANSIENT as error:
             counts.failed += 1
             log.error("can't save partition %d, and filtering goes on: %s", self._number, error)
         self._tried_at = time.monotonic()

@@ -1,7 +1,7 @@
 """Stores a partition's results exactly once.
 
-Each message carries its mark, and is stored only if the log ends where its writer believes. After
-any doubt, the mark of the last message says where to go on. No window of time limits this.
+Each message carries its id, and is stored only if the log ends where its writer believes. After
+any doubt, the id of the last message says where to go on. No window of time limits this.
 """
 
 import functools
@@ -10,56 +10,56 @@ from typing import NamedTuple
 
 from qstream.daemon.cluster.entries import payloads
 from qstream.daemon.cluster.lease import Lease
-from qstream.daemon.cluster.replica import Mark
+from qstream.daemon.cluster.state import ResultId
 from qstream.errors import RefusalError
 from qstream.frame import Frame
 from qstream.transports.link import Link
-from qstream.transports.nats.connection import TROUBLE, persist, recover
-from qstream.transports.nats.log import Log, only_after, token
+from qstream.transports.nats.connection import retry_request
+from qstream.transports.nats.log import JetStreamLog, only_after, subject_token
 
 log = logging.getLogger(__name__)
 
-MARK_HEADER = "Qstream-Mark"
-_token = functools.lru_cache(2**16)(token)
+ID_HEADER = "Qstream-Mark"
+_subject_token = functools.lru_cache(2**16)(subject_token)
 
 
-class _Message(NamedTuple):
-    mark: Mark
+class _Result(NamedTuple):
+    id: ResultId
     subject: str
     payload: bytes
 
 
-class Results:
-    def __init__(self, kept: Log, lease: Lease, link: Link) -> None:
-        self.stored = Mark(0.0, 0, 0)
+class ResultWriter:
+    def __init__(self, kept: JetStreamLog, lease: Lease, link: Link) -> None:
+        self.stored = ResultId(0.0, 0, 0)
         self.waiting_bytes = 0
         self._log, self._lease, self._link = kept, lease, link
-        self._end = 0
+        self._end, self._in_doubt = 0, False
         self._last = self.stored
-        self._messages: list[_Message] = []
+        self._messages: list[_Result] = []
         self._frames: list[Frame] = []
 
     async def locate(self) -> None:
         """Learn what is stored."""
-        self._end, last = await persist("find the last result", self._log.last)
-        if last and (text := (last.headers or {}).get(MARK_HEADER)):
+        self._end, last = await retry_request("find the last result", self._log.last)
+        if last and (text := (last.headers or {}).get(ID_HEADER)):
             clock, position, serial = text.split()
-            self.stored = max(self.stored, Mark(float(clock), int(position), int(serial)))
+            self.stored = max(self.stored, ResultId(float(clock), int(position), int(serial)))
 
-    def add(self, entry: Mark, frames: list[Frame]) -> None:
+    def add(self, entry: ResultId, frames: list[Frame]) -> None:
         """Queue results of an entry, except those that an earlier owner stored."""
         clock, position, _ = entry
         if (clock, position) < self.stored[:2]:
             return
         serial = self._last.serial if (clock, position) == self._last[:2] else 0
         for frame in frames:
-            subject = f"{self._log.subject}.{_token(frame.stream)}"
+            subject = f"{self._log.subject}.{_subject_token(frame.stream)}"
             try:
                 for payload in payloads(frame):
                     serial += 1
-                    self._last = Mark(clock, position, serial)
+                    self._last = ResultId(clock, position, serial)
                     if self._last > self.stored:
-                        self._messages.append(_Message(self._last, subject, payload))
+                        self._messages.append(_Result(self._last, subject, payload))
                         self.waiting_bytes += len(payload)
             except RefusalError as refusal:
                 self._link.reject(refusal, frame.stream)
@@ -68,27 +68,31 @@ class Results:
 
     async def store(self) -> list[Frame]:
         """Wait until all that is queued is stored, and give it for the other sinks."""
-        while self._messages:
-            await self._lease.hold()
-            try:
-                await self._send()
-            except TROUBLE as error:
-                await recover("store results", error)
-                await persist("confirm a lease", self._lease.confirm)
-                await self.locate()
-            self._messages = [each for each in self._messages if each.mark > self.stored]
+        if self._messages:
+            await retry_request("store results", self._store)
         await self._lease.hold()
         frames, self._frames, self.waiting_bytes = self._frames, [], 0
         return frames
+
+    async def _store(self) -> None:
+        await self._lease.hold()
+        if self._in_doubt:
+            await self._lease.confirm()
+            await self.locate()
+        self._in_doubt = True
+        self._messages = [each for each in self._messages if each.id > self.stored]
+        if self._messages:
+            await self._send()
+        self._messages, self._in_doubt = [], False
 
     async def _send(self) -> None:
         """Only the last needs an answer, since it can't be stored unless all before it were."""
         publish, last = self._log.client.publish, self._messages[-1]
         for end, each in enumerate(self._messages, self._end):
             headers = only_after(end)
-            headers[MARK_HEADER] = "{!r} {} {}".format(*each.mark)
+            headers[ID_HEADER] = "{!r} {} {}".format(*each.id)
             if each is last:
                 self._end = await self._log.append(each.payload, each.subject, headers)
             else:
                 await publish(each.subject, each.payload, headers=headers)
-        self.stored = last.mark
+        self.stored = last.id

@@ -13,21 +13,22 @@ from contextlib import AsyncExitStack
 from nats.aio.client import Client
 
 from qstream.config import Config
-from qstream.daemon.cluster.feeds import Feed, feed_of
-from qstream.daemon.cluster.intake import Intake
-from qstream.daemon.cluster.layout import Partitioning, declare, logs_of
-from qstream.daemon.cluster.lease import Holdings, Lease, LeaseLostError
-from qstream.daemon.cluster.member import Member
-from qstream.daemon.cluster.partition import Partition, Site
-from qstream.daemon.cluster.roster import Roster
+from qstream.daemon.cluster.feeds import SharedFeed
+from qstream.daemon.cluster.frames import FrameWriter
+from qstream.daemon.cluster.layout import declare, logs_of
+from qstream.daemon.cluster.lease import Assignment, Lease, LeaseLostError
+from qstream.daemon.cluster.partition import Partition, WorkerContext
 from qstream.daemon.engine import Take, survey
 from qstream.frame import Frame
 from qstream.monitoring.status import Checkpointing, Clustering, Status
 from qstream.pipeline.router import Pipeline
-from qstream.transports.backlog import running
 from qstream.transports.link import Link, Offer, SourceSettings
 from qstream.transports.nats.connection import connected
+from qstream.transports.nats.member import Member
+from qstream.transports.nats.membership import Membership
+from qstream.transports.nats.placement import Partitioning, shared_feed
 from qstream.transports.nats.settings import ClusterSettings
+from qstream.transports.tasks import running
 
 log = logging.getLogger(__name__)
 
@@ -52,42 +53,45 @@ class Worker(Member):
         self, settings: ClusterSettings, config: Config, status: Status, offer: Offer
     ) -> None:
         super().__init__()
+        settings.check(config.sources, config.stages)
         self._settings = settings
         self._name = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         self._counts = status.cluster = Clustering(Link("[cluster]"), settings.partitions)
         status.checkpoints = Checkpointing(last_success=time.time())
         lasting = Pipeline(config.stages, config.limits)
         status.pipelines = [lasting]
-        self._site = Site(config, status, self._counts, status.checkpoints, offer, lasting)
+        self._context = WorkerContext(
+            config, status, self._counts, status.checkpoints, offer, lasting
+        )
         self._owned: dict[int, Partition] = {}
-        self._feeds: dict[str, Feed] = {}
-        self._intake: Intake
-        self._roster: Roster[Holdings]
+        self._feeds: dict[str, SharedFeed] = {}
+        self._writer: FrameWriter
+        self._membership: Membership[Assignment]
         self.configure(config)
 
     def configure(self, config: Config) -> None:
-        self._site.config, self._counts.link.limits = config, config.limits
-        self._site.lasting.configure(config.stages, config.limits, time.time())
+        self._context.config, self._counts.link.limits = config, config.limits
+        self._context.lasting.configure(config.stages, config.limits, time.time())
         self._partitioning = Partitioning(config.stages.values(), self._settings.partitions)
         if self._joined.is_set():
-            self._intake.partitioning = self._partitioning
+            self._writer.partitioning = self._partitioning
         stages = [(name, stage.model_dump_json()) for name, stage in config.stages.items()]
         self._digest = hashlib.sha256(repr(stages).encode()).hexdigest()[:16]
-        heard = set(map(feed_of, config.sources.values()))
+        heard = set(map(shared_feed, config.sources.values()))
         self._feeds = {name: feed for name, feed in self._feeds.items() if name in heard}
 
     def intake(self, source: SourceSettings, link: Link) -> Take:
-        if (name := feed_of(source)) is None:
+        if (name := shared_feed(source)) is None:
             return self._take
-        feed = self._feeds.setdefault(name, Feed(name, link))
+        feed = self._feeds.setdefault(name, SharedFeed(name, link))
         feed.link = link
-        return lambda frames: feed.take(frames, self._roster, self._intake)
+        return lambda frames: feed.take(frames, self._membership, self._writer)
 
     async def _take(self, frames: list[Frame]) -> None:
-        await self._intake.take(frames)
+        await self._writer.write(self._writer.encode(frames))
 
-    def _holdings(self) -> Holdings:
-        return Holdings(
+    def _assignment(self) -> Assignment:
+        return Assignment(
             tenures={number: tenure.revision for number, tenure in self._counts.tenures.items()},
             feeds={name: feed.term for name, feed in self._feeds.items() if feed.link.connected},
             stages=self._digest,
@@ -98,35 +102,39 @@ class Worker(Member):
         async with AsyncExitStack() as stack:
             client = await stack.enter_async_context(connected(settings))
             # Heartbeats have a connection to themselves, so that they never queue behind frames.
-            pulse = await stack.enter_async_context(connected(settings))
+            heartbeats = await stack.enter_async_context(connected(settings))
             bucket = await declare(client, settings)
             subject = f"{settings.name}.workers"
-            self._roster = Roster(pulse, subject, self._name, settings.lease, self._holdings)
+            self._membership = Membership(
+                heartbeats, subject, self._name, settings.lease, self._assignment
+            )
             self._logs = logs_of(client, settings)
-            self._leases = [Lease(bucket, n, self._roster) for n in range(settings.partitions)]
-            self._intake = Intake([logs.frames for logs in self._logs], self._partitioning, link)
+            self._leases = [Lease(bucket, n, self._membership) for n in range(settings.partitions)]
+            self._writer = FrameWriter(
+                [logs.frames for logs in self._logs], self._partitioning, link
+            )
             stack.callback(self._report_unwritten)
-            for chore in (
-                self._roster.run,
-                self._intake.run,
-                self._settle_feeds,
+            for background in (
+                self._membership.run,
+                self._writer.run,
+                self._flush_feeds,
                 functools.partial(self._watch, client),
-                functools.partial(survey, self._site.status),
+                functools.partial(survey, self._context.status),
             ):
-                await stack.enter_async_context(running(chore()))
+                await stack.enter_async_context(running(background()))
             log.info("joined the cluster as %s", self._name)
             self._joined.set()
-            async with asyncio.TaskGroup() as tenures:
+            async with asyncio.TaskGroup() as tasks:
                 while not self._leaving.is_set():
-                    if self._roster.is_heard:
-                        await self._balance(tenures)
-                    await asyncio.sleep(self._roster.period / 2)
-                await self._intake.drain()
+                    if self._membership.is_current:
+                        await self._balance(tasks)
+                    await asyncio.sleep(self._membership.period / 2)
+                await self._writer.drain()
                 for partition in self._owned.values():
                     partition.leaving = True
 
-    async def _balance(self, tenures: asyncio.TaskGroup) -> None:
-        held = {name: set(heard.news.tenures) for name, heard in self._roster.others.items()}
+    async def _balance(self, tasks: asyncio.TaskGroup) -> None:
+        held = {name: set(peer.payload.epochs) for name, peer in self._membership.peers.items()}
         held[self._name] = set(self._owned)
         wanted = shares(held, self._settings.partitions)[self._name]
         for number in self._owned.keys() - wanted:
@@ -135,8 +143,8 @@ class Worker(Member):
         claims = await asyncio.gather(*(self._leases[number].claim() for number in free))
         for number in (number for number, won in zip(free, claims, strict=True) if won):
             lease = self._leases[number]
-            self._owned[number] = Partition(number, self._logs[number], lease, self._site)
-            tenures.create_task(self._own(number))
+            self._owned[number] = Partition(number, self._logs[number], lease, self._context)
+            tasks.create_task(self._own(number))
 
     async def _own(self, number: int) -> None:
         log.info("took partition %d", number)
@@ -152,28 +160,30 @@ class Worker(Member):
         finally:
             del self._owned[number]
 
-    async def _settle_feeds(self) -> None:
+    async def _flush_feeds(self) -> None:
         while True:
-            await asyncio.sleep(self._roster.period / 2)
+            await asyncio.sleep(self._membership.period / 2)
             for feed in list(self._feeds.values()):
-                await feed.settle(self._roster, self._intake)
+                await feed.flush(self._membership, self._writer)
 
     async def _watch(self, client: Client) -> None:
         """Keep the status current, and set up again a server that may have come back empty."""
-        counts, roster, reconnects = self._counts, self._roster, 0
+        counts, membership, reconnects = self._counts, self._membership, 0
         async with asyncio.TaskGroup() as tasks:
             while not client.is_closed:
-                counts.link.connected = client.is_connected and roster.is_heard
-                counts.workers = 1 + len(roster.others)
-                counts.unlike = sum(h.news.stages != self._digest for h in roster.others.values())
+                counts.link.connected = client.is_connected and membership.is_current
+                counts.workers = 1 + len(membership.peers)
+                counts.unlike = sum(
+                    h.payload.stages != self._digest for h in membership.peers.values()
+                )
                 saves = (tenure.saved_at for tenure in counts.tenures.values())
-                self._site.checkpoints.last_success = min(saves, default=time.time())
+                self._context.checkpoints.last_success = min(saves, default=time.time())
                 if reconnects != client.stats["reconnects"]:
                     reconnects = client.stats["reconnects"]
                     tasks.create_task(declare(client, self._settings))
-                await asyncio.sleep(roster.period)
+                await asyncio.sleep(membership.period)
             raise ConnectionError(f"NATS has closed the connection for good: {client.last_error}")
 
     def _report_unwritten(self) -> None:
-        if size := self._counts.link.queued_bytes:
-            log.error("%d bytes of frames are lost, since NATS never confirmed them", size)
+        if count := self._writer.unconfirmed:
+            log.error("%d frames are lost, since NATS never confirmed them", count)

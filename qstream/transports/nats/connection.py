@@ -1,4 +1,4 @@
-"""A connection that outlives its servers, and patience with requests that fail meanwhile."""
+"""A connection that outlives its servers, and retries of the requests that fail meanwhile."""
 
 import asyncio
 import logging
@@ -11,13 +11,14 @@ from nats.aio.client import Client
 from nats.errors import Error
 
 from qstream.errors import InputError
-from qstream.transports.nats.settings import Servers
+from qstream.transports.nats.settings import NatsSettings
+from qstream.transports.retry import cause_of, retry
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-TROUBLE = (Error, TimeoutError, ConnectionError)
+TRANSIENT = (Error, TimeoutError, ConnectionError)
 """What a request raises while a server restarts or a leader is chosen."""
 REQUEST_SECONDS = 2.0
 RETRY_SECONDS = 0.2
@@ -27,8 +28,8 @@ PAYLOAD_BYTES = MESSAGE_BYTES - 2**13
 
 
 @asynccontextmanager
-async def connected(settings: Servers) -> AsyncIterator[Client]:
-    """Wait for a server for as long as it takes, unless one turns us away."""
+async def connected(settings: NatsSettings) -> AsyncIterator[Client]:
+    """Wait for a server for as long as it takes, unless one scheduler us away."""
     client, refusal = Client(), asyncio.get_running_loop().create_future()
 
     async def report(error: Exception) -> None:
@@ -36,8 +37,8 @@ async def connected(settings: Servers) -> AsyncIterator[Client]:
             word in str(error).lower() for word in ("authorization", "permissions", "secure")
         )
         if refused and not refusal.done():
-            refusal.set_result(error)
-        log.warning("NATS: %s", str(error) or type(error).__name__)
+            refusal.set_result(cause_of(error))
+        log.warning("NATS: %s", cause_of(error))
 
     connecting = asyncio.create_task(
         client.connect(
@@ -56,27 +57,17 @@ async def connected(settings: Servers) -> AsyncIterator[Client]:
     try:
         await asyncio.wait([connecting, refusal], return_when=asyncio.FIRST_COMPLETED)
         if refusal.done():
-            raise InputError(f"can't join {Servers.describe(settings)}: {refusal.result()}")
+            raise InputError(f"can't join {NatsSettings.describe(settings)}: {refusal.result()}")
         await connecting
         if client.max_payload < MESSAGE_BYTES:
             raise InputError(f"the NATS server's max_payload must be at least {MESSAGE_BYTES}")
         yield client
     finally:
         connecting.cancel()
-        with suppress(*TROUBLE, OSError):
+        with suppress(*TRANSIENT, OSError):
             await asyncio.wait_for(client.close(), RETRY_SECONDS)
 
 
-async def persist(purpose: str, attempt: Callable[[], Awaitable[T]]) -> T:
+async def retry_request(purpose: str, attempt: Callable[[], Awaitable[T]]) -> T:
     """Try something that is safe to repeat until it succeeds."""
-    while True:
-        try:
-            return await attempt()
-        except TROUBLE as error:
-            await recover(purpose, error)
-
-
-async def recover(purpose: str, error: Exception) -> None:
-    """Report a failed request, and pause before the next."""
-    log.warning("can't %s yet: %s", purpose, str(error) or type(error).__name__)
-    await asyncio.sleep(RETRY_SECONDS)
+    return await retry(purpose, attempt, TRANSIENT, RETRY_SECONDS)

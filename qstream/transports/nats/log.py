@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+import math
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -16,11 +18,12 @@ from nats.js.errors import APIError, NotFoundError
 
 from qstream.errors import InputError
 from qstream.transports.link import BATCH_BYTES
-from qstream.transports.nats.connection import MESSAGE_BYTES, REQUEST_SECONDS, TROUBLE
+from qstream.transports.nats.connection import MESSAGE_BYTES, REQUEST_SECONDS, TRANSIENT
+from qstream.transports.tasks import wait_for_event
 
 WRONG_SEQUENCE = 10071
 """The `err_code` of a compare-and-set that lost."""
-_HOPELESS = {10023, 10028, 10039, 10047, 10065, 10074, 10076}
+_PERMANENT = {10023, 10028, 10039, 10047, 10065, 10074, 10076}
 """No room, JetStream not enabled, subjects taken, or too few servers for the replicas."""
 _PULL_MESSAGES, _PULL_SECONDS = 256, 1.0
 _PULL = json.dumps(
@@ -31,13 +34,15 @@ _PULL = json.dumps(
     }
 ).encode()
 _CONSUMER_SECONDS = 300.0
-"""The server drops a consumer that is left for this long, as it is while a heavy stage works."""
+"""The server drops a dead worker's consumer after this. A heavy stage can idle one for long."""
+_PRECISION = 1e-5
+"""Of a stored time in seconds, which nats-py rounds to microseconds in more than one way."""
 
 
-def token(text: str) -> str:
+def subject_token(text: str) -> str:
     """Any text as one part of a subject. `urllib.parse.unquote` gives it back.
 
-    >>> token("mast/a.b *")
+    >>> subject_token("mast/a.b *")
     'mast/a%2Eb%20%2A'
     """
     return quote(text).replace(".", "%2E")
@@ -49,7 +54,7 @@ def declaring(name: str) -> Iterator[None]:
     try:
         yield
     except APIError as error:
-        if error.err_code not in _HOPELESS:
+        if error.err_code not in _PERMANENT:
             raise
         raise InputError(
             f"NATS can't keep {name}: {error.description}; check the server's "
@@ -57,7 +62,7 @@ def declaring(name: str) -> Iterator[None]:
         ) from None
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     subject: str
     data: bytes
     position: int
@@ -67,7 +72,7 @@ class Entry(NamedTuple):
     """Entries after it at the time of reading."""
 
 
-class Log:
+class JetStreamLog:
     """Holds the messages sent to `subject` and below."""
 
     def __init__(self, client: Client, subject: str) -> None:
@@ -109,25 +114,54 @@ class Log:
         if before > 1:  # To the server, 1 means everything.
             await self._jetstream.purge_stream(self.name, seq=before)
 
+    async def time_of(self, position: int) -> float | None:
+        """When a message was stored, if it is still kept."""
+        message = await self.get(position)
+        return message.time.timestamp() if message and message.time else None
+
     @asynccontextmanager
-    async def reading(self, after: int) -> AsyncIterator["Reader"]:
-        """A consumer of our own, since a shared one would reorder. The server removes it later."""
+    async def reading(self, after: int, stored: float = math.inf) -> AsyncIterator["LogReader"]:
+        """Read on from the entry at `after`, which was stored at the time `stored`.
+
+        A server that lost its newest data gives their positions to other messages, and from 2.11
+        waits for a position past the log's end. So reading then starts just before that time.
+        """
+        end = (await self._jetstream.stream_info(self.name)).state.last_seq
+        found = await self.time_of(after) if 0 < after <= end else None
+        if stored < math.inf and (after > end or (found or 0.0) > stored + _PRECISION):
+            opening = self.reading_since(stored - _PRECISION)
+        else:
+            start = min(after, end) + 1
+            opening = self._consume(DeliverPolicy.BY_START_SEQUENCE, opt_start_seq=start)
+        async with opening as reader:
+            yield reader
+
+    def reading_since(self, stored: float) -> AbstractAsyncContextManager["LogReader"]:
+        start = datetime.fromtimestamp(max(stored, 0.0), UTC)
+        return self._consume(DeliverPolicy.BY_START_TIME, opt_start_time=start)
+
+    @asynccontextmanager
+    async def _consume(self, policy: DeliverPolicy, **start: Any) -> AsyncIterator["LogReader"]:
+        """A consumer of its own, since a shared one would reorder."""
         config = ConsumerConfig(
-            deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
-            opt_start_seq=after + 1,
+            deliver_policy=policy,
             ack_policy=AckPolicy.NONE,
             inactive_threshold=_CONSUMER_SECONDS,
             mem_storage=True,
             num_replicas=1,
+            **start,
         )
         consumer = await self._jetstream.add_consumer(self.name, config)
-        reader = Reader(self.client, f"$JS.API.CONSUMER.MSG.NEXT.{self.name}.{consumer.name}")
+        name = f"{self.name}.{consumer.name}"
+        reader = LogReader(self.client, f"$JS.API.CONSUMER.MSG.NEXT.{name}")
         subscription = await self.client.subscribe(reader.inbox, cb=reader.receive)
         try:
             yield reader
         finally:
-            with suppress(*TROUBLE):
+            with suppress(*TRANSIENT):
                 await subscription.unsubscribe()
+                # No answer is awaited, since the server may be what went wrong.
+                await self.client.publish(f"$JS.API.CONSUMER.DELETE.{name}", reply=reader.inbox)
 
 
 def only_after(position: int) -> dict[str, str]:
@@ -135,42 +169,40 @@ def only_after(position: int) -> dict[str, str]:
     return {Header.EXPECTED_LAST_SEQUENCE.value: str(position)}
 
 
-class Reader:
+class LogReader:
     """Pulls entries in order. nats-py's `fetch` has no bound in bytes, and waits to fill up."""
 
     def __init__(self, client: Client, source: str) -> None:
         self.inbox = client.new_inbox()
         self._client, self._source = client, source
         self._connection = client.stats["reconnects"]
-        self._entries: deque[Entry] = deque()
-        self._stirred = asyncio.Event()
-        self._delivered = self._owed = 0
-        self._heard = 0.0
+        self._entries: deque[LogEntry] = deque()
+        self._readable = asyncio.Event()
+        self._delivered = self._outstanding = 0
+        self._last_reply = 0.0
         self._broken = False
 
     async def receive(self, message: Msg) -> None:
-        self._heard = time.monotonic()
-        self._stirred.set()
+        self._last_reply = time.monotonic()
+        self._readable.set()
         if not message.reply:  # A status, which ends the request: out of time, or of bytes.
-            self._owed = 0
+            self._outstanding = 0
             self._broken |= (message.headers or {}).get(Header.STATUS) not in ("408", "409")
             return
         about = message.metadata
-        self._delivered, self._owed = self._delivered + 1, self._owed - 1
+        self._delivered, self._outstanding = self._delivered + 1, self._outstanding - 1
         self._broken |= about.sequence.consumer != self._delivered
         if not self._broken:
             place = about.sequence.stream, about.timestamp.timestamp(), about.num_pending
-            self._entries.append(Entry(message.subject, message.data, *place))
+            self._entries.append(LogEntry(message.subject, message.data, *place))
 
-    async def read(self, seconds: float) -> list[Entry]:
+    async def read(self, seconds: float) -> list[LogEntry]:
         """The next entries, or none after `seconds`. Once it has raised, open another reader."""
         deadline = time.monotonic() + seconds
-        while not self._entries and (left := deadline - time.monotonic()) > 0:
-            self._stirred.clear()
+        while not self._entries and time.monotonic() < deadline:
+            self._readable.clear()
             await self._pull()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(left):
-                    await self._stirred.wait()
+            await wait_for_event(self._readable, deadline)
         taken, room = [], BATCH_BYTES
         while self._entries and room > 0:
             taken.append(self._entries.popleft())
@@ -179,10 +211,11 @@ class Reader:
 
     async def _pull(self) -> None:
         overdue = (
-            self._owed > 0 and time.monotonic() - self._heard > _PULL_SECONDS + REQUEST_SECONDS
+            self._outstanding > 0
+            and time.monotonic() - self._last_reply > _PULL_SECONDS + REQUEST_SECONDS
         )
         if self._broken or overdue or self._connection != self._client.stats["reconnects"]:
             raise ConnectionError("the consumer is gone")
-        if self._owed <= 0:
-            self._owed, self._heard = _PULL_MESSAGES, time.monotonic()
+        if self._outstanding <= 0:
+            self._outstanding, self._last_reply = _PULL_MESSAGES, time.monotonic()
             await self._client.publish(self._source, _PULL, reply=self.inbox)

@@ -1,5 +1,6 @@
 """The `[cluster]` and `[node]` tables."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Self, cast
@@ -7,9 +8,12 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, model_validator
 
+from qstream.errors import InputError
 from qstream.settings import Limits, Names, Seconds
 from qstream.stages.task import StageSettings
 from qstream.transports.credentials import Credentials
+from qstream.transports.link import SourceSettings
+from qstream.transports.nats.placement import Partitioning, shared_feed
 
 if TYPE_CHECKING:
     from qstream.stages.identify import IdentifySettings
@@ -31,7 +35,7 @@ def _host(server: str) -> str:
     )
 
 
-class Servers(Credentials):
+class NatsSettings(Credentials):
     """The keys that workers and nodes share."""
 
     servers: Names = Field(default=("nats://127.0.0.1:4222",), min_length=1)
@@ -50,6 +54,13 @@ class Servers(Credentials):
         self.check_credentials(list(map(_host, self.servers)))
         return self
 
+    def check(
+        self, sources: Mapping[str, SourceSettings] = {}, stages: Mapping[str, StageSettings] = {}
+    ) -> None:
+        """Build what a start builds, short of the network, or raise an `InputError`."""
+        self.read_password()
+        self.tls_context()
+
     @property
     def copies(self) -> int:
         return self.replicas or (3 if len(self.servers) >= 3 else 1)
@@ -58,7 +69,7 @@ class Servers(Credentials):
         return f"{self.name!r} on {', '.join(self.servers)}{' with TLS' * self.tls}"
 
 
-class ClusterSettings(Servers):
+class ClusterSettings(NatsSettings):
     partitions: int = Field(default=16, ge=1, le=1024)
     """Fixed for the life of the cluster, and the most workers that it can use."""
     lease: Seconds = Field(default=2.0, ge=0.5)
@@ -72,6 +83,17 @@ class ClusterSettings(Servers):
         if self.retention_bytes < (least := 2**22 * self.partitions):
             raise ValueError(f"retention_bytes must be at least {least} for these partitions")
         return self
+
+    def check(
+        self, sources: Mapping[str, SourceSettings] = {}, stages: Mapping[str, StageSettings] = {}
+    ) -> None:
+        super().check()
+        Partitioning(stages.values(), self.partitions)
+        for name, source in sources.items():
+            try:
+                shared_feed(source)
+            except InputError as error:
+                raise InputError(f"source {name}: {error}") from None
 
     def check_fit(self, checkpoint_interval: float, limits: Limits) -> None:
         if self.retention < 2 * checkpoint_interval:
@@ -87,7 +109,7 @@ class ClusterSettings(Servers):
         return f"a worker of {super().describe()}; partitions = {self.partitions}, {kept}"
 
 
-class NodeSettings(Servers):
+class NodeSettings(NatsSettings):
     stream: str
     """The one stream of the stage's ring that this process has."""
 

@@ -6,8 +6,7 @@ from typing import NamedTuple, TypeAlias
 from urllib.parse import unquote_to_bytes
 
 from qstream.config import Config
-from qstream.daemon.cluster.entries import Bundle
-from qstream.daemon.cluster.layout import Partitioning
+from qstream.daemon.cluster.entries import FrameBundle
 from qstream.daemon.engine import TICK_SECONDS
 from qstream.errors import RefusalError
 from qstream.formats import message
@@ -16,7 +15,8 @@ from qstream.monitoring.status import Clustering
 from qstream.pipeline.group import Key, Snapshot
 from qstream.pipeline.router import Pipeline
 from qstream.transports.nats.connection import MESSAGE_BYTES
-from qstream.transports.nats.log import Entry
+from qstream.transports.nats.log import LogEntry
+from qstream.transports.nats.placement import Partitioning
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ _SLICE = 256
 _WRITERS_REMEMBERED = 4096
 
 
-class Mark(NamedTuple):
+class ResultId(NamedTuple):
     """A place in a partition's results. Time leads, so marks rise even if a server loses data."""
 
     clock: float
@@ -35,10 +35,10 @@ class Mark(NamedTuple):
     """Counts the messages that came of one entry."""
 
 
-Step: TypeAlias = tuple[Mark, list[Frame]]
+Step: TypeAlias = tuple[ResultId, list[Frame]]
 
 
-class Replica:
+class PartitionState:
     def __init__(self, number: int, partitions: int, config: Config, counts: Clustering) -> None:
         self._number, self._partitions, self._counts = number, partitions, counts
         self.position = 0
@@ -67,14 +67,14 @@ class Replica:
             if partition_of(reports[0].stream) != self._number:
                 del pipeline.dormant[key]
 
-    def apply(self, entry: Entry) -> Iterator[Step]:
+    def apply(self, entry: LogEntry) -> Iterator[Step]:
         """The results of the next entry, in steps that are each short."""
         if entry.position <= self.position and entry.time <= self.clock:
             return  # A server that lags its peers starts a reader early.
         self._account_for_gap(entry.position)
         before, now = self._now, entry.time
         self.position, self._now, self.clock = entry.position, now, max(self.clock, now)
-        mark, pipeline = Mark(self.clock, self.position, 0), self.pipeline
+        mark, pipeline = ResultId(self.clock, self.position, 0), self.pipeline
         for frame in self._frames(entry):
             if len(frame) <= _SLICE or not frame.can_be_cut:
                 yield mark, pipeline.process((frame,), now)
@@ -95,7 +95,7 @@ class Replica:
         elif missing < 0:
             log.error("NATS has lost messages of partition %d that it had confirmed", self._number)
 
-    def _frames(self, entry: Entry) -> Iterator[Frame]:
+    def _frames(self, entry: LogEntry) -> Iterator[Frame]:
         link, limits = self._counts.link, self.pipeline.limits
         name = ".".join(entry.subject.split(".")[3:])
         try:
@@ -119,7 +119,7 @@ class Replica:
     def _unbundle(self, data: bytes) -> list[tuple[str, bytes]]:
         if not data:
             return []
-        writer, serial, messages = Bundle.decode(data)
+        writer, serial, messages = FrameBundle.decode(data)
         last = self._writers.pop(writer, 0)
         self._writers[writer] = max(last, serial)
         if len(self._writers) > _WRITERS_REMEMBERED:

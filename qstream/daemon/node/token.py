@@ -1,10 +1,11 @@
-"""The weights on their way round a ring.
+"""Token passing: the token carries the shared weights round the ring.
 
-Passing them on is a compare-and-set on a short log, and the server hands the neighbour only what it
-has stored. So the last copy is always at hand, and of two copies in circulation one dies at once.
+Passing it on is a compare-and-set on a short log, and the server hands the neighbour only what it
+has stored. So a lost token restarts from its last copy, and of two tokens only one is accepted.
 """
 
 import asyncio
+import time
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,12 +15,13 @@ from nats.aio.msg import Msg
 from nats.js.api import RePublish
 from nats.js.errors import APIError
 
-from qstream.transports.nats.log import WRONG_SEQUENCE, Log, only_after, token
+from qstream.transports.nats.log import WRONG_SEQUENCE, JetStreamLog, only_after, subject_token
+from qstream.transports.tasks import wait_for_event
 
 _COPIES_KEPT = 1024
 
 
-class Baton(NamedTuple):
+class RingToken(NamedTuple):
     """All that leaves a node, besides its heartbeat."""
 
     holder: str
@@ -30,11 +32,11 @@ class Baton(NamedTuple):
     weights: bytes
 
 
-class Track:
-    """One node's access to the baton. Each comes with its revision."""
+class TokenLog:
+    """One node's access to the token. Each comes with its revision."""
 
     def __init__(self, client: Client, subject: str, node: str) -> None:
-        self._log, self._node = Log(client, f"{subject}.kept"), node
+        self._log, self._node = JetStreamLog(client, f"{subject}.kept"), node
         self._passed = f"{subject}.passed"
         self._latest: tuple[int, bytes] = (0, b"")
         self._arrived = asyncio.Event()
@@ -44,17 +46,17 @@ class Track:
         await self._log.declare(replicas, max_msgs=_COPIES_KEPT, republish=relay)
 
     async def listen(self) -> None:
-        await self._log.client.subscribe(f"{self._passed}.{token(self._node)}", cb=self._receive)
+        await self._log.client.subscribe(
+            f"{self._passed}.{subject_token(self._node)}", cb=self._receive
+        )
 
     async def _receive(self, message: Msg) -> None:
         self._latest = int((message.headers or {})["Nats-Sequence"]), message.data
         self._arrived.set()
 
-    async def wait(self, seconds: float) -> tuple[int, Baton | None]:
-        """The baton as it is passed to this node; after `seconds`, its last copy if any."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._arrived.wait()
+    async def wait(self, seconds: float) -> tuple[int, RingToken | None]:
+        """The token as it is passed to this node; after `seconds`, its last copy if any."""
+        await wait_for_event(self._arrived, time.monotonic() + seconds)
         if not self._arrived.is_set():
             revision, last = await self._log.last()
             if not self._arrived.is_set():
@@ -62,13 +64,13 @@ class Track:
         self._arrived.clear()
         return self._latest[0], _decode(self._latest[1])
 
-    async def pass_on(self, baton: Baton, revision: int) -> bool:
+    async def pass_on(self, token: RingToken, revision: int) -> bool:
         """Whether the ring took it, rather than having gone on without this node."""
-        subject = f"{self._log.subject}.{token(baton.holder)}"
+        subject = f"{self._log.subject}.{subject_token(token.holder)}"
         if self._latest[0] <= revision:
             self._arrived.clear()  # The one just used, which was also found as the last copy.
         try:
-            await self._log.append(msgpack.packb(baton), subject, only_after(revision))
+            await self._log.append(msgpack.packb(token), subject, only_after(revision))
         except APIError as error:
             if error.err_code != WRONG_SEQUENCE:
                 raise
@@ -76,9 +78,9 @@ class Track:
         return True
 
 
-def _decode(data: bytes | None) -> Baton | None:
+def _decode(data: bytes | None) -> RingToken | None:
     with suppress(ValueError, TypeError):
         match msgpack.unpackb(data):
             case [str(holder), int() | None as number, int(idle), bytes(weights)]:
-                return Baton(holder, number, idle, weights)
+                return RingToken(holder, number, idle, weights)
     return None

@@ -5,24 +5,26 @@ from collections.abc import Iterator
 
 import msgpack
 
-from qstream.daemon.cluster.replica import Replica
-from qstream.daemon.cluster.turns import Turns
+from qstream.daemon.cluster.scheduler import Scheduler
+from qstream.daemon.cluster.state import PartitionState
 from qstream.errors import InputError
 from qstream.formats import checkpoint
-from qstream.transports.nats.connection import persist
-from qstream.transports.nats.log import Log
+from qstream.transports.nats.connection import retry_request
+from qstream.transports.nats.log import JetStreamLog
 
 _PIECE_BYTES = 2**19
 _ATTEMPTS = 3
 """A newly chosen leader may not yet show what its peers hold."""
 
 
-async def write(replica: Replica, state: Log, turns: Turns) -> tuple[list[int], float]:
+async def write(
+    replica: PartitionState, state: JetStreamLog, scheduler: Scheduler
+) -> tuple[list[int], float]:
     """Store the pieces, and give their positions and the processor time of encoding them."""
     parts = (msgpack.packb(checkpoint.encode(part)) for part in replica.snapshots())
     positions, pending, cost, more = [], bytearray(), 0.0, True
     while more:
-        encoded, seconds = await turns.take(parts)
+        encoded, seconds = await scheduler.take(parts)
         pending += b"".join(encoded)
         cost, more = cost + seconds, bool(encoded)
         while len(pending) >= (_PIECE_BYTES if more else 1):
@@ -31,7 +33,9 @@ async def write(replica: Replica, state: Log, turns: Turns) -> tuple[list[int], 
     return positions, cost
 
 
-async def read(replica: Replica, state: Log, positions: list[int], turns: Turns) -> None:
+async def read(
+    replica: PartitionState, state: JetStreamLog, positions: list[int], scheduler: Scheduler
+) -> None:
     """Restore a replica, or raise an `InputError` that says what is wrong with its checkpoint."""
     unpacker = msgpack.Unpacker(max_buffer_size=0)
 
@@ -46,15 +50,15 @@ async def read(replica: Replica, state: Log, positions: list[int], turns: Turns)
     for position in positions:
         unpacker.feed(await _fetch(state, position))
         steps = restore()
-        while (await turns.take(steps))[0]:
+        while (await scheduler.take(steps))[0]:
             pass
     if positions and not replica.position:
         raise InputError("it is cut short")
 
 
-async def _fetch(state: Log, position: int) -> bytes:
+async def _fetch(state: JetStreamLog, position: int) -> bytes:
     for attempt in range(_ATTEMPTS):
         await asyncio.sleep(attempt)
-        if piece := await persist("read a checkpoint", lambda: state.get(position)):
+        if piece := await retry_request("read a checkpoint", lambda: state.get(position)):
             return piece.data or b""
     raise InputError(f"its piece {position} is missing")

@@ -10,7 +10,7 @@ from qstream.daemon.engine import TURN_SECONDS
 T = TypeVar("T")
 
 
-class Turns:
+class Scheduler:
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
 

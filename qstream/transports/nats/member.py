@@ -1,4 +1,4 @@
-"""The life that a worker and a node share: join once the kernels are ready, and leave in order."""
+"""The life cycle of a worker or a node: join once the kernels are ready, and leave in order."""
 
 import asyncio
 import logging
@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from qstream.transports.backlog import running
+from qstream.transports.tasks import running
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,179 @@
+"""The engine of one node of a ring with no centre: samples stay here, and only weights travel."""
+
+import hashlib
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import cast
+
+import numpy as np
+from pydantic import BaseModel
+
+from qstream.config import Config
+from qstream.daemon.engine import LocalEngine, Take
+from qstream.daemon.node.samples import SampleBuffer
+from qstream.daemon.node.token import RingToken, TokenLog
+from qstream.daemon.node.weights import Part
+from qstream.frame import Frame
+from qstream.monitoring.status import Circling, Status
+from qstream.stages.identify import IdentifySettings
+from qstream.transports.link import Link, Offer, SourceSettings
+from qstream.transports.nats.connection import connected, retry_request
+from qstream.transports.nats.member import Member
+from qstream.transports.nats.membership import Membership
+from qstream.transports.nats.settings import NodeSettings
+from qstream.transports.tasks import running
+
+log = logging.getLogger(__name__)
+
+# In units of the stage's `wait`, the ages at which samples stop waiting:
+_FOR_THEIR_ROUND = 2
+_FOR_THE_WEIGHTS = 4
+
+
+class NodeHeartbeat(BaseModel):
+    """A node's heartbeat."""
+
+    age: float | None
+    """How long its oldest sample has waited for the weights."""
+
+
+class RingNode(Member):
+    def __init__(
+        self, settings: NodeSettings, config: Config, status: Status, offer: Offer
+    ) -> None:
+        super().__init__()
+        ((stage, whole),) = config.stages.items()
+        self._settings, self._name = settings, settings.stream
+        self._ring, self._wait = whole.ring, whole.wait
+        self._part = Part.of(cast(IdentifySettings, whole), self._name)
+        self._stages = {stage: self._part}
+        self._local = LocalEngine(config.model_copy(update={"stages": self._stages}), status, offer)
+        # Weights of another kind or size belong to another ring.
+        kind = f"{self._part.filter.type} {self._part.filter.taps}"
+        digest = hashlib.sha256(f"{stage} {kind}".encode()).hexdigest()[:12]
+        self._subject = f"{settings.name}.ring.{digest}"
+        self._counts = status.node = Circling(Link("[node]", config.limits), len(self._ring))
+        self._samples = SampleBuffer(self._counts.link)
+        self._awaited = True
+        self._membership: Membership[NodeHeartbeat]
+
+    def configure(self, config: Config) -> None:
+        self._counts.link.limits = config.limits
+        self._local.configure(config.model_copy(update={"stages": self._stages}))
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        async with self._local.running():
+            async with super().running():
+                yield
+            await self._local.take(self._samples.take_all())
+
+    def intake(self, source: SourceSettings, link: Link) -> Take:
+        return self._take
+
+    async def _take(self, frames: list[Frame]) -> None:
+        for frame in filter(len, frames):
+            if frame.stream == self._name:
+                self._samples.add(frame)
+                self._awaited = True
+            else:
+                await self._local.take([frame])  # It counts them as unmatched.
+        await self._samples.queue.wait_for_room()
+
+    async def _serve(self) -> None:
+        async with connected(self._settings) as client:
+            token_log, copies = TokenLog(client, self._subject, self._name), self._settings.copies
+            await retry_request(
+                "set up JetStream (is it enabled?)", lambda: token_log.declare(copies)
+            )
+            await token_log.listen()
+            beats = f"{self._subject}.nodes"
+            self._membership = Membership(client, beats, self._name, self._wait, self._heartbeat)
+            async with running(self._membership.run()):
+                self._joined.set()
+                await retry_request("pass the weights", lambda: self._circulate(token_log))
+
+    async def _circulate(self, token_log: TokenLog) -> None:
+        await self._learn_alone_if_cut_off()
+        if not self._leaving.is_set():  # The server may have come back empty.
+            await token_log.declare(self._settings.copies)
+        while not self._leaving.is_set():
+            await self._turn(token_log)
+            await self._learn_alone_if_cut_off()
+
+    async def _learn_alone_if_cut_off(self) -> None:
+        if self._has_waited(_FOR_THE_WEIGHTS):
+            log.warning("the weights have not come, so this node goes on alone")
+            self._counts.out_of_turn += self._samples.rows
+            await self._local.take(self._samples.take_all())
+
+    def _heartbeat(self) -> NodeHeartbeat:
+        counts = self._counts
+        if self._joined.is_set():
+            counts.link.connected = self._membership.is_current
+            counts.live = 1 + len(self._membership.peers.keys() & self._ring)
+        return NodeHeartbeat(age=self._samples.age)
+
+    async def _turn(self, token_log: TokenLog) -> None:
+        """Learn and pass the weights on if they come, or if they are lost just before this node."""
+        revision, token = await token_log.wait(self._membership.period)
+        if token is None or not self._is_valid(token):
+            token = RingToken(self._ring[0], None, 0, self._part.loan.tobytes())
+        lost = token.holder != self._name
+        if lost:
+            wanted = self._samples.rows or self._others_age() is not None
+            gone = token.holder not in self._ring or self._membership.has_expired(token.holder)
+            token = self._forward(token)
+            if not (wanted and gone and token.holder == self._name):
+                return
+        await self._wait_for_sample(token)
+        token = await self._learn(token)
+        if await token_log.pass_on(self._forward(token), revision):
+            self._counts.link.messages += 1
+            self._counts.recovered += lost
+
+    def _is_valid(self, token: RingToken) -> bool:
+        fits = len(token.weights) == self._part.loan.nbytes
+        return fits and bool(np.isfinite(np.frombuffer(token.weights)).all())
+
+    def _forward(self, token: RingToken) -> RingToken:
+        """The token as addressed to the next node that is alive."""
+        ring = self._ring
+        here = ring.index(token.holder) if token.holder in ring else -1
+        places = (place % len(ring) for place in range(here + 1, here + 1 + len(ring)))
+        there = next(place for place in places if not self._membership.has_expired(ring[place]))
+        number = None if token.round is None else token.round + (there <= here)
+        return token._replace(holder=ring[there], round=number)
+
+    async def _wait_for_sample(self, token: RingToken) -> None:
+        """Keep the weights until a sample comes, or the other nodes have waited long enough."""
+        while not self._samples.rows and not self._leaving.is_set():
+            age = self._others_age()
+            if age is not None and age >= self._wait:
+                self._awaited = False
+            # When every sensor is silent, the weights rest rather than spin.
+            if not self._awaited and (age is not None or token.idle < len(self._ring)):
+                return
+            await self._samples.queue.wait(time.monotonic() + self._membership.period)
+
+    async def _learn(self, token: RingToken) -> RingToken:
+        samples, number, weights = self._samples, token.round, self._part.loan
+        frames = []
+        if samples.rows:
+            number = samples.first_round if number is None else number
+            frames = samples.take_due(number)
+        if self._has_waited(_FOR_THEIR_ROUND):  # The ring is too slow, or counts differently.
+            self._counts.out_of_turn += samples.rows
+            frames += samples.take_all(number)
+        weights[...] = np.frombuffer(token.weights).reshape(weights.shape)
+        await self._local.take(frames)
+        return RingToken(self._name, number, 0 if frames else token.idle + 1, weights.tobytes())
+
+    def _has_waited(self, waits: int) -> bool:
+        return (self._samples.age or 0.0) > waits * self._wait
+
+    def _others_age(self) -> float | None:
+        ages = [peer.payload.age for peer in self._membership.peers.values()]
+        return max((age for age in ages if age is not None), default=None)
