@@ -1,154 +1,267 @@
-"""An open source or sink, each in a task of its own so that a reload can replace just that one."""
+"""The open sources and sinks, each in a task of its own so that a reload can replace just one."""
 
 import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TypeAlias
 
+from qstream.config import Config
+from qstream.errors import InputError
 from qstream.frame import Frame
+from qstream.monitoring.status import Status
 from qstream.settings import compile_patterns
 from qstream.transports.link import (
+    BATCH_BYTES,
     BATCH_MESSAGES,
     Batches,
     Link,
-    Offer,
+    Received,
     SinkSettings,
     SourceSettings,
 )
+from qstream.transports.outbox import Outbox
+from qstream.transports.retry import retry
+from qstream.transports.tasks import until
 
 log = logging.getLogger(__name__)
 
+Take: TypeAlias = Callable[[Received], Awaitable[None]]
+"""Accepts a source's batch. The source waits meanwhile, which is its back-pressure."""
+
 DRAIN_SECONDS = 1.0
+FLUSH_SECONDS = 1.5
+RELOAD_SECONDS = 30.0
+"""A reload has no deadline of its own, so it can wait for a source's whole queue."""
 _QUIET_SECONDS = 0.05
-_RETRY_SECONDS = 2.0
 _BACKLOG_MESSAGES = 8192
 
 
+class Ports:
+    """A daemon's sources and sinks. The sources are read once `ready` is set."""
+
+    def __init__(self, status: Status) -> None:
+        self.ready = asyncio.Event()
+        self._status = status
+        self._inlets: dict[str, Inlet] = {}
+        self._outlets: dict[str, Outlet] = {}
+
+    def offer(self, results: Sequence[Frame]) -> None:
+        for outlet in self._outlets.values():
+            outlet.offer(results)
+
+    async def configure(
+        self, config: Config, intake: Callable[[SourceSettings, Link], Take]
+    ) -> None:
+        """Open those of `config`, and leave alone those that are open already.
+
+        If one can't be opened, that is raised, and the former configuration can be given again.
+        """
+        inlets, outlets, status = self._inlets, self._outlets, self._status
+        sources = {n: s for n, s in config.sources.items() if not _serves(inlets.get(n), s)}
+        sinks = {n: s for n, s in config.sinks.items() if not _serves(outlets.get(n), s)}
+        for role, tables in (("source", sources), ("sink", sinks)):
+            for name, settings in tables.items():
+                with _named(role, name):
+                    settings.check()
+
+        # All close before any opens, since two may be trading addresses.
+        stale = [name for name in inlets if name in sources or name not in config.sources]
+        await _all(inlets.pop(name).close(RELOAD_SECONDS) for name in stale)
+        await _all(outlets.pop(name).close() for name in outlets.keys() - config.sinks.keys())
+        await _all(outlets[name].suspend() for name in outlets.keys() & sinks.keys())
+
+        status.sources = {name: status.sources.get(name) or Link(name) for name in config.sources}
+        status.sinks = {name: status.sinks.get(name) or Link(name) for name in config.sinks}
+        for link in (*status.sources.values(), *status.sinks.values()):
+            link.limits = config.limits
+        for name, sink in sinks.items():
+            if name in outlets:
+                outlets[name].resume(sink)
+            else:
+                outlets[name] = Outlet(sink, status.sinks[name])
+            with _named("sink", name):
+                await outlets[name].opened()
+        for name, source in sources.items():
+            link = status.sources[name]
+            inlets[name] = Inlet(source, link, intake(source, link), self.ready)
+            with _named("source", name):
+                await inlets[name].opened()
+
+    async def close_sources(self) -> None:
+        await _all(inlet.close() for inlet in self._inlets.values())
+
+    async def close_sinks(self) -> None:
+        await _all(outlet.close() for outlet in self._outlets.values())
+
+
 class Port(ABC):
-    def __init__(self, link: Link) -> None:
-        self.link = link
+    settings: SourceSettings | SinkSettings
+    link: Link
+
+    def _start(self) -> None:
         self._opened = asyncio.get_running_loop().create_future()
-        self._task = asyncio.create_task(self._persist())
+        reopening = retry(f"keep {self.link.name!r} open", self._attempt, (Exception,))
+        self._task = asyncio.create_task(reopening)
 
     @abstractmethod
     async def _serve(self) -> None:
-        """Open the transport, call `_announce`, and work until stopped."""
+        """Open the transport, call `_report_open`, and work until cancelled."""
 
-    def _announce(self) -> None:
+    def _report_open(self) -> None:
         if not self._opened.done():
             self._opened.set_result(None)
 
-    async def _persist(self) -> None:
-        while True:
-            try:
-                return await self._serve()
-            except Exception as error:
-                if not self._opened.done():
-                    return self._opened.set_exception(error)
-                self.link.connected = False
-                log.exception("%r failed, and will be opened again", self.link.name)
-            await asyncio.sleep(_RETRY_SECONDS)
+    async def _attempt(self) -> None:
+        try:
+            await self._serve()
+        except Exception as error:
+            if self._opened.done():
+                log.exception("%r failed", self.link.name)
+                raise
+            self._opened.set_exception(error)
+        finally:
+            self.link.connected = False
+
+    @property
+    def is_running(self) -> bool:
+        return not self._task.done()
 
     async def opened(self) -> None:
         """Wait for the first opening, and raise what kept it from succeeding."""
         await self._opened
 
-    async def close(self) -> None:
-        self._task.cancel()
-        await asyncio.wait([self._task])
+    async def _stop(self) -> None:
+        while self._task.cancel():  # A failure while closing would have it opened again.
+            await asyncio.wait([self._task], timeout=2 * FLUSH_SECONDS)
 
 
 class Inlet(Port):
     """Hands a source's batches to `take`, once `ready` is set."""
 
+    settings: SourceSettings
+
     def __init__(
-        self,
-        settings: SourceSettings,
-        link: Link,
-        take: Callable[[list[Frame]], Awaitable[None]],
-        ready: asyncio.Event,
+        self, settings: SourceSettings, link: Link, take: Take, ready: asyncio.Event
     ) -> None:
-        self.settings, self._take, self._ready = settings, take, ready
+        self.settings, self.link, self._take, self._ready = settings, link, take, ready
         self._busy = asyncio.Lock()
-        super().__init__(link)
+        link.closing = False
+        self._start()
 
     async def _serve(self) -> None:
         async with self.settings.open(self.link) as batches:
-            self._announce()
+            self._report_open()
             await self._ready.wait()
             async for frames in batches:
                 if frames:
                     async with self._busy:
                         await self._take(await _with_backlog(frames, batches))
 
-    async def close(self) -> None:
-        """Take what has arrived, then stop between two batches."""
+    async def close(self, patience: float = 0.0) -> None:
+        """Take what has arrived, then stop between two batches. `patience` adds to the time."""
+        link = self.link
+        link.closing = True
+        await until(lambda: link.queued_bytes < BATCH_BYTES or not self._ready.is_set(), patience)
         with suppress(TimeoutError):
             async with asyncio.timeout(DRAIN_SECONDS):
                 seen = -1
-                while seen != self.link.messages or self._busy.locked() or self.link.queued_bytes:
-                    seen = self.link.messages
+                while seen != link.messages or self._busy.locked() or link.queued_bytes:
+                    seen = link.messages
                     await asyncio.sleep(_QUIET_SECONDS)
         try:
-            await asyncio.wait_for(self._busy.acquire(), DRAIN_SECONDS)
+            await asyncio.wait_for(self._busy.acquire(), DRAIN_SECONDS + patience)
         except TimeoutError:
-            log.warning("source %r closes in the middle of its messages", self.link.name)
-        await super().close()
+            log.warning("source %r closes in the middle of its messages", link.name)
+        await self._stop()
 
 
-async def _with_backlog(frames: list[Frame], batches: Batches) -> list[Frame]:
+async def _with_backlog(frames: Received, batches: Batches) -> Received:
     """A batch and those that wait behind it, in which each stream has more samples to merge."""
-    latest = frames
-    while len(latest) == BATCH_MESSAGES and len(frames) < _BACKLOG_MESSAGES:
-        latest = await anext(batches)
-        frames = frames + latest
+    latest = len(frames)
+    while latest == BATCH_MESSAGES and len(frames) < _BACKLOG_MESSAGES:
+        more = await anext(batches)
+        frames += more
+        latest = len(more)
     return frames
 
 
 class Outlet(Port):
-    """Offers a sink the results that it asked for: all of them, or the latest at an interval."""
+    """Queues for a sink the results that it asked for: all, or the latest at an interval."""
+
+    settings: SinkSettings
 
     def __init__(self, settings: SinkSettings, link: Link) -> None:
-        self.settings = settings
-        everything = "*" in settings.streams
-        self._wanted = None if everything else compile_patterns(settings.streams).fullmatch
+        self.link, self.outbox = link, Outbox(link)
         self._latest: dict[str, Frame] = {}
-        self._sink: Offer | None = None
-        self._closing = asyncio.Event()
-        super().__init__(link)
+        self.resume(settings)
 
-    def offer(self, results: list[Frame]) -> None:
-        if wanted := self._wanted:
-            results = [result for result in results if wanted(result.stream)]
+    def offer(self, results: Sequence[Frame]) -> None:
+        if "*" not in self.settings.streams:
+            results = [result for result in results if self._wanted(result.stream)]
         if self.settings.every:
             self._latest.update((r.stream, r) for r in results if not r.is_event)
             results = [result for result in results if result.is_event]
-        self._send(results)
+        self._queue(results)
 
-    def _send(self, results: list[Frame]) -> None:
-        if self._sink is None:
+    def _queue(self, results: Sequence[Frame]) -> None:
+        try:
+            self.outbox.offer(self.settings.select(results))
+        except Exception:
             self.link.missed += sum(map(len, results))
-        elif results:
-            try:
-                self._sink(results)
-            except Exception:
-                self.link.missed += sum(map(len, results))
-                log.exception("sink %r failed on some results", self.link.name)
+            log.exception("sink %r failed on some results", self.link.name)
+
+    def _queue_latest(self) -> None:
+        latest, self._latest = self._latest.values(), {}
+        self._queue([result.cut(len(result) - 1) for result in latest if len(result)])
 
     async def _serve(self) -> None:
-        async with self.settings.open(self.link) as self._sink:
-            self._announce()
-            try:
-                while not self._closing.is_set():
-                    with suppress(TimeoutError):
-                        await asyncio.wait_for(self._closing.wait(), self.settings.every or None)
-                    latest, self._latest = self._latest.values(), {}
-                    self._send([result.cut(len(result) - 1) for result in latest if len(result)])
-            finally:
-                self._sink = None
+        try:
+            async with self.settings.open(self.outbox):
+                self._report_open()
+                while True:
+                    await asyncio.sleep(self.settings.every or 3600.0)
+                    self._queue_latest()
+        finally:
+            self.link.missed += self.outbox.in_flight
+            self.outbox.in_flight = 0
+
+    async def suspend(self) -> None:
+        """Close the sink once it has finished what it took. Results go on being queued."""
+        self.outbox.paused = True
+        await until(lambda: not self.outbox.in_flight, 4 * FLUSH_SECONDS)
+        await self._stop()
+
+    def resume(self, settings: SinkSettings) -> None:
+        """Open the sink, with all that has been queued for it and with the alarms' states."""
+        self.settings, self._wanted = settings, compile_patterns(settings.streams).fullmatch
+        self.outbox.events.narrow(self._wanted, repeats=settings.takes_repeats)
+        self.outbox.paused = False
+        self._queue_latest()
+        self._start()
 
     async def close(self) -> None:
-        self._closing.set()
-        await asyncio.wait([self._task], timeout=2.5)
-        await super().close()
+        """Deliver what is queued, for a moment, and count the rest as missed."""
+        self._queue_latest()
+        outbox = self.outbox
+        await until(lambda: not (self.is_running and (outbox or outbox.in_flight)), FLUSH_SECONDS)
+        await self._stop()
+        outbox.discard()
+
+
+def _serves(port: Port | None, settings: SourceSettings | SinkSettings) -> bool:
+    return port is not None and port.is_running and port.settings == settings
+
+
+@contextmanager
+def _named(role: str, name: str) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, OSError) as error:
+        kind = InputError if isinstance(error, InputError) else OSError
+        raise kind(f"{role} {name}: {error}") from None
+
+
+async def _all(steps: Iterable[Awaitable[None]]) -> None:
+    await asyncio.gather(*steps)

@@ -17,13 +17,14 @@ Columns: TypeAlias = dict[str, list[Cell]]
 
 _YEAR_10000 = 253_402_300_800
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def columns(*frames: Frame, dated: bool = True) -> Columns:
-    """The rows of frames whose fields have the same names and shapes, a list for each column.
+    """The rows of frames of one `layout`, a list for each column.
 
     A vector's parts are numbered, and a complex number has `_re` and `_im`. Times are ISO 8601
-    text in UTC, or seconds if they are not `dated`. What is unknown is None.
+    text in UTC, or seconds if they are not `dated`. A code is its word. What is unknown is None.
 
     >>> columns(Frame("beam/a", {"output": np.array([[1 + 2j]])}, seq=7))
     {'stream': ['beam/a'], 'seq': [7], 'time': [None], 'output_0_re': [1.0], 'output_0_im': [2.0]}
@@ -35,13 +36,26 @@ def columns(*frames: Frame, dated: bool = True) -> Columns:
         table["seq"] += [None] * rows if seq is None else range(seq, seq + rows)
     times = iso_times if dated else _numbers
     table["time"] = times(np.concatenate([frame.times() for frame in frames]))
+    is_event, words = frames[0].is_event, frames[0].words or {}
     for field in frames[0].fields:
         values = np.concatenate([frame.fields[field] for frame in frames])
         for name, column in _parts(field, values):
-            table[name] = times(column) if name.endswith("_time") else _numbers(column)
-    if frames[0].is_event:
+            if field in words:
+                known = dict(enumerate(words[field]))
+                table[name] = [known.get(code) or None for code in column.tolist()]
+            elif name.endswith("_time") or (is_event and name in ("start", "expires")):
+                table[name] = times(column)
+            else:
+                table[name] = _numbers(column != 0 if is_event and name == "repeat" else column)
+    if is_event and "state" in table:
         table["status"] = [STATUS.get(state) for state in table["state"]]  # type: ignore[arg-type]
     return table
+
+
+def layout(frame: Frame) -> object:
+    """A value that is equal for frames with the same columns."""
+    fields = [(name, values.shape[1:], values.dtype.kind) for name, values in frame.fields.items()]
+    return fields, frame.is_event, frame.words
 
 
 def csv_text(table: Columns, *, header: bool) -> str:
@@ -50,15 +64,15 @@ def csv_text(table: Columns, *, header: bool) -> str:
     writer = csv.writer(text)
     if header:
         writer.writerow(map(_inert, table))
-    inert = table | {"stream": [_inert(str(stream)) for stream in table["stream"]]}
-    writer.writerows(zip(*inert.values(), strict=True))
+    writer.writerows(zip(*map(_spelled, table.values()), strict=True))
     return text.getvalue()
 
 
 def json_rows(table: Columns) -> list[str]:
     """A flat JSON object for each row."""
-    rows = zip(*table.values(), strict=True)
-    return [json.dumps(dict(zip(table, row, strict=True)), separators=(",", ":")) for row in rows]
+    return [
+        _to_json(dict(zip(table, row, strict=True))) for row in zip(*table.values(), strict=True)
+    ]
 
 
 def iso_times(seconds: Floats) -> list[Cell]:
@@ -88,7 +102,20 @@ def _numbers(values: Array) -> list[Cell]:
 
 
 def _cells(values: Array, known: Array) -> list[Cell]:
-    return [cell if ok else None for cell, ok in zip(values.tolist(), known.tolist(), strict=True)]
+    cells: list[Cell] = values.tolist()
+    for index in np.flatnonzero(~known).tolist():
+        cells[index] = None
+    return cells
+
+
+def _spelled(column: list[Cell]) -> list[Cell]:
+    """A column for CSV, with Booleans as in JSON."""
+    sample = next((cell for cell in column if cell is not None), None)
+    if isinstance(sample, bool):
+        return ["true" if cell else "false" for cell in column]
+    if isinstance(sample, str):
+        return [_inert(cell) if isinstance(cell, str) else cell for cell in column]
+    return column
 
 
 def _inert(text: str) -> str:

@@ -1,7 +1,9 @@
-"""What can be told from an address, without using it."""
+"""Checks of addresses and folders that leave no trace."""
 
 import ipaddress
+import tempfile
 from contextlib import suppress
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from qstream.errors import InputError
@@ -22,3 +24,14 @@ def check_address(address: str) -> str:
         if (url.scheme == "tcp" and url.hostname and url.port) or address.startswith("ipc://"):
             return address
     raise InputError(f"expected an address like tcp://127.0.0.1:5555, got {address!r}")
+
+
+def check_folder(folder: Path, *, may_be_made: bool = False) -> None:
+    """Raise an `InputError` unless files can be made in `folder`."""
+    try:
+        nearest = folder.absolute()
+        while may_be_made and not (nearest.exists() or nearest.is_symlink()):
+            nearest = nearest.parent
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(f"can't write in {folder}: {error.strerror}") from None

@@ -18,7 +18,8 @@ from qstream.errors import InputError
 from qstream.frame import Frame
 from qstream.settings import Limits, compile_patterns
 from qstream.transports import keys
-from qstream.transports.sockets import Socket, check_address
+from qstream.transports.addresses import check_address
+from qstream.transports.sockets import Socket, keep_alive
 from qstream.transports.zeromq import read_parts, write_parts
 
 _RESULT_LIMITS = Limits(message_bytes=2**31, name_bytes=2**16)
@@ -47,6 +48,7 @@ class _Client:
             for kind in self._kinds:
                 socket = self._context.socket(kind)
                 socket.ipv6 = "[" in address
+                keep_alive(socket)
                 if secret_key and server_key:
                     keys.secure(socket, Path(secret_key), Path(server_key))
                 if kind == zmq.SUB:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from qstream.errors import InputError
 from qstream.settings import LocalPath, Section
-from qstream.transports.sockets import is_loopback
+from qstream.transports.addresses import is_loopback
 
 
 class Credentials(Section):
@@ -38,13 +38,23 @@ class Credentials(Section):
             raise ValueError("certificates need tls = true")
         if self.key_file and not self.cert_file:
             raise ValueError("key_file needs cert_file")
-        for path in (self.password_file, self.ca_file, self.cert_file, self.key_file):
-            if path is not None and not path.is_file():
-                raise ValueError(f"{path} is not a file")
+
+    def check(self) -> None:
+        """Raise an `InputError` unless the password and the certificates can be used."""
+        for path in filter(None, (self.password_file, self.ca_file, self.cert_file, self.key_file)):
+            try:
+                path.open("rb").close()
+            except OSError as error:
+                raise InputError(f"can't read {path}: {error.strerror}") from None
+        self.read_password()
+        self.tls_context()
 
     def read_password(self) -> str | None:
         if self.password_file is not None:
-            return self.password_file.read_text(encoding="utf-8").rstrip("\r\n")
+            try:
+                return self.password_file.read_text(encoding="utf-8-sig").rstrip("\r\n")
+            except UnicodeDecodeError:
+                raise InputError(f"{self.password_file} is not text in UTF-8") from None
         if self.password_env is None:
             return None
         if self.password_env not in os.environ:

@@ -5,14 +5,16 @@ from contextlib import AbstractAsyncContextManager
 from typing import Literal, Self
 
 import numpy as np
-import zmq
 from pydantic import Field, model_validator
 
 from qstream.errors import RefusalError
 from qstream.formats.gnuradio import decode_vectors, encode_vectors
 from qstream.frame import Frame
-from qstream.transports.link import Batches, Link, Offer, SinkSettings, SourceSettings
-from qstream.transports.sockets import Endpoint, Parts, receiving, sending
+from qstream.transports.link import Batches, Link, SinkSettings, SourceSettings
+from qstream.transports.outbox import Outbox
+from qstream.transports.socket_sink import sending
+from qstream.transports.socket_source import receiving
+from qstream.transports.sockets import Endpoint, Parts
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +45,7 @@ class GnuRadioSource(Endpoint, SourceSettings):
         vectors = f"vectors of {self.length} {self.item}"
         return f"GNU Radio {vectors}, {self.socket.upper()} {super().describe()}"
 
-    def open(self, link: Link) -> AbstractAsyncContextManager[Batches]:
+    def receiving(self, link: Link) -> AbstractAsyncContextManager[Batches]:
         places = {name: np.array(indices) for name, indices in self.fields.items()}
         stream, dt = self.stream or link.name, self.rate and 1 / self.rate
 
@@ -56,13 +58,14 @@ class GnuRadioSource(Endpoint, SourceSettings):
             fields = {name: vectors.take(indices, axis=1) for name, indices in places.items()}
             return Frame(stream, fields, seq, dt=dt)
 
-        return receiving(self, zmq.SocketType[self.socket.upper()], link, read)
+        return receiving(self, self.socket, link, read)
 
 
 class GnuRadioSink(Endpoint, SinkSettings):
     type: Literal["gnuradio"]
     socket: Literal["pub", "push"] = "pub"
     field: str = "output"
+    takes_repeats = False
 
     @model_validator(mode="after")
     def _check_one_stream(self) -> Self:
@@ -75,13 +78,14 @@ class GnuRadioSink(Endpoint, SinkSettings):
     def describe(self) -> str:
         return f"GNU Radio vectors of {self.field}, {self.socket.upper()} {super().describe()}"
 
-    def open(self, link: Link) -> AbstractAsyncContextManager[Offer]:
+    def sending(self, outbox: Outbox) -> AbstractAsyncContextManager[None]:
+        link = outbox.link
+
         def write(frame: Frame) -> Parts:
             if self.field in frame.fields:
                 return (encode_vectors(frame.fields[self.field]),)
-            link.missed += len(frame)
             present = ", ".join(frame.fields)
             log.warning("sink %r wants the field %r, and got %s", link.name, self.field, present)
             return ()
 
-        return sending(self, zmq.SocketType[self.socket.upper()], link, write)
+        return sending(self, self.socket, outbox, lambda frames: list(map(write, frames)))

@@ -62,7 +62,7 @@ def secure(socket: zmq.Socket[bytes], secret_key: Path, server_key: Path | None)
         socket.curve_serverkey = read_public(server_key)
 
 
-class _GuestList:
+class _AllowList:
     def __init__(self, paths: Iterable[Path]) -> None:
         self._keys = set(map(read_public, paths))
 
@@ -74,7 +74,7 @@ class _GuestList:
 def admitting(context: zmq.Context[Any], allowed: Iterable[Path]) -> Iterator[None]:
     """Check clients' keys. Without this, a CURVE server accepts any key at all."""
     authenticator = ThreadAuthenticator(context)
-    authenticator.configure_curve_callback(credentials_provider=_GuestList(allowed))
+    authenticator.configure_curve_callback(credentials_provider=_AllowList(allowed))
     authenticator.start()
     try:
         yield

@@ -1,79 +1,85 @@
-"""What the daemon needs from a source or a sink, and what each reports about itself."""
+"""What the daemon needs from a source or a sink."""
 
-import logging
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
-from qstream.errors import RefusalError
 from qstream.frame import Frame
-from qstream.settings import Limits, Names, Seconds, Section
+from qstream.settings import Names, Seconds, Section
+from qstream.transports.counters import Link as Link
+from qstream.transports.outbox import Outbox
+from qstream.transports.queue import BATCH_BYTES as BATCH_BYTES
 
-log = logging.getLogger(__name__)
+BATCH_MESSAGES = 256
 
-Batches: TypeAlias = AsyncIterator[list[Frame]]
+
+class Received(list[Frame]):
+    """A source's batch. `read_at` is the `time.monotonic()` when its oldest message was read."""
+
+    __slots__ = ("read_at",)
+
+    def __init__(self, frames: Iterable[Frame], read_at: float) -> None:
+        super().__init__(frames)
+        self.read_at = read_at
+
+
+Batches: TypeAlias = AsyncIterator[Received]
 """An open source. A batch is what was waiting, up to `BATCH_MESSAGES` and `BATCH_BYTES`.
 
 It may be empty, and a full one is soon followed by another. At most one batch is decoded and not
 yet taken, and cancelling the wait for the next one loses nothing.
 """
-Offer: TypeAlias = Callable[[list[Frame]], None]
-"""An open sink. It never waits or raises: what it can't send or queue is counted as missed."""
-
-BATCH_MESSAGES = 256
-BATCH_BYTES = 2**17
+Offer: TypeAlias = Callable[[Sequence[Frame]], None]
+"""Where results go. It never waits or raises: what can't be sent or queued is counted as missed."""
 
 
-@dataclass(slots=True)
-class Link:
-    """The counts and condition of one source or sink."""
-
-    name: str
-    limits: Limits = field(default_factory=Limits)
-    connected: bool = False
-    messages: int = 0
-    """Received by a source, whether usable or not; sent by a sink."""
-    rejected: Counter[str] = field(default_factory=Counter)
-    missed: int = 0
-    """Rows of results that a sink could not deliver."""
-    queued_bytes: int = 0
-
-    def reject(self, refusal: RefusalError, place: str = "") -> None:
-        """Count a message that gave no frame. `place` is its stream or topic."""
-        self.rejected[refusal.reason] += 1
-        log.warning("source %r refused a message on %.80r: %s", self.name, place, refusal)
-
-
-class SourceSettings(Section, ABC):
-    """A `[sources.NAME]` table."""
-
+class TransportSettings(Section, ABC):
     type: str
 
     @abstractmethod
     def describe(self) -> str:
-        """Where it reads from, in a few words and with no secret."""
+        """Where it reads or writes, in a few words and with no secret."""
 
-    @abstractmethod
+    def check(self) -> None:
+        """Build all that opening builds, short of the network, or raise an `InputError`.
+
+        That is keys, certificates, secrets, folders and mappings. It leaves nothing behind.
+        """
+
+
+class SourceSettings(TransportSettings):
+    """A `[sources.NAME]` table."""
+
     def open(self, link: Link) -> AbstractAsyncContextManager[Batches]:
         """Start receiving. A fault that retrying can't mend, such as a port in use, is raised."""
+        self.check()
+        return self.receiving(link)
+
+    @abstractmethod
+    def receiving(self, link: Link) -> AbstractAsyncContextManager[Batches]:
+        """The transport's own part of `open`."""
 
 
-class SinkSettings(Section, ABC):
+class SinkSettings(TransportSettings):
     """A `[sinks.NAME]` table."""
 
-    type: str
     streams: Names = ("*",)
     """The results to take, by their name `<stage>/<stream>`."""
     every: Seconds = 0.0
     """If not zero, send only each stream's latest row, this often."""
+    takes_repeats: ClassVar[bool] = True
+    """Whether it is told an alarm's state again, or only the changes."""
+
+    def select(self, frames: Sequence[Frame]) -> Sequence[Frame]:
+        """What is worth queueing of the results."""
+        return frames
+
+    def open(self, outbox: Outbox) -> AbstractAsyncContextManager[None]:
+        """Deliver from `outbox`, until left. A fault that retrying can't mend is raised."""
+        self.check()
+        return self.sending(outbox)
 
     @abstractmethod
-    def describe(self) -> str:
-        """Where it writes to, in a few words and with no secret."""
-
-    @abstractmethod
-    def open(self, link: Link) -> AbstractAsyncContextManager[Offer]:
-        """Start sending. Closing delivers what is queued, for at most two seconds."""
+    def sending(self, outbox: Outbox) -> AbstractAsyncContextManager[None]:
+        """The transport's own part of `open`."""

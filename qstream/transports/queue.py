@@ -6,11 +6,12 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Generic, TypeVar
 
-from qstream.transports.link import BATCH_BYTES, Link
+from qstream.transports.counters import Link
 from qstream.transports.tasks import until, wait_for_event
 
 T = TypeVar("T")
 
+BATCH_BYTES = 2**17
 OBJECT_BYTES = 256
 """What Python's own objects add to an item, or to an array."""
 

@@ -5,7 +5,6 @@ import hashlib
 import itertools
 import logging
 import re
-import tempfile
 import time
 from abc import ABC, abstractmethod
 from collections import OrderedDict, defaultdict
@@ -17,17 +16,20 @@ from typing import ClassVar, TypeAlias
 
 from pydantic import Field
 
+from qstream.formats.columns import layout
 from qstream.frame import Frame
-from qstream.settings import Limits, LocalPath, Seconds
-from qstream.transports.backlog import Outbox, delivering, in_thread
-from qstream.transports.link import BATCH_BYTES, Link, Offer, SinkSettings
+from qstream.settings import LocalPath, Seconds
+from qstream.transports.addresses import check_folder
+from qstream.transports.link import BATCH_BYTES, Link, SinkSettings
+from qstream.transports.outbox import Outbox
+from qstream.transports.spool import spool
+from qstream.transports.tasks import in_thread, running
 
 log = logging.getLogger(__name__)
 
 _GATHER_SECONDS = 0.2
 _WRITE_BYTES = 8 * BATCH_BYTES
 _LONGEST_LEVEL = 200
-_RESULTS_PER_STREAM = 8
 _OWN_STEM = re.compile(r"\d{8}T\d{6}Z(_\d+)?")
 
 
@@ -70,61 +72,60 @@ class FileSink(SinkSettings):
     keep: Seconds | None = Field(default=None, gt=0)
     """A stream's files that are older than this are deleted when it starts a new one."""
     volume: ClassVar[_VolumeKind]
+    takes_repeats = False
 
-    def select(self, frames: list[Frame]) -> list[Frame]:
-        """What the files hold of the results."""
-        return frames
+    def check(self) -> None:
+        check_folder(self.directory, may_be_made=True)
 
     @asynccontextmanager
-    async def open(self, link: Link) -> AsyncIterator[Offer]:
-        try:
-            self.directory.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self.directory).close()
-        except OSError as error:
-            raise OSError(f"can't write in {self.directory}: {error.strerror}") from None
-        link.connected = True
-        outbox = Outbox(link)
-        async with delivering(outbox, _record(_Shelf(self, link.limits), outbox, link)) as offer:
-            yield lambda frames: offer(self.select(frames))
+    async def sending(self, outbox: Outbox) -> AsyncIterator[None]:
+        self.directory.mkdir(parents=True, exist_ok=True)
+        outbox.link.connected = True
+        files = _Files(self, outbox.link)
+        async with running(_record(files, outbox)), running(spool(outbox, self.directory)):
+            yield
 
 
-async def _record(shelf: "_Shelf", outbox: Outbox, link: Link) -> None:
+async def _record(files: "_Files", outbox: Outbox) -> None:
+    link = outbox.link
     while True:
         await outbox.wait()
-        errors: list[OSError] = []
-        for frames, error in await in_thread(partial(shelf.write, outbox.take(_WRITE_BYTES))):
-            for frame in frames:
-                outbox.settle(len(frame), delivered=error is None)
-            errors += [error] if error else []
-        link.connected = not errors
-        if errors:
-            log.error("sink %r can't write, and counts the rows: %s", link.name, errors[0])
-        if not outbox:
+        frames = outbox.take(_WRITE_BYTES)
+        failed, error = await in_thread(partial(files.write, frames))
+        link.messages += len(frames) - len(failed)
+        link.connected = error is None
+        if error:
+            log.error("sink %r can't write, and counts the rows: %s", link.name, error)
+        events = [frame for frame in failed if frame.is_event]
+        link.missed += sum(map(len, failed)) - len(events)
+        outbox.settle(sum(map(len, frames)) - len(events))
+        outbox.put_back(events)
+        if error or not outbox:
             await asyncio.sleep(_GATHER_SECONDS)
 
 
-class _Shelf:
-    """The current volume of each stream. Its methods block, so they run in a thread."""
+class _Files:
+    """The current file of each stream. Only one thread at a time uses it."""
 
-    def __init__(self, settings: FileSink, limits: Limits) -> None:
-        self._settings, self._limits = settings, limits
+    def __init__(self, settings: FileSink, link: Link) -> None:
+        self._settings, self._link = settings, link
         self._volumes: OrderedDict[str, tuple[object, Volume]] = OrderedDict()
 
-    def write(self, frames: list[Frame]) -> list[tuple[list[Frame], OSError | None]]:
-        """Runs of the frames, each with what kept it from the disk."""
+    def write(self, frames: list[Frame]) -> tuple[list[Frame], OSError | None]:
+        """The frames that could not be written, and the last reason why."""
         by_stream = defaultdict(list)
-        for frame in frames:
+        for frame in self._settings.select(frames):  # Some may have been queued before a reload.
             by_stream[frame.stream].append(frame)
-        outcomes: list[tuple[list[Frame], OSError | None]] = []
+        failed, cause = [], None
         for stream, its_frames in by_stream.items():
-            for shape, alike in itertools.groupby(its_frames, _shape):
+            for shape, alike in itertools.groupby(its_frames, lambda f: (f.dt, layout(f))):
                 run = list(alike)
                 try:
                     self._current(stream, shape).append(run)
-                    outcomes.append((run, None))
                 except OSError as error:
-                    outcomes.append((run, error))
-        return outcomes
+                    failed += run
+                    cause = error
+        return failed, cause
 
     def _current(self, stream: str, shape: object) -> Volume:
         now = time.time()
@@ -138,7 +139,7 @@ class _Shelf:
         ):
             volume = self._begin(self._settings.directory / folder_of(stream), now)
         self._volumes[stream] = edition, volume
-        if len(self._volumes) > _RESULTS_PER_STREAM * self._limits.streams:
+        if len(self._volumes) > self._link.most_names:
             self._volumes.popitem(last=False)
         return volume
 
@@ -156,11 +157,6 @@ class _Shelf:
             volume = kind(folder / f"{stamp}_{next(numbers):03}")
         volume.path.touch(exist_ok=False)
         return volume
-
-
-def _shape(frame: Frame) -> object:
-    fields = frame.fields.items()
-    return frame.dt, [(name, values.shape[1:], values.dtype.kind) for name, values in fields]
 
 
 def _size_on_disk(path: Path) -> int | None:

@@ -1,6 +1,7 @@
 """One field of the results, such as a beamformer's output, as rotating SigMF recordings."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -83,6 +84,6 @@ class SigmfSink(FileSink):
     def describe(self) -> str:
         return f"SigMF recordings of {self.field} in {self.directory}"
 
-    def select(self, frames: list[Frame]) -> list[Frame]:
+    def select(self, frames: Sequence[Frame]) -> Sequence[Frame]:
         name = self.field
         return [replace(f, fields={name: f.fields[name]}) for f in frames if name in f.fields]

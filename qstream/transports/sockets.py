@@ -1,24 +1,23 @@
-"""ZeroMQ sockets for the daemon: where they listen, whom they admit, and how they are drained."""
+"""ZeroMQ sockets for the daemon: where they listen, whom they admit, and how they reconnect."""
 
 import asyncio
 import os
-from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
 from typing import Self, TypeAlias
 from urllib.parse import urlsplit
 
 import zmq
-import zmq.backend
 from pydantic import model_validator
 from zmq.utils.monitor import parse_monitor_message
 
-from qstream.errors import RefusalError
-from qstream.frame import Frame
+from qstream.errors import InputError, RefusalError
 from qstream.settings import LocalPath, Section
 from qstream.transports import keys
-from qstream.transports.addresses import check_address, is_loopback
-from qstream.transports.link import BATCH_BYTES, BATCH_MESSAGES, Batches, Link, Offer
+from qstream.transports.addresses import check_address, check_folder, is_loopback
+from qstream.transports.link import Link
+from qstream.transports.tasks import running
 
 Socket: TypeAlias = zmq.Socket[bytes]
 Parts: TypeAlias = Sequence[bytes]
@@ -28,10 +27,12 @@ RECEIVE_QUEUE = 64
 SEND_QUEUE = 2048
 OVERSIZE = 4
 """A message over this many times the limit costs its sender the connection, and is never read."""
-_CLOSING_SECONDS = 1.0
-_GATHER_SECONDS = 0.001
+POLL_SECONDS = 0.1
 # Plain integers, since the arithmetic of enumerations costs more than a send.
-_NOW, _MORE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
+NOW, MORE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
+_LINGER_MILLISECONDS = 1000
+_OPENED = zmq.EVENT_ACCEPTED | zmq.EVENT_CONNECTED
+_CHANGED = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED
 
 
 class Endpoint(Section):
@@ -54,10 +55,6 @@ class Endpoint(Section):
         peers, unused = ("allowed_keys", "server_key")[:: 1 if self.bind else -1]
         if getattr(self, unused) or bool(self.secret_key) != bool(getattr(self, peers)):
             raise ValueError(f"here, CURVE takes both secret_key and {peers}, and no {unused}")
-        if self.secret_key:
-            keys.read_secret(self.secret_key)
-            for path in [self.server_key] if self.server_key else self.allowed_keys:
-                keys.read_public(path)
         local = url.scheme == "ipc" or is_loopback(url.hostname or "")
         if self.bind and not (local or self.secret_key or self.trusted_network):
             raise ValueError(
@@ -65,6 +62,19 @@ class Endpoint(Section):
                 "(see `qstream keygen`), or trusted_network = true"
             )
         return self
+
+    def check(self) -> None:
+        if self.secret_key:
+            keys.read_secret(self.secret_key)
+            for path in [self.server_key] if self.server_key else self.allowed_keys:
+                keys.read_public(path)
+        place = self.address.partition("://")[2]
+        if self.connect and place.startswith("*:"):
+            raise InputError(f"{self.connect} is for bind; connect takes the other end's address")
+        if self.address.startswith("ipc://") and len(place.encode()) > zmq.IPC_PATH_MAX_LEN:
+            raise InputError(f"the path in {self.address} is over {zmq.IPC_PATH_MAX_LEN} bytes")
+        if self.bind and self.bind.startswith("ipc://") and not place.startswith("@"):
+            check_folder(Path(place).parent)
 
     @property
     def address(self) -> str:
@@ -76,148 +86,20 @@ class Endpoint(Section):
         )
 
 
-@asynccontextmanager
-async def receiving(
-    endpoint: Endpoint, kind: int, link: Link, read: Callable[[Parts], Frame]
-) -> AsyncIterator[Batches]:
-    """A SUB or PULL socket as a source. `read` gets a message's first three parts at most."""
+def keep_alive(socket: Socket) -> None:
+    """Have TCP find a dead path within 30 s of silence, so that ZeroMQ reconnects.
 
-    async def batches(socket: Socket) -> Batches:
-        while True:
-            frames, full = _drain(socket, link, read)
-            yield frames
-            if full:
-                await asyncio.sleep(0)  # A flood must leave the other tasks their turn.
-            elif len(frames) > 1:
-                # Waking costs more than a message, so a busy feed is left to gather a few.
-                await asyncio.sleep(_GATHER_SECONDS)
-            else:
-                await _stirred(socket)
-
-    async with _opened(endpoint, kind, link) as socket:
-        yield batches(socket)
-
-
-async def _stirred(socket: Socket) -> None:
-    """Wait until a drained socket may have a message."""
-    loop, descriptor, signal = asyncio.get_running_loop(), socket.fileno(), asyncio.Event()
-    loop.add_reader(descriptor, signal.set)
-    # The descriptor signals once, and any other call on the socket can swallow that.
-    timer = loop.call_later(0.1, signal.set)
-    try:
-        await signal.wait()
-    finally:
-        timer.cancel()
-        loop.remove_reader(descriptor)
-
-
-def _drain(socket: Socket, link: Link, read: Callable[[Parts], Frame]) -> tuple[list[Frame], bool]:
-    """The frames that are waiting, and whether there may be more."""
-    frames: list[Frame] = []
-    receive, size = socket.recv, 0
-    for _ in range(BATCH_MESSAGES):
-        try:
-            # Uncopied parts know whether more follow, which is slow to ask of the socket.
-            part = receive(_NOW, False)
-        except zmq.Again:
-            return frames, False
-        parts = [part.bytes]
-        while part.more:
-            part = receive(_NOW, False)
-            parts[2:] = [part.bytes]  # Whatever follows the third part replaces it.
-        link.messages += 1
-        try:
-            frames.append(read(parts))
-        except RefusalError as refusal:
-            link.reject(refusal, parts[0][:80].decode(errors="replace") if parts[1:] else "")
-        size += len(parts[-1])
-        if size >= BATCH_BYTES:
-            break
-    return frames, True
+    ZeroMQ's own heartbeats wait behind messages, so they would take back-pressure for death.
+    """
+    socket.tcp_keepalive, socket.tcp_keepalive_idle = 1, 15
+    socket.tcp_keepalive_intvl, socket.tcp_keepalive_cnt = 5, 3
 
 
 @asynccontextmanager
-async def sending(
-    endpoint: Endpoint, kind: int, link: Link, write: Callable[[Frame], Parts]
-) -> AsyncIterator[Offer]:
-    """A PUB or PUSH socket as a sink. `write` gives a message's parts, or none to send nothing."""
-    async with _opened(endpoint, kind, link) as socket:
-        outbox = _Outbox(socket, link, write)
-        try:
-            yield outbox.offer
-        finally:
-            await outbox.close()
-
-
-class _Outbox:
-    """Sends at once where it can, and keeps the rest up to the limit."""
-
-    def __init__(self, socket: Socket, link: Link, write: Callable[[Frame], Parts]) -> None:
-        self._socket, self._link, self._write = socket, link, write
-        self._send_part = zmq.backend.Socket.send  # The subclass's wrapper only adds time.
-        self._backlog: deque[tuple[Parts, int]] = deque()
-        self._flushing: asyncio.Task[None] | None = None
-
-    def offer(self, frames: list[Frame]) -> None:
-        # Messages this small keep ZeroMQ's own queue within the limit too.
-        largest = self._link.limits.queue_bytes // SEND_QUEUE
-        # All are encoded first, so that one waking of ZeroMQ's thread serves many.
-        for parts, frame in zip(list(map(self._write, frames)), frames, strict=True):
-            if parts and len(parts[-1]) <= largest:
-                self._post(parts, frame)
-            elif parts:
-                step = max(len(frame) * largest // len(parts[-1]), 1)
-                for start in range(0, len(frame), step):
-                    piece = frame.cut(start, start + step)
-                    self._post(self._write(piece), piece)
-
-    def _post(self, parts: Parts, frame: Frame) -> None:
-        link = self._link
-        if not self._backlog and self._send(parts):
-            return
-        if link.queued_bytes + _footprint(parts) > link.limits.queue_bytes:
-            link.missed += len(frame)
-            return
-        if not self._backlog:
-            self._flushing = asyncio.create_task(self._flush())
-        self._backlog.append((parts, len(frame)))
-        link.queued_bytes += _footprint(parts)
-
-    def _send(self, parts: Parts) -> bool:
-        try:
-            for part in parts[:-1]:
-                self._send_part(self._socket, part, _MORE)
-            self._send_part(self._socket, parts[-1], _NOW)
-        except zmq.Again:
-            return False
-        self._link.messages += 1
-        return True
-
-    async def _flush(self) -> None:
-        while self._backlog:
-            for _ in range(min(len(self._backlog), SEND_QUEUE // 4)):
-                if not self._send(self._backlog[0][0]):
-                    await asyncio.sleep(0.01)
-                    break
-                self._link.queued_bytes -= _footprint(self._backlog.popleft()[0])
-            else:
-                if self._backlog:
-                    await asyncio.sleep(0)
-
-    async def close(self) -> None:
-        if self._flushing:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._flushing, _CLOSING_SECONDS)
-        self._link.missed += sum(rows for _, rows in self._backlog)
-        self._link.queued_bytes = 0
-
-
-def _footprint(parts: Parts) -> int:
-    return sum(map(len, parts)) + 200  # Python's own objects.
-
-
-@asynccontextmanager
-async def _opened(endpoint: Endpoint, kind: int, link: Link) -> AsyncIterator[Socket]:
+async def opened(
+    endpoint: Endpoint, kind: int, link: Link, on_peers: Callable[[int], None] | None = None
+) -> AsyncIterator[Socket]:
+    """A socket that is bound or connecting. `on_peers` gets their number as one comes or goes."""
     async with AsyncExitStack() as stack:
         # A context of its own has its own list of allowed keys, and frees the port when it ends.
         context: zmq.Context[Socket] = zmq.Context()
@@ -225,57 +107,67 @@ async def _opened(endpoint: Endpoint, kind: int, link: Link) -> AsyncIterator[So
         if endpoint.allowed_keys:
             stack.enter_context(keys.admitting(context, endpoint.allowed_keys))
         socket = context.socket(kind)
-        stack.callback(socket.close, linger=round(1000 * _CLOSING_SECONDS))
+        stack.callback(socket.close, linger=_LINGER_MILLISECONDS)
         socket.rcvhwm, socket.sndhwm = RECEIVE_QUEUE, SEND_QUEUE
         socket.maxmsgsize = OVERSIZE * link.limits.message_bytes
-        socket.tcp_keepalive, socket.tcp_keepalive_idle, socket.tcp_keepalive_intvl = 1, 30, 10
         socket.ipv6 = "[" in endpoint.address
+        keep_alive(socket)
         if kind == zmq.SUB:
             socket.subscribe(b"")
+        elif kind == zmq.PUSH:
+            # With no peer, results wait in the outbox, where they are counted and events overtake.
+            socket.immediate = True
+        elif kind == zmq.XPUB:
+            socket.xpub_verboser = socket.xpub_nodrop = True
         if endpoint.secret_key:
             keys.secure(socket, endpoint.secret_key, endpoint.server_key)
+        events = _OPENED | _CHANGED | zmq.EVENT_CONNECT_RETRIED
+        monitor = stack.enter_context(socket.get_monitor_socket(events))
+        stack.callback(socket.disable_monitor)
         try:
             if endpoint.bind:
                 socket.bind(endpoint.bind.replace("//localhost:", "//127.0.0.1:"))
-                link.connected = True
             else:
-                await stack.enter_async_context(_connecting(socket, endpoint.address, link))
+                socket.connect(endpoint.address)
         except zmq.ZMQError as error:
-            raise OSError(
-                f"can't open {endpoint.address}: {os.strerror(error.errno or 0)}"
-            ) from None
-        yield socket
+            cause = os.strerror(error.errno or 0)
+            raise OSError(f"can't open {endpoint.address}: {cause}") from None
+        link.connected = bool(endpoint.bind)
+        async with running(_follow(socket, monitor, endpoint.connect, link, on_peers)):
+            yield socket
 
 
-@asynccontextmanager
-async def _connecting(socket: Socket, address: str, link: Link) -> AsyncIterator[None]:
-    """Connect, follow the connection's state, and return after ZeroMQ has given it up."""
-
-    async def follow() -> None:
-        abandoned = False
-        while True:
-            await asyncio.sleep(0.1)
-            if abandoned and not monitor.poll(0) and not socket.poll(0):
-                # After an oversized message or a failed handshake, ZeroMQ never tries again.
-                link.reject(
-                    RefusalError("protocol", "too large, or a wrong socket or key"), address
-                )
-                with suppress(zmq.ZMQError):
-                    socket.disconnect(address)
-                await asyncio.sleep(1.0)
-                socket.connect(address)
-                abandoned = False
-            while monitor.poll(0):
-                event = parse_monitor_message(monitor.recv_multipart())["event"]
+async def _follow(
+    socket: Socket,
+    monitor: Socket,
+    connect: str | None,
+    link: Link,
+    on_peers: Callable[[int], None] | None,
+) -> None:
+    """Follow the connections, and connect again where ZeroMQ has given up."""
+    peers: set[int] = set()
+    abandoned = False
+    while True:
+        await asyncio.sleep(POLL_SECONDS)
+        if connect and abandoned and not monitor.poll(0) and not socket.poll(0):
+            # After an oversized message or a failed handshake, ZeroMQ never tries again.
+            link.reject(RefusalError("protocol", "too large, or a wrong socket or key"), connect)
+            with suppress(zmq.ZMQError):
+                socket.disconnect(connect)
+            await asyncio.sleep(1.0)
+            socket.connect(connect)
+            abandoned = False
+        seen = 0
+        while monitor.poll(0):
+            report = parse_monitor_message(monitor.recv_multipart())
+            event, descriptor = report["event"], report["value"]
+            seen |= event
+            abandoned = event == zmq.EVENT_DISCONNECTED
+            if event & _OPENED:
+                peers.add(descriptor)
+            elif abandoned:
+                peers.discard(descriptor)
+            if connect:
                 link.connected = event == zmq.EVENT_HANDSHAKE_SUCCEEDED
-                abandoned = event == zmq.EVENT_DISCONNECTED
-
-    events = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
-    with socket.get_monitor_socket(events) as monitor:
-        follower = asyncio.create_task(follow())
-        try:
-            socket.connect(address)
-            yield
-        finally:
-            follower.cancel()
-            socket.disable_monitor()
+        if on_peers and seen & _CHANGED:
+            on_peers(len(peers))

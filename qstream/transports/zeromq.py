@@ -1,16 +1,18 @@
 """qstream's own messages over ZeroMQ: the stream's name, then a msgpack map."""
 
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Literal
-
-import zmq
 
 from qstream.errors import RefusalError
 from qstream.formats import message
 from qstream.frame import Frame
 from qstream.settings import Limits
-from qstream.transports.link import Batches, Link, Offer, SinkSettings, SourceSettings
-from qstream.transports.sockets import Endpoint, Parts, receiving, sending
+from qstream.transports.link import Batches, Link, SinkSettings, SourceSettings
+from qstream.transports.outbox import Outbox
+from qstream.transports.socket_sink import sending
+from qstream.transports.socket_source import receiving
+from qstream.transports.sockets import Endpoint, Parts
 
 
 def read_parts(parts: Parts, limits: Limits, *, widen: bool = True) -> Frame:
@@ -23,6 +25,10 @@ def write_parts(frame: Frame) -> Parts:
     return frame.stream.encode(), message.encode(frame)
 
 
+def write_messages(frames: Sequence[Frame]) -> list[Parts]:
+    return list(map(write_parts, frames))
+
+
 class ZeroMQSource(Endpoint, SourceSettings):
     type: Literal["zeromq"]
     socket: Literal["sub", "pull"] = "sub"
@@ -30,9 +36,8 @@ class ZeroMQSource(Endpoint, SourceSettings):
     def describe(self) -> str:
         return f"ZeroMQ {self.socket.upper()} {super().describe()}"
 
-    def open(self, link: Link) -> AbstractAsyncContextManager[Batches]:
-        kind = zmq.SocketType[self.socket.upper()]
-        return receiving(self, kind, link, lambda parts: read_parts(parts, link.limits))
+    def receiving(self, link: Link) -> AbstractAsyncContextManager[Batches]:
+        return receiving(self, self.socket, link, lambda parts: read_parts(parts, link.limits))
 
 
 class ZeroMQSink(Endpoint, SinkSettings):
@@ -42,5 +47,5 @@ class ZeroMQSink(Endpoint, SinkSettings):
     def describe(self) -> str:
         return f"ZeroMQ {self.socket.upper()} {super().describe()}"
 
-    def open(self, link: Link) -> AbstractAsyncContextManager[Offer]:
-        return sending(self, zmq.SocketType[self.socket.upper()], link, write_parts)
+    def sending(self, outbox: Outbox) -> AbstractAsyncContextManager[None]:
+        return sending(self, self.socket, outbox, write_messages)

@@ -29,6 +29,22 @@ def test_an_alarm_says_its_state_in_a_word():
     assert columns(event)["status"] == ["raised", "cleared", "unknown"]
 
 
+def test_an_event_has_words_times_and_booleans():
+    fields = {
+        "kind": np.array([1, 0, 2, 9]),
+        "start": np.array([0.5, np.nan, 1, 2]),
+        "expires": np.full(4, 60.0),
+        "repeat": np.array([1, 0, 0, 0]),
+    }
+    table = columns(Frame("e", fields, is_event=True, words={"kind": ("", "sag", "=x")}))
+    assert table["kind"] == ["sag", None, "=x", None]
+    assert json.loads(json_rows(table)[0])["repeat"] is True
+    lines = csv_text(table, header=False).splitlines()
+    assert lines[0] == "e,,,sag,1970-01-01T00:00:00.500000Z,1970-01-01T00:01:00.000000Z,true"
+    assert lines[1] == "e,,,,,1970-01-01T00:01:00.000000Z,false"
+    assert lines[2].startswith("e,,,'=x,")
+
+
 @pytest.mark.parametrize(
     ("name", "cell"), [("=1+1", "'=1+1"), ("-a/b", "'-a/b"), ('a,"b"\n=c', 'a,"b"\n=c')]
 )

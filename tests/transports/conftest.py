@@ -7,7 +7,7 @@ import pytest
 
 
 class Mosquitto:
-    """A real broker on loopback."""
+    """A real broker on loopback, with the options that it is shipped with."""
 
     def __init__(self, program, folder, port):
         self.port, self.folder, self.process = port, folder, None
@@ -28,7 +28,7 @@ class Mosquitto:
 
     def start(self, *options):
         lines = [f"listener {self.port} 127.0.0.1", f"user {getpass.getuser()}"]
-        lines += ["max_queued_messages 0", "set_tcp_nodelay true", *self._options, *options]
+        lines += [*self._options, *options]
         (self.folder / "mosquitto.conf").write_text("\n".join(lines))
         command = [self._program("mosquitto"), "-c", self.folder / "mosquitto.conf"]
         self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
@@ -55,6 +55,12 @@ class Mosquitto:
         """The topics and texts of messages that `mosquitto_sub` gets on a lasting session."""
         lines = self._subscribe(topic, "-v", "-C", str(count), "-W", "60", *options).splitlines()
         return [tuple(line.rsplit(" ", 1)) for line in lines]
+
+    def retained(self, topic):
+        """What a late subscriber is told."""
+        command = [self._program("mosquitto_sub"), *self._client, "-t", topic, "-v", "-W", "1"]
+        lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
+        return dict(line.split(" ", 1) for line in lines)
 
     def collect(self, topic):
         """Have the broker keep what `read` will ask for."""

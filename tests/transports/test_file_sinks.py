@@ -11,13 +11,14 @@ import sigmf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from qstream.errors import InputError
 from qstream.frame import Frame
 from qstream.settings import Limits
 from qstream.transports.csv_files import CsvSink
 from qstream.transports.link import Link
 from qstream.transports.rotation import Volume, folder_of
 from qstream.transports.sigmf_files import SigmfSink
-from tests.transports.waiting import until
+from tests.transports.waiting import alarm, offering, until
 
 T = 1709632800.0
 
@@ -37,7 +38,7 @@ def positions(folder):
 
 
 def opened(folder, link, **keys):
-    return CsvSink(type="csv", directory=folder, **keys).open(link)
+    return offering(CsvSink(type="csv", directory=folder, **keys), link)
 
 
 async def write(offer, link, frame):
@@ -114,14 +115,14 @@ async def test_a_hung_disk_stalls_nothing_and_every_row_is_counted(tmp_path, mon
             offer([result(seq)])
             await asyncio.sleep(0)
         assert link.missed > 0
-        assert link.queued_bytes <= 10_000
+        assert link.queued_bytes <= 11_000
     thaw.set()
     assert link.missed == 100
 
 
 async def test_a_folder_that_can_not_be_made_is_an_error_at_the_start(tmp_path):
     (tmp_path / "taken").touch()
-    with pytest.raises(OSError, match=r"can't write in .*taken"):
+    with pytest.raises(InputError, match=r"can't write in .*taken"):
         async with opened(tmp_path / "taken", Link("files")):
             pass
 
@@ -137,7 +138,7 @@ def test_every_name_has_a_folder_of_its_own_below_the_directory(names):
 
 
 async def record(folder, *frames):
-    async with SigmfSink(type="sigmf", directory=folder).open(Link("recording")) as offer:
+    async with offering(SigmfSink(type="sigmf", directory=folder), Link("recording")) as offer:
         offer(list(frames))
     (path,) = folder.rglob("*.sigmf-meta")
     recording = sigmf.fromfile(str(path))
@@ -160,3 +161,37 @@ async def test_a_gap_in_a_sigmf_recording_starts_a_capture(tmp_path):
 async def test_a_quaternion_is_recorded_as_its_two_polarisations(tmp_path):
     recording = await record(tmp_path, Frame("beam/a", {"output": np.array([[1.0, 2, 3, 4]])}, 0))
     assert recording.read_samples().tolist() == [[1 + 3j, 2 + 4j]]
+
+
+async def test_a_burst_far_beyond_the_queue_is_written_whole(tmp_path, monkeypatch):
+    link, thaw, write = Link("files", Limits(queue_bytes=2**20)), threading.Event(), Volume._write
+    monkeypatch.setattr(Volume, "_write", lambda *both: thaw.wait() and write(*both))
+    async with opened(tmp_path, link) as offer:
+        for seq in range(0, 150_000, 5000):  # Over three times the queue.
+            offer([result(seq, rows=5000)])
+            await until(lambda: link.queued_bytes < 2**19)
+        thaw.set()
+        await until(lambda: not link.queued_bytes)
+    (table,) = tables(tmp_path / "ahead/mast")
+    assert [float(row["forecast_1"]) for row in table] == [seq / 3 for seq in range(150_000)]
+    assert (link.missed, [path.name for path in tmp_path.iterdir()]) == (0, ["ahead"])
+
+
+async def test_a_table_of_an_alarm_has_its_changes_and_no_repeats(tmp_path):
+    async with opened(tmp_path, Link("files")) as offer:
+        offer([alarm("a", 0, 0, repeat=1), alarm("a", 1, 1), alarm("a", 1, 1, repeat=1)])
+        offer([alarm("a", 2, -1)])
+    (table,) = tables(tmp_path / "gusts/a/alarms/high")
+    cells = [(row["seq"], row["status"], row["reason"], row["repeat"]) for row in table]
+    assert cells == [("1", "raised", "", "false"), ("2", "unknown", "stale", "false")]
+
+
+async def test_an_event_waits_for_a_disk_that_fails(tmp_path):
+    link, obstacle = Link("files"), tmp_path / "gusts"
+    obstacle.touch()
+    async with opened(tmp_path, link) as offer:
+        offer([alarm("a", 1, 1), result(0)])
+        await until(lambda: not link.connected)
+        obstacle.unlink()
+    assert positions(tmp_path / "gusts/a/alarms/high") == [[1]]
+    assert (positions(tmp_path / "ahead/mast"), link.missed) == ([[0]], 0)

@@ -13,7 +13,7 @@ from qstream.formats.gnuradio import decode_vectors
 from qstream.frame import Frame
 from qstream.transports.gnuradio import GnuRadioSink, GnuRadioSource
 from qstream.transports.link import Link
-from tests.transports.waiting import take, until
+from tests.transports.waiting import offering, take, until
 
 # Captured from the ZMQ PUSH Sink of GNU Radio 3.10.5, with complex vectors of length 2.
 VECTORS = [[1 + 2j, 3 + 4j], [5 + 6j, 7 + 8j]]
@@ -114,7 +114,7 @@ async def test_a_result_goes_back_as_one_part_of_raw_vectors(output, free_port):
     sink = GnuRadioSink(type="gnuradio", bind=address, socket="push", streams="beam/radio")
     with block(zmq.PULL) as radio:
         radio.connect(address)
-        async with sink.open(link) as offer:
+        async with offering(sink, link) as offer:
             offer([Frame("beam/radio", {"other": output}), Frame("beam/radio", {"output": output})])
             await until(lambda: radio.poll(0))
             assert radio.recv_multipart() == [SAMPLES]

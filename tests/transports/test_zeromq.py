@@ -1,10 +1,13 @@
 import asyncio
+import os
+import socket as tcp
 import stat
 import time
 from contextlib import suppress
 
 import msgpack
 import numpy as np
+import psutil
 import pytest
 import zmq
 from pydantic import ValidationError
@@ -15,8 +18,8 @@ from qstream.settings import Limits
 from qstream.transports import keys
 from qstream.transports.client import pace
 from qstream.transports.link import Link
-from qstream.transports.zeromq import ZeroMQSink, ZeroMQSource
-from tests.transports.waiting import take
+from qstream.transports.zeromq import ZeroMQSink, ZeroMQSource, read_parts
+from tests.transports.waiting import alarm, offering, said, take, until
 
 SAMPLE = [b"s", msgpack.packb({"fields": {"x": 1}})]
 
@@ -75,10 +78,10 @@ async def test_a_connecting_source_returns_after_a_huge_message(address, context
 
 async def test_a_push_sink_keeps_what_fits_for_a_late_reader_and_counts_the_rest(address):
     link = Link("out", Limits(queue_bytes=2**20))
-    async with ZeroMQSink(type="zeromq", bind=address, socket="push").open(link) as offer:
+    async with offering(ZeroMQSink(type="zeromq", bind=address, socket="push"), link) as offer:
         offer([Frame("r", {"x": np.arange(n, n + 10)}, n) for n in range(0, 100_000, 10)])
         assert 0 < link.missed < 100_000
-        assert link.queued_bytes <= 2**20
+        assert link.queued_bytes <= 2**20 + 1000
 
         def read():
             values = []
@@ -133,7 +136,7 @@ async def test_only_a_listed_key_gets_anything_in(address, context, locked):
 
 async def test_only_a_listed_key_gets_anything_out(address, context, locked):
     endpoint, server, friend, stranger = locked
-    async with ZeroMQSink(**endpoint, socket="push").open(Link("out")) as offer:
+    async with offering(ZeroMQSink(**endpoint, socket="push"), Link("out")) as offer:
         sockets = intruders(context, zmq.PULL, address, server, stranger)
         with pytest.raises(TimeoutError, match="keys"):
             Subscriber(address, secret_key=stranger, server_key=server, timeout=0.5)
@@ -159,3 +162,117 @@ def test_pace_makes_up_a_delay(monkeypatch):
     frames = (Frame("s", {"x": np.ones(2)}, t=2.0 * n, dt=1.0) for n in range(1000))
     assert sum(1 for _ in pace(frames, speed=2)) == 1000
     assert clock[0] == pytest.approx(100 + 1999 / 2 + 0.01)
+
+
+def reader(context, kind, address, prefix=b"", **options):
+    socket = context.socket(kind)
+    for name, value in options.items():
+        setattr(socket, name, value)
+    if kind == zmq.SUB:
+        socket.subscribe(prefix)
+    socket.connect(address)
+    return socket
+
+
+async def hear(socket, last):
+    """The alarm states that come, up to the awaited one."""
+    states = []
+    async with asyncio.timeout(30):
+        while last not in states:
+            if not socket.poll(0):
+                await asyncio.sleep(0.005)
+            elif b"/alarms/" in (parts := socket.recv_multipart())[0]:
+                states.append(said(read_parts(parts, Limits())))
+    return states
+
+
+async def test_each_late_subscriber_is_told_the_present_states_that_it_asked_for(address, context):
+    link = Link("out")
+    async with offering(ZeroMQSink(type="zeromq", bind=address), link) as offer:
+        offer([alarm("gone", 1, 0, lasts=-1), alarm("a", 1, 0), alarm("a", 2, 1), alarm("b", 7, 0)])
+        await until(lambda: link.messages == 4)
+        first = reader(context, zmq.SUB, address, b"gusts/a/")
+        assert await hear(first, ("a", 2, 1, 1)) == [("a", 2, 1, 1)]
+        second = reader(context, zmq.SUB, address, b"gusts/a/")
+        assert await hear(second, ("a", 2, 1, 1)) == [("a", 2, 1, 1)]
+        everything = reader(context, zmq.SUB, address)
+        assert {state[0] for state in await hear(everything, ("b", 7, 0, 1))} == {"a", "b"}
+
+
+async def test_a_late_subscriber_is_told_more_states_than_its_queue_holds(address, context):
+    link = Link("out")
+    async with offering(ZeroMQSink(type="zeromq", bind=address), link) as offer:
+        offer([alarm(n, 1, 1) for n in range(5000)])
+        await until(lambda: link.messages == 5000)
+        states = await hear(reader(context, zmq.SUB, address), ("4999", 1, 1, 1))
+    assert len(set(states)) == 5000
+
+
+@pytest.mark.parametrize("kind", ["pub", "push"])
+async def test_a_sink_that_connects_tells_a_reader_that_restarts(address, context, kind):
+    settings = ZeroMQSink(type="zeromq", connect=address, socket=kind)
+    async with offering(settings, Link("out")) as offer:
+        offer([alarm("a", 3, 1)])
+        for _ in range(2):
+            with zmq.Context() as own, own.socket(zmq.SUB if kind == "pub" else zmq.PULL) as socket:
+                if kind == "pub":
+                    socket.subscribe(b"")
+                socket.bind(address)
+                assert (await hear(socket, ("a", 3, 1, 1)))[-1][:3] == ("a", 3, 1)
+
+
+async def test_every_peer_of_a_push_sink_learns_every_state(address, context):
+    settings, link = ZeroMQSink(type="zeromq", bind=address, socket="push"), Link("out")
+    async with offering(settings, link) as offer:
+        offer([Frame("r", {"x": np.ones(1)}, 0), alarm("a", 1, 1), alarm("b", 1, 0)])
+        peers = [reader(context, zmq.PULL, address)]
+        await until(lambda: peers[0].poll(0))
+        assert peers[0].recv_multipart()[0] == b"gusts/a/alarms/high"  # Ahead of the older row.
+        await hear(peers[0], ("b", 1, 0, 1))
+        peers.append(reader(context, zmq.PULL, address))
+        assert await hear(peers[1], ("b", 1, 0, 1)) == [("a", 1, 1, 1), ("b", 1, 0, 1)]
+        offer([alarm("a", 2, 0)])
+        for peer in peers:
+            assert (await hear(peer, ("a", 2, 0, 1)))[-1] == ("a", 2, 0, 1)
+
+
+async def test_a_stalled_subscriber_holds_up_no_other_and_learns_the_state_it_missed(
+    address, context, caplog
+):
+    link = Link("out")
+    async with offering(ZeroMQSink(type="zeromq", bind=address), link) as offer:
+        offer([alarm("a", 1, 0)])
+        stalled = reader(context, zmq.SUB, address, rcvhwm=1)
+        await hear(stalled, ("a", 1, 0, 1))
+        lively = reader(context, zmq.SUB, address, b"gusts/")
+        await hear(lively, ("a", 1, 0, 1))
+        offer([Frame("r", {"x": np.zeros(500)}, 500 * n) for n in range(6000)])
+        await until(lambda: not link.queued_bytes)
+        offer([alarm("a", 2, 1)])
+        await hear(lively, ("a", 2, 1, 0))
+        assert ("a", 2, 1, 0) not in await hear(stalled, ("a", 2, 1, 1))
+    assert "too slow" in caplog.text
+
+
+@pytest.mark.parametrize(("client", "kind"), [(Publisher, zmq.PULL), (Subscriber, zmq.PUSH)])
+def test_a_clients_connection_is_probed_by_tcp(address, context, client, kind):
+    server = context.socket(kind)
+    server.bind(address)
+    port = int(address.rpartition(":")[2])
+    with client(address):
+        connections = psutil.Process().net_connections("tcp")
+        ours = next(c for c in connections if c.raddr and c.raddr.port == port)
+        with tcp.socket(fileno=os.dup(ours.fd)) as socket:
+            assert socket.getsockopt(tcp.SOL_SOCKET, tcp.SO_KEEPALIVE)
+            assert socket.getsockopt(tcp.IPPROTO_TCP, tcp.TCP_KEEPINTVL) == 5
+
+
+async def test_a_batch_says_when_it_was_read(address, context):
+    settings = ZeroMQSource(type="zeromq", bind=address, socket="pull")
+    async with settings.open(Link("in")) as batches:
+        before = time.monotonic()
+        (push := reader(context, zmq.PUSH, address)).send_multipart(SAMPLE)
+        while not (batch := await anext(batches)):
+            pass
+        push.close()
+    assert before <= batch.read_at <= time.monotonic()

@@ -1,4 +1,4 @@
-"""MQTT. The settings are light to import; aiomqtt loads when a source or sink opens."""
+"""MQTT. The settings are light to import; paho loads when a source or sink opens."""
 
 from qstream.transports.mqtt.settings import MqttSink, MqttSource
 

@@ -1,5 +1,6 @@
 """The MQTT source and sink, as the configuration states them."""
 
+import socket
 from contextlib import AbstractAsyncContextManager
 from typing import Annotated, Literal
 
@@ -7,9 +8,10 @@ from pydantic import AfterValidator, Field
 
 from qstream.formats.device_mapping import DeviceMapping
 from qstream.settings import Names
-from qstream.transports.link import Batches, Link, Offer, SinkSettings, SourceSettings
+from qstream.transports.link import Batches, Link, SinkSettings, SourceSettings
 from qstream.transports.mqtt.broker import Broker
-from qstream.transports.mqtt.topics import check_filters, check_prefix
+from qstream.transports.mqtt.topics import check_filters, check_prefix, check_topic, topic_of
+from qstream.transports.outbox import Outbox
 
 
 class MqttSource(Broker, DeviceMapping, SourceSettings):
@@ -19,7 +21,7 @@ class MqttSource(Broker, DeviceMapping, SourceSettings):
     def describe(self) -> str:
         return f"MQTT {', '.join(self.topics)} at {super().describe()}"
 
-    def open(self, link: Link) -> AbstractAsyncContextManager[Batches]:
+    def receiving(self, link: Link) -> AbstractAsyncContextManager[Batches]:
         from qstream.transports.mqtt.source import subscribing
 
         return subscribing(self, link)
@@ -30,11 +32,21 @@ class MqttSink(Broker, SinkSettings):
     format: Literal["msgpack", "json"] = "msgpack"
     prefix: Annotated[str, AfterValidator(check_prefix)] = ""
     retain: bool = False
+    retain_alarms: bool = True
+    status_topic: Annotated[str, AfterValidator(check_topic)] | None = None
+    """Says `online` or `offline`. An empty one is none."""
 
     def describe(self) -> str:
         return f"MQTT {self.prefix}# as {self.format} at {super().describe()}"
 
-    def open(self, link: Link) -> AbstractAsyncContextManager[Offer]:
+    def status_topic_of(self, sink: str) -> str:
+        """By default each sink has its own, so that a live daemon never speaks for a dead one."""
+        if self.status_topic is not None:
+            return self.status_topic
+        name = self.client_id or f"{socket.gethostname()}-{sink}"
+        return f"{self.prefix}qstream/{topic_of(name).replace('/', '%2F')}/status"
+
+    def sending(self, outbox: Outbox) -> AbstractAsyncContextManager[None]:
         from qstream.transports.mqtt.sink import publishing
 
-        return publishing(self, link)
+        return publishing(self, outbox)

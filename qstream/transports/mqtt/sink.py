@@ -1,78 +1,139 @@
 """Publishing results to a broker."""
 
 import asyncio
-from collections import deque
+import itertools
+import logging
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from paho.mqtt.client import Client
 
 from qstream.formats import message
-from qstream.formats.columns import columns, json_rows
+from qstream.formats.columns import columns, json_rows, layout
 from qstream.frame import Frame
-from qstream.transports.backlog import Outbox, delivering
-from qstream.transports.link import Link, Offer
-from qstream.transports.mqtt.session import Session, keep_connected
+from qstream.transports.link import BATCH_BYTES
+from qstream.transports.mqtt.connection import Connection, keep_connected
 from qstream.transports.mqtt.settings import MqttSink
 from qstream.transports.mqtt.topics import note_published, topic_of
+from qstream.transports.outbox import Outbox
+from qstream.transports.pieces import footprint
+from qstream.transports.tasks import running
 
-_WINDOW = 32
+log = logging.getLogger(__name__)
+
+_WINDOWS = (256, 256, 20)
+"""Unconfirmed messages, by QoS. At 2, Mosquitto allows a client no more than 20."""
+_WINDOW_BYTES = 8 * BATCH_BYTES
 _ATTEMPTS = 3
 """A message that the broker answers by hanging up must not block those behind it for ever."""
 
 
 class _Message(NamedTuple):
-    topic: str
-    payload: bytes | str
+    frame: Frame
+    start: int
     rows: int
-    attempts: int = 0
+    payload: bytes | str
 
 
-def publishing(settings: MqttSink, link: Link) -> AbstractAsyncContextManager[Offer]:
-    outbox = Outbox(link)
-    courier = _Courier(settings, link, outbox)
-    return delivering(outbox, keep_connected(settings, link, courier.publish))
+def publishing(settings: MqttSink, outbox: Outbox) -> AbstractAsyncContextManager[None]:
+    status = settings.status_topic_of(outbox.link.name)
+    publish = _Publisher(settings, outbox, status).publish
+    return running(keep_connected(settings, outbox.link, publish, status_topic=status))
 
 
-class _Courier:
-    """Carries messages over from one connection to the next, until the broker confirms them."""
+class _Publisher:
+    """A sliding window of messages. Those left unconfirmed go back to the outbox."""
 
-    def __init__(self, settings: MqttSink, link: Link, outbox: Outbox) -> None:
-        self._settings, self._link, self._outbox = settings, link, outbox
-        self._ready: deque[_Message] = deque()
+    def __init__(self, settings: MqttSink, outbox: Outbox, status_topic: str) -> None:
+        self._settings, self._outbox, self._link = settings, outbox, outbox.link
+        self._status_topic = status_topic
+        self._unconfirmed: dict[int, _Message] = {}
+        self._bytes = 0
+        self._confirmation = asyncio.Event()
+        self._failures: Counter[tuple[str, int | None]] = Counter()
+        """By stream and `seq`: how many connections have ended with that message unconfirmed."""
 
-    async def publish(self, session: Session) -> None:
+    async def publish(self, connection: Connection) -> None:
+        outbox, client, window = self._outbox, connection.client, _WINDOWS[self._settings.qos]
+        await connection.accepted()
+        client.on_publish = self._confirm
+        if self._status_topic:
+            note_published(self._status_topic, self._link.most_names)
+            client.publish(self._status_topic, "online", qos=1, retain=True)
         self._link.connected = True
-        while True:
-            while not self._ready:
-                await self._outbox.wait()
-                for frame in self._outbox.take():
-                    self._ready += self._encode(frame)
-            # After a failure, one at a time shows which message is to blame.
-            count = 1 if self._ready[0].attempts else min(len(self._ready), _WINDOW)
-            await self._send(session, [self._ready.popleft() for _ in range(count)])
-
-    def _encode(self, frame: Frame) -> list[_Message]:
-        topic = self._settings.prefix + topic_of(frame.stream)
-        if self._settings.format == "json":
-            return [_Message(topic, row, 1) for row in json_rows(columns(frame))]
-        return [_Message(topic, message.encode(frame), len(frame))]
-
-    async def _send(self, session: Session, window: list[_Message]) -> None:
-        unconfirmed = dict(enumerate(window))
-
-        async def send(index: int, item: _Message) -> None:
-            note_published(item.topic, self._link.limits)
-            await session.publish(
-                item.topic, item.payload, self._settings.qos, self._settings.retain
-            )
-            self._outbox.settle(unconfirmed.pop(index).rows, delivered=True)
-
+        outbox.announce()
         try:
-            async with asyncio.TaskGroup() as group:
-                for index, item in enumerate(window):
-                    group.create_task(send(index, item))
-        finally:
-            for item in reversed(unconfirmed.values()):
-                if item.attempts + 1 < _ATTEMPTS:
-                    self._ready.appendleft(item._replace(attempts=item.attempts + 1))
+            while True:
+                await outbox.wait()
+                await self._wait_for_window(window // 2)
+                if self._failures:
+                    await self._send_after_failure(client)
                 else:
-                    self._outbox.settle(item.rows, delivered=False)
+                    self._send(client, self._take(window - len(self._unconfirmed)))
+        finally:
+            frames = [m.frame.cut(m.start, m.start + m.rows) for m in self._unconfirmed.values()]
+            self._unconfirmed, self._bytes = {}, 0
+            self._failures.update({(frame.stream, frame.seq) for frame in frames})
+            outbox.put_back(frames)
+
+    async def _send_after_failure(self, client: Client) -> None:
+        """Send the next message: alone if it was unconfirmed, which shows if it is to blame."""
+        for frame in self._take(1):
+            failures = self._failures[frame.stream, frame.seq]
+            if failures >= _ATTEMPTS:
+                log.error("the broker hangs up on a message on %.80r", frame.stream)
+                self._link.miss(frame)
+                self._outbox.settle(len(frame))
+            elif failures and self._unconfirmed:
+                self._outbox.put_back([frame])
+            else:
+                self._send(client, [frame])
+            if failures:
+                await self._wait_for_window(0)
+            if not self._outbox or not (failures or frame.is_event):
+                self._failures.clear()  # All that was put back has gone.
+
+    async def _wait_for_window(self, most: int) -> None:
+        while len(self._unconfirmed) > most or self._bytes > _WINDOW_BYTES:
+            self._confirmation.clear()
+            await self._confirmation.wait()
+
+    def _take(self, room: int) -> list[Frame]:
+        """Frames for at most `room` messages."""
+        frames, budget, by_row = [], BATCH_BYTES, self._settings.format == "json"
+        while room > 0 and budget > 0 and (frame := self._outbox.pop()):
+            if by_row and len(frame) > room:
+                self._outbox.put_back([frame.cut(room)])
+                frame = frame.cut(0, room)
+            frames.append(frame)
+            room -= len(frame) if by_row else 1
+            budget -= footprint(frame)
+        return frames
+
+    def _encode(self, frames: list[Frame]) -> Iterator[_Message]:
+        if self._settings.format == "msgpack":
+            yield from (_Message(frame, 0, len(frame), message.encode(frame)) for frame in frames)
+            return
+        for _, group in itertools.groupby(frames, layout):
+            alike = list(group)
+            texts = iter(json_rows(columns(*alike)))
+            for frame in alike:
+                yield from (_Message(frame, row, 1, next(texts)) for row in range(len(frame)))
+
+    def _send(self, client: Client, frames: list[Frame]) -> None:
+        settings = self._settings
+        for item in self._encode(frames):
+            topic = settings.prefix + topic_of(item.frame.stream)
+            note_published(topic, self._link.most_names)
+            retain = settings.retain_alarms if item.frame.is_alarm else settings.retain
+            self._unconfirmed[client.publish(topic, item.payload, settings.qos, retain).mid] = item
+            self._bytes += len(item.payload)
+
+    def _confirm(self, _c: Client, _u: Any, identifier: int, _r: Any, _p: Any) -> None:
+        if item := self._unconfirmed.pop(identifier, None):
+            self._bytes -= len(item.payload)
+            self._link.messages += 1
+            self._outbox.settle(item.rows)
+            self._confirmation.set()

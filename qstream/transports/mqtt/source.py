@@ -4,8 +4,9 @@ import asyncio
 import itertools
 import logging
 import math
+import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from paho.mqtt.client import MQTTMessage
@@ -14,11 +15,12 @@ from qstream.errors import RefusalError
 from qstream.formats import message
 from qstream.formats.device_feed import DeviceFeed, Outcomes
 from qstream.frame import Frame
-from qstream.transports.backlog import Backlog, running
-from qstream.transports.link import BATCH_MESSAGES, Batches, Link
-from qstream.transports.mqtt.session import Session, keep_connected
+from qstream.transports.link import BATCH_MESSAGES, Batches, Link, Received
+from qstream.transports.mqtt.connection import Connection, keep_connected
 from qstream.transports.mqtt.settings import MqttSource
 from qstream.transports.mqtt.topics import is_echo
+from qstream.transports.queue import BoundedQueue
+from qstream.transports.tasks import running, wait_for_event
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +28,7 @@ HARMLESS = ("retained", "echo", "filtered", "repeat")
 """Reasons that are counted but not logged."""
 _MSGPACK_MAPS = tuple(bytes([first]) for first in (*range(0x80, 0x90), 0xDE, 0xDF))
 _OPENING_SECONDS = 0.5
-_FAILURE = 0x80
+_EXCESS_BYTES = 2**20
 
 
 class _Delivery(NamedTuple):
@@ -38,37 +40,45 @@ class _Delivery(NamedTuple):
 @asynccontextmanager
 async def subscribing(settings: MqttSource, link: Link) -> AsyncIterator[Batches]:
     inbox = _Inbox(settings, link)
+    lasting = settings.client_id is not None
     try:
-        async with running(keep_connected(settings, link, inbox.subscribe, inbox.receive)):
-            with suppress(TimeoutError):
-                await asyncio.wait_for(inbox.subscribed.wait(), _OPENING_SECONDS)
+        async with running(keep_connected(settings, link, inbox.subscribe, lasting=lasting)):
+            await wait_for_event(inbox.subscribed, time.monotonic() + _OPENING_SECONDS)
             yield inbox.batches()
     finally:
         inbox.close()
 
 
 class _Inbox:
-    """MQTT has no back-pressure, so messages are taken as they come and an excess is counted."""
+    """Messages are acknowledged as they enter the queue, since a broker's own is short.
+
+    Once it is full, acknowledgements wait for room, so the broker holds what follows. Messages at
+    QoS 0 have none to hold, and are counted as an overflow.
+    """
 
     def __init__(self, settings: MqttSource, link: Link) -> None:
         self._settings, self._link = settings, link
-        self._backlog: Backlog[_Delivery] = Backlog(link)
+        self._queue: BoundedQueue[_Delivery] = BoundedQueue(link)
         self._devices = DeviceFeed(settings, link.limits)
-        self._clock = asyncio.get_running_loop().time
+        self._connection: Connection | None = None
+        self._unacknowledged: list[tuple[int, int]] = []
         self.subscribed = asyncio.Event()
 
-    async def subscribe(self, session: Session) -> None:
+    async def subscribe(self, connection: Connection) -> None:
+        self._connection, self._unacknowledged = connection, []
+        connection.on_message = self._receive
         topics = self._settings.topics
-        answers = await session.subscribe([(topic, self._settings.qos) for topic in topics])
-        refused = [topic for index, topic in enumerate(topics) if answers[index] == _FAILURE]
-        if refused:
+        answers = await connection.subscribe(topics, self._settings.qos)
+        if refused := [topic for topic, no in zip(topics, answers, strict=True) if no.is_failure]:
             log.error("the broker refuses source %r the topics %s", self._link.name, refused)
         else:
             log.info("source %r is subscribed", self._link.name)
         self._link.connected = not refused
         self.subscribed.set()
 
-    def receive(self, packet: MQTTMessage) -> None:
+    def _receive(self, packet: MQTTMessage) -> None:
+        if self._link.closing and packet.qos == 1 and self._settings.client_id:
+            return  # Unacknowledged, it comes again in the next session.
         topic, payload, limits = packet.topic, packet.payload, self._link.limits
         self._link.messages += 1
         try:
@@ -79,31 +89,49 @@ class _Inbox:
             message.stream_name(topic.encode(), limits)
             if len(payload) > limits.message_bytes:
                 raise RefusalError("size", f"{len(payload)} bytes is over limits.message_bytes")
-            delivery = _Delivery(topic, bytes(payload), self._clock())
-            if not self._backlog.put(delivery, len(topic) + len(payload)):
+            if not packet.qos and self._queue.is_full:
                 raise RefusalError("overflow", "the queue is at limits.queue_bytes")
+            delivery = _Delivery(topic, bytes(payload), time.monotonic())
+            self._queue.put(delivery, len(topic) + len(payload))
         except RefusalError as refusal:
             self._reject(refusal, topic)
+        if packet.qos:
+            self._unacknowledged.append((packet.mid, packet.qos))
+        self._control_flow()
+
+    def _control_flow(self) -> None:
+        if (connection := self._connection) is None:
+            return
+        if not self._queue.is_full:
+            for identifier, qos in self._unacknowledged:
+                connection.client.ack(identifier, qos)
+            self._unacknowledged.clear()
+        # A broker that sets no limit to messages in flight sends on, and only TCP can stop it.
+        excess = self._link.queued_bytes - self._link.limits.queue_bytes
+        connection.set_reading(not self._unacknowledged or excess < _EXCESS_BYTES)
 
     async def batches(self) -> Batches:
         while True:
-            steps = self._decode_waiting()
+            deliveries = self._queue.take()
+            self._control_flow()
+            read_at = deliveries[0].arrival if deliveries else time.monotonic()
+            steps = self._decode_all(deliveries)
             while batch := list(itertools.islice(steps, BATCH_MESSAGES)):
-                yield [frame for frame in batch if frame is not None]
+                yield Received((frame for frame in batch if frame is not None), read_at)
                 await asyncio.sleep(0)
-            yield []
-            await self._backlog.wait(self._devices.deadline)
+            yield Received((), read_at)
+            await self._queue.wait(self._devices.deadline)
 
     def close(self) -> None:
-        if unread := len(self._backlog.take(math.inf)) + self._devices.unfinished:
+        if unread := len(self._queue.take(math.inf)) + self._devices.unfinished:
             self._link.rejected["closed"] += unread
 
-    def _decode_waiting(self) -> Iterator[Frame | None]:
+    def _decode_all(self, deliveries: list[_Delivery]) -> Iterator[Frame | None]:
         """A step for each record, usable or not."""
-        for delivery in self._backlog.take():
+        for delivery in deliveries:
             yield from self._count_refusals(self._decode(delivery), delivery.topic)
-        if not self._backlog:
-            yield from self._count_refusals(self._devices.expire(self._clock()), "")
+        if not self._queue:
+            yield from self._count_refusals(self._devices.expire(time.monotonic()), "")
 
     def _decode(self, delivery: _Delivery) -> Outcomes:
         topic, payload, arrival = delivery

@@ -1,12 +1,11 @@
 """Stream names as topics, and the topics on which this process has published."""
 
+import functools
 from collections import OrderedDict
 from urllib.parse import quote
 
-from qstream.settings import Limits
-
 _MOST_LEVELS = 100  # Mosquitto drops a client that goes past 200.
-_RESULTS_PER_STREAM = 8
+_LONGEST_SETTING = 1024
 
 _published: OrderedDict[str, None] = OrderedDict()
 
@@ -23,13 +22,20 @@ def check_filters(filters: tuple[str, ...]) -> tuple[str, ...]:
     return filters
 
 
+def check_topic(topic: str) -> str:
+    if not topic.isprintable() or set(topic) & set("+#") or len(topic) > _LONGEST_SETTING:
+        raise ValueError(
+            f"it can't hold +, #, a control character or over {_LONGEST_SETTING} characters"
+        )
+    return topic
+
+
 def check_prefix(prefix: str) -> str:
     """The prefix as whole levels."""
-    if not prefix.isprintable() or set(prefix) & set("+#"):
-        raise ValueError("a prefix can't hold +, # or a control character")
-    return prefix.removesuffix("/") + "/" if prefix else ""
+    return check_topic(prefix).removesuffix("/") + "/" if prefix else ""
 
 
+@functools.lru_cache(maxsize=2**14)
 def topic_of(stream: str) -> str:
     """The name, with what a broker would refuse or act upon written as in a URL.
 
@@ -42,10 +48,10 @@ def topic_of(stream: str) -> str:
     )
 
 
-def note_published(topic: str, limits: Limits) -> None:
+def note_published(topic: str, most: int) -> None:
     _published[topic] = None
     _published.move_to_end(topic)
-    if len(_published) > _RESULTS_PER_STREAM * limits.streams:
+    if len(_published) > most:
         _published.popitem(last=False)
 
 

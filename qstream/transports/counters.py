@@ -1,0 +1,46 @@
+"""What each source and sink reports about itself."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass, field
+
+from qstream.errors import RefusalError
+from qstream.frame import Frame
+from qstream.settings import Limits
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class Link:
+    """The counters and condition of one source or sink."""
+
+    name: str
+    limits: Limits = field(default_factory=Limits)
+    connected: bool = False
+    closing: bool = False
+    """A source that is closing leaves new messages with their sender, where that keeps them."""
+    messages: int = 0
+    """Received by a source, whether usable or not; sent by a sink."""
+    rejected: Counter[str] = field(default_factory=Counter)
+    missed: int = 0
+    """Rows of results that a sink could not deliver, events included."""
+    missed_events: int = 0
+    queued_bytes: int = 0
+
+    @property
+    def most_names(self) -> int:
+        """The bound on whatever a sink remembers by the names of results."""
+        return max(8 * self.limits.streams, 10_000)
+
+    def reject(self, refusal: RefusalError, place: str = "") -> None:
+        """Count a message that gave no frame. `place` is its stream or topic."""
+        self.rejected[refusal.reason] += 1
+        log.warning("source %r refused a message on %.80r: %s", self.name, place, refusal)
+
+    def miss(self, frame: Frame) -> None:
+        """Count a result that will never be delivered."""
+        self.missed += len(frame)
+        if frame.is_event:
+            self.missed_events += len(frame)
+            log.error("sink %r dropped an event on %.80r", self.name, frame.stream)

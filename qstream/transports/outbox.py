@@ -1,0 +1,111 @@
+"""What waits for one sink. It outlives the sink's connections, and a reload that reopens it."""
+
+import asyncio
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from qstream.frame import Frame
+from qstream.transports.counters import Link
+from qstream.transports.events import EventQueue, is_repeat
+from qstream.transports.pieces import footprint, pieces
+from qstream.transports.queue import BATCH_BYTES, BoundedQueue
+from qstream.transports.tasks import wait_for_event
+
+
+class Outbox:
+    """Events first, then rows. Every row that is offered ends as delivered, or in `link.missed`.
+
+    A sink calls `wait` and `take`, and then `settle` or `put_back` for all that it took. Whenever
+    it has a new reader, it calls `announce`.
+    """
+
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self.events = EventQueue(link)
+        self.rows: BoundedQueue[Frame] = BoundedQueue(link)
+        self.in_flight = 0
+        """Rows that the sink has taken, and has neither settled nor put back."""
+        self.paused = False
+        """While its sink closes, it hands out nothing."""
+        self.send_now: Callable[[Sequence[Frame]], Sequence[Frame]] | None = None
+        """A way past the empty queue, for a sink that never waits. It returns what is unsent."""
+        self._ready = asyncio.Event()
+
+    def __len__(self) -> int:
+        return len(self.events) + len(self.rows)
+
+    def offer(self, frames: Sequence[Frame]) -> None:
+        if events := [frame for frame in frames if frame.is_event]:
+            frames = [frame for frame in frames if not frame.is_event]
+            for event in events:
+                self.events.put(event)
+        if self.send_now and not (self or self.paused):
+            frames = self.send_now(frames)
+        for frame in filter(len, frames):
+            if self.rows.is_full:
+                self.link.miss(frame)
+            else:
+                # Small pieces keep each turn of the work on them short.
+                for piece in pieces(frame, footprint(frame), BATCH_BYTES):
+                    self.rows.put(piece, footprint(piece))
+        self._wake()
+
+    def announce(self, prefixes: tuple[bytes, ...] = (b"",)) -> None:
+        """Repeat the state of each alarm whose name, in UTF-8, has one of `prefixes`."""
+        self.events.announce_all(prefixes)
+        self._wake()
+
+    def repeat(self, alarms: Iterable[str]) -> None:
+        """Repeat the states of these alarms."""
+        for alarm in alarms:
+            self.events.announce(alarm)
+        self._wake()
+
+    async def wait(self, deadline: float = math.inf) -> None:
+        """Wait for something to take, or for `deadline` on `time.monotonic()`. It always yields."""
+        if self and not self.paused:
+            await asyncio.sleep(0)
+        else:
+            self._ready.clear()
+            await wait_for_event(self._ready, deadline)
+
+    def pop(self) -> Frame | None:
+        """The next event, which has one row; or else the oldest frame."""
+        if self.paused or not self:
+            return None
+        frame = self.events.pop() or self.rows.pop()
+        self.in_flight += len(frame)
+        return frame
+
+    def take(self, budget: float = BATCH_BYTES) -> list[Frame]:
+        """The next frames, until they fill `budget` bytes."""
+        frames = []
+        while budget > 0 and (frame := self.pop()):
+            frames.append(frame)
+            budget -= footprint(frame)
+        return frames
+
+    def settle(self, rows: int) -> None:
+        """These many of the rows taken have been delivered, or counted by `link.miss`."""
+        self.in_flight -= rows
+
+    def put_back(self, frames: Sequence[Frame]) -> None:
+        """Return frames that were not delivered, to be taken next."""
+        for frame in reversed(frames):
+            self.in_flight -= len(frame)
+            if frame.is_event:
+                self.events.put_back(frame)
+            else:
+                self.rows.put(frame, footprint(frame), front=True)
+        self._wake()
+
+    def discard(self) -> None:
+        """Count what is still queued as missed."""
+        while frame := self.events.pop():
+            if not is_repeat(frame):
+                self.link.miss(frame)
+        self.link.missed += sum(map(len, self.rows.take(math.inf)))
+
+    def _wake(self) -> None:
+        if self:
+            self._ready.set()

@@ -1,0 +1,207 @@
+"""A PUB or PUSH socket as a sink."""
+
+import asyncio
+import logging
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Literal, TypeAlias
+
+import zmq
+import zmq.backend
+
+from qstream.frame import Frame
+from qstream.transports.events import is_repeat
+from qstream.transports.link import BATCH_BYTES
+from qstream.transports.outbox import Outbox
+from qstream.transports.pieces import pieces
+from qstream.transports.sockets import (
+    MORE,
+    NOW,
+    POLL_SECONDS,
+    SEND_QUEUE,
+    Endpoint,
+    Parts,
+    Socket,
+    opened,
+)
+from qstream.transports.tasks import running
+
+log = logging.getLogger(__name__)
+
+Encode: TypeAlias = Callable[[Sequence[Frame]], Sequence[Parts]]
+"""A message for each frame, of one or two parts. One with none is counted as missed."""
+
+_BLOCKED_SECONDS = 0.01
+_PATIENCE_SECONDS = 0.1
+"""How long a slow subscriber may hold up the others."""
+_INSIST_SECONDS = 60.0
+_REPEATS_A_SECOND = 1000
+
+
+@asynccontextmanager
+async def sending(
+    endpoint: Endpoint, kind: Literal["pub", "push"], outbox: Outbox, encode: Encode
+) -> AsyncIterator[None]:
+    sender = (_Broadcaster if kind == "pub" else _Pusher)(outbox, encode)
+    async with (
+        opened(endpoint, sender.kind, outbox.link, sender.on_peers) as sender.socket,
+        running(sender.run()),
+    ):
+        outbox.send_now = sender.send
+        try:
+            yield
+        finally:
+            outbox.send_now = None
+
+
+class _Sender(ABC):
+    kind: int
+    socket: Socket
+
+    def __init__(self, outbox: Outbox, encode: Encode) -> None:
+        self._outbox, self._link, self._encode = outbox, outbox.link, encode
+
+    @abstractmethod
+    def on_peers(self, peers: int) -> None:
+        """A peer has come or gone, which leaves these many."""
+
+    def send(self, frames: Sequence[Frame]) -> Sequence[Frame]:
+        """Send until the socket would block, and return the rest."""
+        # Messages this small keep ZeroMQ's own queue within the limit too.
+        largest = self._link.limits.queue_bytes // SEND_QUEUE
+        send, socket, link = (
+            zmq.backend.Socket.send,
+            self.socket,
+            self._link,
+        )  # Unwrapped is faster.
+        # All are encoded first, so that one waking of ZeroMQ's thread serves many.
+        for index, parts in enumerate(self._encode(frames)):
+            if not parts:
+                link.miss(frames[index])
+            elif (size := len(parts[-1])) > largest and (
+                len(cut := pieces(frames[index], size, largest * 7 // 8)) > 1
+            ):
+                if unsent := self.send(cut):
+                    return [*unsent, *frames[index + 1 :]]
+            else:
+                try:
+                    if len(parts) > 1:
+                        send(socket, parts[0], MORE)
+                    send(socket, parts[-1], NOW)
+                except zmq.Again:
+                    return frames[index:]
+                link.messages += 1
+        return ()
+
+    def _send_queued(self, budget: int = BATCH_BYTES) -> bool:
+        """Send a batch from the outbox. Returns whether the socket took it all."""
+        outbox = self._outbox
+        frames = outbox.take(budget)
+        unsent = self.send(frames)
+        outbox.settle(sum(map(len, frames)) - sum(map(len, unsent)))
+        outbox.put_back(unsent)
+        left = set(unsent)
+        for frame in frames:
+            if frame.is_alarm and frame not in left:
+                self._after_state(frame)
+        return not unsent
+
+    @abstractmethod
+    def _after_state(self, state: Frame) -> None:
+        """See that an alarm's state, just sent, reaches every reader."""
+
+    @abstractmethod
+    async def run(self) -> None:
+        """Empty the outbox, until cancelled."""
+
+
+class _Pusher(_Sender):
+    """PUSH deals messages to its peers in turn, so a repeat goes out once for each of them."""
+
+    kind = zmq.PUSH
+    _peers = 0
+
+    def on_peers(self, peers: int) -> None:
+        self._peers = peers
+        if peers:  # One that has left may have taken a state with it.
+            self._outbox.announce()
+
+    async def run(self) -> None:
+        while True:
+            await self._outbox.wait()
+            # A repeat's copies must follow it at once, so among several peers events go singly.
+            budget = 1 if self._peers > 1 and self._outbox.events else BATCH_BYTES
+            if not (self.socket.poll(0, zmq.POLLOUT) and self._send_queued(budget)):
+                await asyncio.sleep(_BLOCKED_SECONDS)
+
+    def _after_state(self, state: Frame) -> None:
+        if is_repeat(state):
+            self.send([state] * (self._peers - 1))
+        elif self._peers > 1:
+            self._outbox.repeat([state.stream])
+
+
+class _Broadcaster(_Sender):
+    """An XPUB socket, which shows subscriptions, and shows when a subscriber's queue is full.
+
+    It is then left to discard for that subscriber. ZeroMQ does not say when the discarding ends,
+    so from then on each new state is repeated for a while.
+    """
+
+    kind = zmq.XPUB
+
+    def __init__(self, outbox: Outbox, encode: Encode) -> None:
+        super().__init__(outbox, encode)
+        self._discarding = self._has_discarded = False
+        self._insist_until: dict[str, float] = {}
+
+    def on_peers(self, peers: int) -> None:
+        self._has_discarded &= peers > 0
+
+    async def run(self) -> None:
+        async with running(self._greet()), running(self._insist()):
+            await self._broadcast()
+
+    async def _broadcast(self) -> None:
+        while True:
+            await self._outbox.wait()
+            deadline = time.monotonic() + _PATIENCE_SECONDS
+            while self._outbox and not self._outbox.paused:
+                if self._send_queued():
+                    await asyncio.sleep(0)
+                elif time.monotonic() < deadline:
+                    await asyncio.sleep(_BLOCKED_SECONDS)
+                else:
+                    log.warning("a subscriber of sink %r is too slow", self._link.name)
+                    self._discarding = self._has_discarded = True
+                    self.socket.xpub_nodrop = False
+            if self._discarding:
+                self._discarding, self.socket.xpub_nodrop = False, True
+
+    def _after_state(self, state: Frame) -> None:
+        deadline = time.monotonic() + _INSIST_SECONDS
+        if self._has_discarded and not is_repeat(state):
+            self._insist_until[state.stream] = deadline
+        elif self._discarding:
+            self._insist_until.setdefault(state.stream, deadline)
+
+    async def _insist(self) -> None:
+        while True:
+            await asyncio.sleep(max(len(self._insist_until) / _REPEATS_A_SECOND, 1.0))
+            now = time.monotonic()
+            self._insist_until = {name: t for name, t in self._insist_until.items() if t > now}
+            self._outbox.repeat(self._insist_until)
+
+    async def _greet(self) -> None:
+        """Announce the states to each new subscriber."""
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            prefixes = set()
+            with suppress(zmq.Again):
+                for _ in range(SEND_QUEUE):
+                    if (request := self.socket.recv(NOW)).startswith(b"\x01"):
+                        prefixes.add(request[1:])
+            if prefixes:
+                self._outbox.announce(tuple(prefixes))

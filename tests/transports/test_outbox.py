@@ -1,0 +1,107 @@
+import random
+
+import numpy as np
+import pytest
+
+from qstream.formats import message
+from qstream.frame import Frame
+from qstream.settings import Limits
+from qstream.transports import events
+from qstream.transports.link import Link
+from qstream.transports.outbox import Outbox
+from qstream.transports.pieces import encoded_pieces
+from qstream.transports.retry import retry
+from tests.transports.waiting import alarm, said
+
+
+def everything(outbox):
+    return list(map(said, outbox.take(np.inf)))
+
+
+def test_a_queued_repeat_gives_way_to_a_newer_state():
+    outbox = Outbox(Link("out"))
+    outbox.offer([alarm("a", 1, 0, repeat=1), alarm("b", 1, 0, repeat=1), alarm("a", 2, 1)])
+    outbox.offer([newest := alarm("b", 1, 0, repeat=1, lasts=999)])
+    change, repeat = outbox.take()
+    assert (said(change), said(repeat)) == (("a", 2, 1, 0), ("b", 1, 0, 1))
+    assert repeat.fields["expires"] == newest.fields["expires"]
+
+
+def test_past_the_limit_the_oldest_events_go_but_never_an_alarms_newest(monkeypatch):
+    monkeypatch.setattr(events, "MOST_EVENTS", 3)
+    outbox = Outbox(link := Link("out"))
+    outbox.offer([alarm("quiet", 1, 1), *(alarm("busy", seq, seq % 2) for seq in range(10))])
+    assert [state[:2] for state in everything(outbox)] == [
+        ("quiet", 1),
+        *(("busy", seq) for seq in (7, 8, 9)),
+    ]
+    assert (link.missed, link.missed_events) == (7, 7)
+
+
+def test_the_table_of_states_is_bounded():
+    outbox = Outbox(link := Link("out", Limits(streams=1)))
+    outbox.offer([alarm(n, 1, 1, repeat=1) for n in range(link.most_names + 5)])
+    assert [int(state[0]) for state in everything(outbox)] == list(range(5, link.most_names + 5))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_whatever_fails_the_last_word_is_true_and_every_row_is_accounted_for(seed, monkeypatch):
+    monkeypatch.setattr(events, "MOST_EVENTS", 4)
+    rng, outbox = random.Random(seed), Outbox(link := Link("out", Limits(queue_bytes=4000)))
+    truth, held, delivered, offered = {}, [], [], 0
+
+    def deliver(count):
+        delivered.extend(held[:count])
+        outbox.settle(sum(map(len, held[:count])))
+        del held[:count]
+
+    for _ in range(300):
+        name, action = rng.choice("abcdef"), rng.randrange(8)
+        if action < 3:
+            truth[name] = truth.get(name, (0,))[0] + 1, rng.choice((1, 0, -1))
+            outbox.offer([Frame("r/r", {"x": np.ones(2)}, offered), alarm(name, *truth[name])])
+            offered += 3
+        elif action == 3 and name in truth:
+            outbox.offer([alarm(name, *truth[name], repeat=1)])
+        elif action == 4:
+            held += outbox.take(rng.choice((1, 5000)))
+        elif action == 5:
+            deliver(rng.randrange(3))
+        elif action == 6:
+            outbox.put_back(held)
+            held.clear()
+        elif rng.random() < 0.2:
+            outbox.announce()
+    held += outbox.take(np.inf)
+    deliver(len(held))
+
+    states = [said(frame) for frame in delivered if frame.is_alarm]
+    changes = [state for state in states if not state[3]]
+    rows = [frame.seq for frame in delivered if not frame.is_alarm]
+    assert {name: (seq, state) for name, seq, state, _ in states} == truth
+    assert {name: (seq, state) for name, seq, state, _ in changes} == truth
+    for name in truth:
+        numbers = [state[1] for state in states if state[0] == name]
+        assert numbers == sorted(numbers)
+    assert rows == sorted(set(rows))
+    assert 2 * len(rows) + len(changes) + link.missed == offered
+    assert (outbox.in_flight, link.queued_bytes) == (0, 0)
+
+
+def test_encoded_pieces_fit_and_join_up():
+    frame = Frame("a", {"x": np.arange(1000.0)}, 5, np.arange(1000.0))
+    pieces, payloads = zip(*encoded_pieces(frame, message.encode, 300), strict=True)
+    assert max(map(len, payloads)) <= 300
+    assert np.array_equal(np.concatenate([p.fields["x"] for p in pieces]), frame.fields["x"])
+    assert all(piece.seq == 5 + piece.t[0] for piece in pieces)
+
+
+async def test_retry_goes_on_after_the_named_errors_only(caplog):
+    errors = [KeyError("a bug"), TimeoutError(), OSError("down")]
+
+    async def attempt():
+        raise errors.pop()
+
+    with pytest.raises(KeyError):
+        await retry("reach it", attempt, longest=0.001)
+    assert [text.rpartition(": ")[2] for text in caplog.messages] == ["down", "TimeoutError"]
