@@ -39,6 +39,9 @@ class EventQueue:
         return len(self._spared) + len(self._events) + len(self._due)
 
     def put(self, frame: Frame) -> None:
+        """Queue a frame's events. An alarm's frame with none says that it is no longer ours."""
+        if not len(frame):
+            self._forget(frame.stream)
         for row in range(len(frame)):
             event = frame.cut(row, row + 1)
             # A view would keep its whole batch in memory.
@@ -100,9 +103,12 @@ class EventQueue:
         self._states.move_to_end(state.stream)
         # Live alarms are repeated at intervals, so the least recently heard is one that has gone.
         if len(self._states) > self._link.most_names:
-            alarm, _ = self._states.popitem(last=False)
-            self._due.pop(alarm, None)
-            self._drop_spared(alarm)
+            self._forget(next(iter(self._states)))
+
+    def _forget(self, alarm: str) -> None:
+        self._states.pop(alarm, None)
+        self._due.pop(alarm, None)
+        self._drop_spared(alarm)
 
     def _trim(self) -> None:
         while len(self._events) > MOST_EVENTS:

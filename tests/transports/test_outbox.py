@@ -38,6 +38,13 @@ def test_past_the_limit_the_oldest_events_go_but_never_an_alarms_newest(monkeypa
     assert (link.missed, link.missed_events) == (7, 7)
 
 
+def test_an_empty_frame_makes_a_sink_forget_an_alarm():
+    outbox = Outbox(Link("out"))
+    outbox.offer([alarm("a", 1, 0, repeat=1), alarm("b", 1, 0, repeat=1), alarm("a", 1, 0).cut(1)])
+    outbox.announce()
+    assert everything(outbox) == [("b", 1, 0, 1)]
+
+
 def test_the_table_of_states_is_bounded():
     outbox = Outbox(link := Link("out", Limits(streams=1)))
     outbox.offer([alarm(n, 1, 1, repeat=1) for n in range(link.most_names + 5)])
