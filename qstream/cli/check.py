@@ -2,8 +2,11 @@ from qstream.cli.options import ConfigFile
 
 
 def check(path: ConfigFile) -> None:
-    """Validate a configuration, and say what would run."""
+    """Build all that `run` would, short of the network, and say what would run."""
     from qstream.config import load
+    from qstream.daemon.service import check_startable
 
-    for line in load(path).describe():
+    config = load(path)
+    check_startable(config)
+    for line in config.describe():
         print(line)

@@ -1,32 +1,31 @@
-"""What stands between the sources and the sinks: here, one pipeline and its checkpoints."""
+"""What stands between the sources and the sinks: here, one router and its checkpoints."""
 
 import asyncio
 import logging
 import time
-from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections import deque
+from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 from qstream.config import Config
-from qstream.daemon.keeper import Keeper
+from qstream.daemon.checkpointer import Checkpointer
+from qstream.daemon.ports import Take
 from qstream.frame import Frame
 from qstream.monitoring.status import Status
-from qstream.pipeline.merge import merged
-from qstream.pipeline.router import Pipeline
-from qstream.transports.link import Link, Offer, SourceSettings
+from qstream.pipeline.alarms import STATUS
+from qstream.pipeline.results import Results
+from qstream.pipeline.router import Router
+from qstream.transports.link import Link, Offer, Received, SourceSettings
 
 log = logging.getLogger(__name__)
 
 TURN_SECONDS = 0.004
 """How long one source may work before the others, and `/metrics`, have their turn."""
 TICK_SECONDS = 0.1
-SURVEY_SHARE = 0.03
+SLOW_GAUGE_SHARE = 0.03
 """The part of a core that costly gauges may take."""
-_FIRST_SLICE = 64
-
-Take: TypeAlias = Callable[[list[Frame]], Awaitable[None]]
-"""Accepts a source's batch. The source waits meanwhile, which is its back-pressure."""
+_FIRST_TURN_SAMPLES = 64
 
 
 class Engine(Protocol):
@@ -46,29 +45,41 @@ class Engine(Protocol):
 class LocalEngine:
     def __init__(self, config: Config, status: Status, offer: Offer) -> None:
         self._status, self._offer = status, offer
-        self._keeper = Keeper(config.state)
-        self._pipeline = Pipeline(config.stages, config.limits, self._keeper.recall)
-        self._slices: dict[str, int] = {}
-        """For each stream of long frames, the samples that take about one turn."""
-        status.pipelines, status.checkpoints = [self._pipeline], self._keeper.counts
+        self._checkpointer = Checkpointer(config.state)
+        self._router = Router(config.stages, config.limits, self._checkpointer.load)
+        self._turn_samples: dict[str, float] = {}
+        """For each stream, the samples that take about one turn."""
+        self._unrecorded: deque[Results] = deque()
+        """Events, which are stored before they are published."""
+        self._has_events = asyncio.Event()
+        status.routers, status.checkpoints = [self._router], self._checkpointer.counts
 
     def configure(self, config: Config) -> None:
-        self._keeper.interval = config.state.interval
-        self._pipeline.configure(config.stages, config.limits, time.time())
-        self._slices.clear()
+        self._checkpointer.interval = config.state.interval
+        self._router.configure(config.stages, config.limits, now := time.time())
+        self._router.expect(now)
+        self._turn_samples.clear()
+        self._deliver(self._router.tick(now))
+        self._deliver(self._router.announce(now))  # A new sink has heard of no alarm yet.
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        self._router.expect(time.time())
         try:
             async with asyncio.TaskGroup() as tasks:
-                chores = (self._keeper.keep(self._pipeline), self._tick(), survey(self._status))
+                chores = (
+                    self._checkpointer.run(self._router),
+                    self._tick(),
+                    self._keep_publishing(),
+                    refresh_slow_gauges(self._status),
+                )
                 started = list(map(tasks.create_task, chores))
                 yield
                 for task in started:
                     task.cancel()
         finally:
-            await self._keeper.save(self._pipeline)
-            self._keeper.close()
+            await self._publish_events()
+            await self._checkpointer.stop(self._router)
 
     async def start(self) -> None:
         """It needs nothing from outside."""
@@ -76,62 +87,86 @@ class LocalEngine:
     def intake(self, source: SourceSettings, link: Link) -> Take:
         return self.take
 
-    async def take(self, frames: list[Frame]) -> None:
-        clock, process, now = time.perf_counter, self._pipeline.process, time.time()
-        arrived = turn = clock()
-        results: list[Frame] = []
-        for frame in merged(frames):
-            rows, done = len(frame), 0
-            while done < rows:
-                if rows == 1 or not frame.can_be_cut:
-                    results += process((frame,), now)
-                    done = rows
-                else:
-                    done += self._take_slice(frame, done, now, results)
-                if clock() - turn > TURN_SECONDS:
-                    self._deliver(results, arrived)
-                    await asyncio.sleep(0)
-                    results, turn = [], clock()
-        self._deliver(results, arrived)
+    async def take(self, frames: Received) -> None:
+        """Process in turns, so that neither a long frame nor a heavy stage holds up the rest."""
+        waiting, now, sizes = deque(frames), time.time(), self._turn_samples
+        while waiting:
+            turn, share = self._next_turn(waiting)
+            began = time.perf_counter()
+            results = self._router.process(turn, now)
+            taken = (time.perf_counter() - began) / TURN_SECONDS
+            self._deliver(results)
+            self._status.observe_latency(results, time.monotonic() - frames.read_at)
+            if max(share, taken) > 0.5:
+                if len(sizes) > self._router.limits.streams:
+                    sizes.clear()
+                factor = min(max(share / taken, 0.25), 4.0)
+                for stream in {frame.stream for frame in turn}:
+                    sizes[stream] = max(sizes.get(stream, _FIRST_TURN_SAMPLES) * factor, 1.0)
+            if waiting:
+                await asyncio.sleep(0)
 
-    def _take_slice(self, frame: Frame, start: int, now: float, results: list[Frame]) -> int:
-        most = self._slices.get(frame.stream, _FIRST_SLICE)
-        piece = frame if start == 0 and len(frame) <= most else frame.cut(start, start + most)
-        began = time.perf_counter()
-        results += self._pipeline.process((piece,), now)
-        fitting = int(len(piece) * TURN_SECONDS / (time.perf_counter() - began)) + 1
-        if len(self._slices) > self._pipeline.limits.streams:
-            self._slices.clear()
-        self._slices[frame.stream] = max(min(fitting, 4 * most), most // 4)
-        return len(piece)
+    def _next_turn(self, waiting: deque[Frame]) -> tuple[list[Frame], float]:
+        """The next frames, and the share of a turn that they should take."""
+        turn, share, sizes = [], 0.0, self._turn_samples
+        while waiting and share < 1:
+            frame = waiting.popleft()
+            rows, most = len(frame), sizes.get(frame.stream, _FIRST_TURN_SAMPLES)
+            if rows > most and frame.can_be_cut:
+                waiting.appendleft(frame.cut(rows := int(most)))
+                frame = frame.cut(0, rows)
+            turn.append(frame)
+            share += rows / most
+        return turn, share
 
-    def _deliver(self, results: list[Frame], arrived: float) -> None:
-        if results:
-            self._offer(results)
-            seconds = time.perf_counter() - arrived
-            for stage, count in Counter([r.stream.partition("/")[0] for r in results]).items():
-                self._status.latency[stage].observe(seconds, count)
+    def _deliver(self, results: Results) -> None:
+        if results.events:
+            self._unrecorded.append(Results(events=results.events))
+            self._has_events.set()
+        if results.batches:
+            self._offer(Results(results.batches))
+
+    async def _keep_publishing(self) -> None:
+        while await self._has_events.wait():
+            self._has_events.clear()
+            await self._publish_events()
+
+    async def _publish_events(self) -> None:
+        if count := len(self._unrecorded):
+            events = Results(events=[each for results in self._unrecorded for each in results.events])
+            if changes := events.alarm_events():
+                await self._checkpointer.record(changes)
+            log_alarms(events)
+            self._offer(events)
+            for _ in range(count):  # Only now, so that a stop meanwhile loses none.
+                self._unrecorded.popleft()
 
     async def _tick(self) -> None:
         while True:
             await asyncio.sleep(TICK_SECONDS)
-            if results := self._pipeline.tick(time.time()):
-                self._offer(results)
+            self._deliver(self._router.tick(time.time()))
 
 
-async def survey(status: Status) -> None:
+def log_alarms(results: Results) -> None:
+    for event in results.alarm_events():
+        detail = event.reason or f"{event.value:.6g}"
+        place = f"{event.stage}/{event.group}"
+        log.info("alarm %r on %r is %s: %s", event.alarm, place, STATUS[event.state], detail)
+
+
+async def refresh_slow_gauges(status: Status) -> None:
     """Refresh the costly gauges of each live group in turn, until cancelled."""
     while True:
         await asyncio.sleep(1.0)
-        for pipeline in list(status.pipelines):
-            for key in list(pipeline.groups):
-                group = pipeline.groups.get(key)
-                if group is None or group.task is None or group.is_silent(time.time()):
+        for router in list(status.routers):
+            for key in list(router.groups):
+                group = router.groups.get(key)
+                if group is None or group.bank is None or group.is_silent(time.time()):
                     continue
                 began = time.thread_time()
                 try:
-                    group.task.survey()
+                    group.refresh_slow_gauges()
                 except Exception:
-                    log.exception("stage %r can't measure its MSD on %r", *key)
+                    log.exception("stage %r can't read its slow gauges on %r", *key)
                 # The cap keeps a first call, which loads libraries, from delaying all the rest.
-                await asyncio.sleep(min(time.thread_time() - began, 0.1) / SURVEY_SHARE)
+                await asyncio.sleep(min(time.thread_time() - began, 0.1) / SLOW_GAUGE_SHARE)

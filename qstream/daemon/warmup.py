@@ -1,32 +1,43 @@
-"""Compiles the stages' kernels before any sample waits for them."""
+"""Builds and compiles each stage before any sample waits for it."""
 
 import asyncio
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Mapping
 
-import numpy as np
-
-from qstream.pipeline.account import Account
-from qstream.pipeline.order import Order
-from qstream.stages.alarms import Alarm
-from qstream.stages.counters import TALLY
-from qstream.stages.task import StageSettings
+from qstream.errors import InputError
+from qstream.pipeline.router import Router
+from qstream.settings import Limits
+from qstream.stages.task import Task
 
 
-async def warm_up(stages: Iterable[StageSettings]) -> None:
+async def warm_up(tasks: Mapping[str, Task], limits: Limits) -> None:
     """A first compilation takes seconds, so it runs beside the event loop."""
-    for settings in stages:
-        await asyncio.to_thread(_rehearse, settings)
+    for name, task in tasks.items():
+        await asyncio.to_thread(rehearse, name, task, limits)
 
 
-def _rehearse(settings: StageSettings) -> None:
-    frame = dataclasses.replace(settings.example(), seq=0, t=0.0)
-    Order().place(frame, frame.fields[settings.inputs[0]], Account(), 0.0)
-    layout = settings.layout(frame)
-    task = settings.start(layout)
-    result = task.run(frame, np.zeros(task.nodes, TALLY))
-    task.skip(1)
-    task.survey()
-    for alarm in settings.alarms.values():
-        if result is not None:
-            Alarm(alarm).update(result, 0.0)
+def rehearse(name: str, task: Task, limits: Limits) -> None:
+    """Run a stage on its example, or raise an `InputError` that says why it can't run."""
+    example = task.example()
+    frames = [dataclasses.replace(example, stream="example", seq=0, t=0.0)]
+    if task.ring:
+        frames = [
+            dataclasses.replace(
+                frames[0],
+                stream=stream,
+                fields={field: values[:, node].copy() for field, values in example.fields.items()},
+            )
+            for node, stream in enumerate(task.ring)
+        ]
+    router = Router({name: task if task.ring else task.model_copy(update={"streams": ("*",)})}, limits)
+    router.process(frames, 0.0)
+    router.tick(0.0, flush=True)
+    for group in router.groups.values():
+        try:
+            if cause := group.failure or group.refusal:
+                raise cause
+            group.refresh_slow_gauges()
+            group.gauges()
+            group.snapshot()
+        except Exception as error:
+            raise InputError(f"stage {name} can't run: {error}") from error

@@ -10,7 +10,7 @@ import numpy as np
 
 from qstream.arrays import Array, Floats
 from qstream.frame import Frame
-from qstream.stages.alarms import STATUS
+from qstream.pipeline.alarms import STATUS
 
 Cell: TypeAlias = str | int | float | None
 Columns: TypeAlias = dict[str, list[Cell]]

@@ -5,17 +5,20 @@ import itertools
 import logging
 import platform
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import version
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from prometheus_client import PROCESS_COLLECTOR, generate_latest
 
-from qstream.monitoring.metrics import METRICS
-from qstream.monitoring.status import LATENCY_BOUNDS, Checkpointing, Latency, Status
-from qstream.pipeline.account import Report
+from qstream.monitoring.metrics import METRICS, gauge
+from qstream.monitoring.status import LATENCY_BOUNDS, CheckpointCounts, Latency, Status
+from qstream.pipeline.counters import REASONS, Report
 from qstream.pipeline.group import Group
-from qstream.stages.alarms import STATUS
+from qstream.pipeline.router import Evicted
+from qstream.pipeline.snapshot import Key
+from qstream.stages.counters import DROP_REASONS
 from qstream.stages.task import Gauge
 
 log = logging.getLogger(__name__)
@@ -24,7 +27,8 @@ Series: TypeAlias = tuple[str, str, float]
 """A name in `METRICS`, what follows the name on its line, and a value."""
 
 SLICE_SECONDS = 0.001
-_ALARM_STATES = {word: state for state, word in STATUS.items()}
+_NO_DROPS = dict.fromkeys((*DROP_REASONS, *REASONS), 0)
+"""Counters start from zero, so that `rate()` sees the first event."""
 _BUILD = {"version": version("qstream"), "python": platform.python_version()}
 
 
@@ -32,9 +36,11 @@ async def collect(status: Status) -> list[bytes]:
     """The page for a scrape, in pieces.
 
     It is made on the event loop, since a thread would fight the loop for the GIL at every socket
-    call. Each stream is read in one piece, so that its account balances.
+    call. Each stream is read in one piece, so that its counters balance.
     """
-    lines: dict[str, list[str]] = {name: [] for name in METRICS}
+    tasks = (task for router in status.routers for task in router.tasks.values())
+    metrics = {name: gauge(text) for task in tasks for name, text in task.gauges.items()} | METRICS
+    lines: defaultdict[str, list[str]] = defaultdict(list)
     pause = time.perf_counter() + SLICE_SECONDS
     for part in _parts(status):
         for name, labels, value in part:
@@ -44,8 +50,8 @@ async def collect(status: Status) -> list[bytes]:
             pause = time.perf_counter() + SLICE_SECONDS
 
     page = [generate_latest(PROCESS_COLLECTOR)]
-    for name, (kind, meaning) in METRICS.items():
-        if family := "".join(lines.pop(name)):
+    for name, (kind, meaning) in metrics.items():
+        if family := "".join(lines.pop(name, ())):
             header = f"# HELP qstream_{name} {meaning}\n# TYPE qstream_{name} {kind}\n"
             page.append((header + family).encode(errors="replace"))
             await asyncio.sleep(0)
@@ -54,20 +60,21 @@ async def collect(status: Status) -> list[bytes]:
 
 def _parts(status: Status) -> Iterator[Iterable[Series]]:
     # Both lists at one instant, or a group that left memory meanwhile would be listed twice.
-    held = [(each, [*each.groups.values()], [*each.dormant.values()]) for each in status.pipelines]
-    owned = status.cluster.tenures.values() if status.cluster else ()
-    tenures = {tenure.pipeline: tenure.revision for tenure in owned}
+    held = [(each, dict(each.groups), dict(each.evicted)) for each in status.routers]
+    owned = status.cluster.owned.values() if status.cluster else ()
+    epochs = {ownership.router: ownership.epoch for ownership in owned}
     yield from (_daemon(status), _stages(status), _links(status), _peers(status))
-    for pipeline, groups, dormant in held:
-        idle = (_account(report, up=False) for reports in dormant for report in reports)
-        for part in itertools.chain(map(_group, groups), idle):
-            yield _during(tenures[pipeline], part) if pipeline in tenures else part
+    for router, groups, evicted in held:
+        # A group that is closed during the scrape no longer owns its slots.
+        live = (_group(group) for key, group in groups.items() if router.groups.get(key) is group)
+        for part in itertools.chain(live, itertools.starmap(_evicted, evicted.items())):
+            yield _during(epochs[router], part) if router in epochs else part
 
 
-def _during(tenure: int, part: Iterable[Series]) -> Iterator[Series]:
+def _during(epoch: int, part: Iterable[Series]) -> Iterator[Series]:
     """Counts move with a stream. Without this label, they would leap when it came back."""
     for name, labels, value in part:
-        yield name, f'{labels[:-1]},tenure="{tenure}"}}', value
+        yield name, f'{labels[:-1]},tenure="{epoch}"}}', value
 
 
 def labelled(**labels: object) -> str:
@@ -95,34 +102,40 @@ def _group(group: Group) -> Iterator[Series]:
     live: dict[int | None, str] = {} if group.is_silent(now) else {None: name}
     for report in group.reports():
         up = now - report.last_seen <= report.silent_after
-        yield from _account(report, up)
+        yield from _counters(report, up)
         if up:
             live[report.node] = report.stream
-    for gauge in _gauges(group) if live else ():
-        if gauge.node in live:
-            stream, reference = live[gauge.node], gauge.reference
-            labels = labelled(stage=stage, stream=stream, node=gauge.node, reference=reference)
-            yield gauge.name, labels, gauge.value
-    for title, alarm in group.alarms.items():
-        labels = labelled(stage=stage, stream=name, alarm=title)
-        yield "alarm_state", labels, _ALARM_STATES[alarm.status]
+    for metric, value, node, own in _gauges(group) if live else ():
+        if node in live:
+            yield metric, labelled(stage=stage, stream=live[node], node=node, **dict(own)), value
+    yield from _alarms(group.key, group.alarms())
+
+
+def _evicted(key: Key, last: Evicted) -> Iterator[Series]:
+    for report in last.reports:
+        yield from _counters(report, up=False)
+    yield from _alarms(key, last.alarms)
+
+
+def _alarms(key: Key, alarms: dict[str, dict[str, Any]]) -> Iterator[Series]:
+    for name, alarm in alarms.items():
+        yield "alarm_state", labelled(stage=key.stage, stream=key.group, alarm=name), alarm["state"]
 
 
 def _gauges(group: Group) -> list[Gauge]:
     try:
-        return list(group.task.gauges()) if group.task else []
+        return group.gauges()
     except Exception:  # One stream's fault must not blind the operator to all the others.
         log.exception("stage %r can't read its gauges on %r", *group.key)
         return []
 
 
-def _account(report: Report, up: bool) -> Iterator[Series]:
+def _counters(report: Report, up: bool) -> Iterator[Series]:
     labels = labelled(stage=report.stage, stream=report.stream, node=report.node)
     yield "received_samples_total", labels, report.received
     yield "samples_total", labels, report.used
     yield "queued_samples", labels, report.queued
-    # One reason is always there, so that the sum over reasons is 0 rather than absent.
-    yield from _split("dropped_samples_total", labels, "reason", {"missing": 0} | report.dropped)
+    yield from _split("dropped_samples_total", labels, "reason", _NO_DROPS | report.dropped)
     yield "lost_samples_total", labels, report.lost
     if report.passed_over:
         yield "passed_over_rounds_total", labels, report.passed_over
@@ -138,13 +151,13 @@ def _account(report: Report, up: bool) -> Iterator[Series]:
 
 
 def _stages(status: Status) -> Iterator[Series]:
-    pipelines = status.pipelines
-    tasks = {name: each.task for pipeline in pipelines for name, each in pipeline.stages.items()}
+    routers = status.routers
+    tasks = {name: each.task for router in routers for name, each in router.tasks.items()}
     for stage, task in tasks.items():
         yield "stage_info", labelled(stage=stage, task=task), 1
         yield from _latency(stage, status.latency.get(stage) or Latency())
-    yield "unmatched_samples_total", "", sum(pipeline.unmatched for pipeline in pipelines)
-    yield "over_limit_samples_total", "", sum(pipeline.over_limit for pipeline in pipelines)
+    yield "unmatched_samples_total", "", sum(router.unmatched for router in routers)
+    yield "over_limit_samples_total", "", sum(router.over_limit for router in routers)
 
 
 def _latency(stage: str, latency: Latency) -> Iterator[Series]:
@@ -165,6 +178,7 @@ def _links(status: Status) -> Iterator[Series]:
             yield f"{role}_queued_bytes", labels, link.queued_bytes
             if role == "sink":
                 yield "sink_missed_rows_total", labels, link.missed
+                yield "sink_missed_events_total", labels, link.missed_events
             else:
                 rejected = {"malformed": 0, **link.rejected}
                 yield from _split("rejected_messages_total", labels, "reason", rejected)
@@ -177,11 +191,11 @@ def _peers(status: Status) -> Iterator[Series]:
         yield "cluster_unlike_workers", "", cluster.unlike
         yield "partitions_taken_total", "", cluster.taken
         yield "discarded_messages_total", "", cluster.discarded
-        for number, tenure in cluster.tenures.items():
+        for number, owned in cluster.owned.items():
             labels, now = labelled(partition=number), time.time()
-            yield "partition_owned", labels, int(tenure.pipeline is not None)
-            yield "partition_lag_messages", labels, tenure.backlog
-            yield "partition_lag_seconds", labels, max(now - (tenure.behind_since or now), 0.0)
+            yield "partition_owned", labels, int(owned.router is not None)
+            yield "partition_lag_messages", labels, owned.backlog
+            yield "partition_lag_seconds", labels, max(now - (owned.behind_since or now), 0.0)
     if node := status.node:
         yield "ring_silent_nodes", "", node.nodes - node.live
         yield "ring_recoveries_total", "", node.recovered
@@ -193,7 +207,7 @@ def _daemon(status: Status) -> Iterator[Series]:
     yield "ready", "", int(status.ready)
     for outcome in ("applied", "refused"):
         yield "reloads_total", labelled(outcome=outcome), status.reloads[outcome]
-    checkpoints = status.checkpoints or Checkpointing()
+    checkpoints = status.checkpoints or CheckpointCounts()
     for outcome in ("written", "failed", "damaged"):
         yield "checkpoints_total", labelled(outcome=outcome), getattr(checkpoints, outcome)
     if status.checkpoints:

@@ -1,4 +1,4 @@
-"""Every metric that a daemon exports, by its name after `qstream_`."""
+"""Every metric that a daemon exports, by its name after `qstream_`. Tasks add their gauges."""
 
 from typing import Literal, NamedTuple
 
@@ -20,11 +20,11 @@ METRICS = {
     # A stage's account of a stream
     "received_samples_total": counter("Samples that arrived: used + queued + dropped."),
     "samples_total": counter("Samples that the stage used."),
-    "queued_samples": gauge("Samples that wait for the other streams of a ring."),
+    "queued_samples": gauge("Samples that wait for other streams, or for their rate to show."),
     "dropped_samples_total": counter("Samples that arrived and were not used, by reason."),
     "lost_samples_total": counter("Samples in gaps, which never arrived."),
     "passed_over_rounds_total": counter("Rounds of a ring that went without this node."),
-    "stream_events_total": counter("Gaps, late frames, restarts, clock jumps and filter resets."),
+    "stream_events_total": counter("Gaps, late frames, restarts, resets and the like, by event."),
     "last_sample_timestamp_seconds": gauge("When the last frame arrived, in Unix time."),
     "stream_up": gauge("1 while frames arrive at their usual pace, 0 once they are overdue."),
     # Its filter
@@ -33,15 +33,8 @@ METRICS = {
     "mse": gauge("Recent mean squared error."),
     "nmse": gauge("Recent mean squared error over the variance of the signal."),
     "msd": gauge("Squared distance of the weights from the true or the least-squares ones."),
+    "excess_mse": gauge("The MSE over that of the least-squares weights, less 1."),
     "msd_predicted": gauge("The steady-state MSD that theory expects."),
-    "forecast_skill": gauge("1 - MSE / the MSE of repeating the last value."),
-    "forecast_coverage_ratio": gauge("Share of recent values inside their forecast interval."),
-    "beamformer_gain_ratio": gauge("Power of the reference or main beam over what is left of it."),
-    "reference_mismatch": gauge("1 while a beamformer's reference does not match its array."),
-    "frequency_hertz": gauge("Grid frequency."),
-    "rocof_hertz_per_second": gauge("Rate of change of the grid frequency."),
-    "unbalance_ratio": gauge("Negative-sequence over positive-sequence voltage."),
-    "reversed_phase": gauge("The phase that is wired backwards: 1 to 3 for a to c, or 0."),
     "alarm_state": gauge("1 raised, 0 cleared, -1 unknown."),
     # Stages
     "stage_info": gauge("1, with the task of the stage as a label."),
@@ -57,6 +50,7 @@ METRICS = {
     "sink_messages_total": counter("Messages sent."),
     "sink_queued_bytes": gauge("Bytes of results that wait to be sent."),
     "sink_missed_rows_total": counter("Rows of results that could not be delivered."),
+    "sink_missed_events_total": counter("Those of them that were events."),
     # A cluster's worker
     "cluster_partitions": gauge("Partitions of the cluster."),
     "cluster_workers": gauge("Workers that this one hears, itself included."),

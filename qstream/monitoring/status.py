@@ -5,7 +5,8 @@ import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from qstream.pipeline.router import Pipeline
+from qstream.pipeline.router import Router
+from qstream.pipeline.results import Results
 from qstream.transports.link import Link
 
 LATENCY_BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1.0, 5.0)
@@ -39,7 +40,7 @@ class Ownership:
 
     epoch: int
     """Differs for each owner that the partition has had."""
-    pipeline: Pipeline | None = None
+    router: Router | None = None
     """None until it has replayed what an earlier owner did."""
     backlog: int = 0
     behind_since: float | None = None
@@ -77,7 +78,7 @@ class Status:
     """Read and written on the event loop only."""
 
     ready: bool = False
-    pipelines: list[Pipeline] = field(default_factory=list)
+    routers: list[Router] = field(default_factory=list)
     """One, or in a cluster one for each partition that this worker owns."""
     sources: dict[str, Link] = field(default_factory=dict)
     sinks: dict[str, Link] = field(default_factory=dict)
@@ -88,3 +89,7 @@ class Status:
     node: NodeStatus | None = None
     reloads: Counter[str] = field(default_factory=Counter)
     """By outcome: applied or refused."""
+
+    def observe_latency(self, results: Results, seconds: float) -> None:
+        for batch in results.batches:
+            self.latency[batch.streams[0].partition("/")[0]].observe(seconds, len(batch))

@@ -11,7 +11,7 @@ import numpy as np
 from qstream import named
 from qstream.arrays import Array, Floats, Integers
 from qstream.batch import EACH_TIME, Batch
-from qstream.compiler import compiled, is_compiled, kernel
+from qstream.compiler import borrow, compiled, is_compiled, kernel
 from qstream.errors import InputError, RefusalError
 from qstream.pipeline.slots import Slots, select
 from qstream.stages.counters import NODE_COUNTERS
@@ -169,6 +169,8 @@ def _loop_for(run: Callable[..., int | None]) -> Callable[..., None]:
         extra: int,
         progress: Integers,
     ) -> None:
+        arguments = constants, states, counters, inputs, t, outputs, flag
+        constants, states, counters, inputs, t, outputs, flag = borrow(arguments)
         for index in range(progress[_INDEX], len(segments)):
             entry, row = segments[index], progress[_ROW]
             slot, first, count = entry["slot"], entry["first"], entry["count"]

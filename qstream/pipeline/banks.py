@@ -1,12 +1,15 @@
 """Finds the bank for each kind of frame that one stage is sent."""
 
 import dataclasses
+import logging
 from typing import TypeAlias
 
 from qstream.errors import RefusalError
 from qstream.frame import Frame
 from qstream.pipeline.bank import Bank
 from qstream.stages.task import Layout, Task
+
+log = logging.getLogger(__name__)
 
 Signature: TypeAlias = tuple[object, ...]
 
@@ -52,6 +55,8 @@ class Banks:
         layout = self._task.layout(frame)
         bank = self._by_layout.get(layout) or Bank(self._task, layout, self._most_bytes)
         bank.read(frame.cut(0, 1).fields, 1)
+        for remark in () if layout in self._by_layout else self._task.remarks(frame):
+            log.warning("on the stream %r: %s", frame.stream, remark)
         return self._by_layout.setdefault(layout, bank)
 
     def _forget_unused(self) -> None:

@@ -16,7 +16,7 @@ from qstream.pipeline.bank import Bank
 from qstream.pipeline.banks import Banks, signature
 from qstream.pipeline.judge import UNKNOWN
 from qstream.pipeline.members import Members
-from qstream.pipeline.queues import Placed, Queue, RateBuffer
+from qstream.pipeline.queues import Placed, Queue, RateBuffer, with_fields
 from qstream.pipeline.results import Results
 from qstream.pipeline.sides import Join, Side
 from qstream.pipeline.snapshot import Key, Snapshot
@@ -74,6 +74,8 @@ class Group:
         self._learned: dict[str, Any] | None = None
         """What a snapshot had of the task, until a frame gives the layout to load it into."""
         self._frames = ""
+        self._shapes: dict[str, list[int]] = {}
+        """Of the input fields that it came to its bank with."""
         self._pending_layout: tuple[object, int] = (None, 0)
         self._gap = 0
 
@@ -109,6 +111,12 @@ class Group:
             self.count(member, f"dropped_{reason}", rows)
         log.warning("stage %r refused a frame of %r: %s", *self.key, refusal)
 
+    def completed(self, placed: Placed) -> Placed:
+        """The frame, with NaN for any field that comes and goes, such as an hourly gust."""
+        rows, fields = len(placed.frame), placed.frame.fields
+        absent = {name: np.full((rows, *shape), np.nan) for name, shape in self._shapes.items()}
+        return with_fields(placed, absent | fields)
+
     def skip(self, placed: Placed) -> None:
         self._gap = min(self._gap + int(placed.segment["gap"]) + len(placed.frame), RESTART)
 
@@ -141,7 +149,8 @@ class Group:
         if self.bank is not None:
             self._tables.banks.release(self.bank, self.slot)
         self.bank, self.slot, self._learned, self.slow_gauges = bank, slot, None, []
-        self._frames = repr(signature(placed.frame))
+        self._frames, fields = repr(signature(placed.frame)), placed.frame.fields
+        self._shapes = {n: list(fields[n].shape[1:]) for n in self.task.input_fields if n in fields}
         if len(nodes) == bank.nodes:
             bank.counters(slot)[:] = nodes
         else:  # Each node's counts start again, and the stream's must balance with them.
@@ -164,6 +173,7 @@ class Group:
             "task": task.task,
             "fields": list(task.input_fields),
             "frames": self._frames,
+            "shapes": self._shapes,
             "meaning": task.meaning(stream.layout),
             "state": task.save(stream),
         }
@@ -243,6 +253,7 @@ class Group:
     def restore(self, saved: Snapshot, now: float | None) -> None:
         """Go on from a snapshot. Without `now`, exactly as it was; with it, after a pause."""
         self._learned, self._gap = saved.get("learned"), saved.get("gap", 0)
+        self._shapes = (self._learned or {}).get("shapes", {})
         if list(saved.get("members", ())) != list(self.streams):  # The ring has been edited.
             self._gap = RESTART * bool(self._learned)
             return

@@ -36,6 +36,11 @@ ALARM = np.dtype(
         ("blind", np.float64),  # and the stream's own time since then.
         ("last_time", np.float64),
         ("interval", np.float64),  # How often evidence is due.
+        # A field that only some rows have: the rows without it, between the last two with it, and
+        # between any two if that has been regular.
+        ("rows_without", np.int64),
+        ("rows_between", np.int64),
+        ("rows_apart", np.int64),
         # A crossing: how long it has lasted (NaN if there is none), and when it first arrived.
         ("held", np.float64),
         ("crossed", np.float64),
@@ -94,7 +99,7 @@ def judge(
             if bypassed:
                 state, reason = _bypass(rule, alarm, seen, t[row], step, gap, now), KNOWN
             else:
-                if (overdue := _overdue(rule, alarm, segment.pace, step)) > 0:
+                if (overdue := _overdue(rule, alarm, segment.pace * (alarm.rows_apart + 1), step)) > 0:
                     reason = SILENT if overdue <= step - segment.pace else UNUSABLE
                     count = _change(
                         rule, alarm, changes, count, index, t[row] - overdue, UNKNOWN, reason, now
@@ -119,6 +124,10 @@ def _weigh(
     past = worst > (rule.clear if raised else rule.level)
     alarm.last_time = t
     alarm.held += step
+    alarm.rows_without += value == -math.inf
+    if value > -math.inf:
+        alarm.rows_apart = alarm.rows_without * (alarm.rows_without == alarm.rows_between)
+        alarm.rows_between, alarm.rows_without = alarm.rows_without, 0
     if value == -math.inf and not past:  # A measured value alone can't clear.
         if seen > -math.inf and not alarm.by_field:
             alarm.held = math.nan
@@ -180,7 +189,7 @@ def _follow_uploads(alarm: Any, segment: Any) -> None:
     alarm.last_arrival = now
     steady = now - alarm.upload_began > alarm.pause / 2
     alarm.covered = 0.0 if steady else min(alarm.covered + segment.span, alarm.pause)
-    alarm.interval = max(segment.pace, min(alarm.covered, alarm.covered_before))
+    alarm.interval = max(segment.pace * (alarm.rows_apart + 1), min(alarm.covered, alarm.covered_before))
 
 
 @compiled

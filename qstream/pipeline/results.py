@@ -1,8 +1,8 @@
 """What one call of the pipeline gives."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from qstream.batch import Batch
 from qstream.frame import Frame
@@ -22,7 +22,7 @@ class Event(NamedTuple):
 
 
 @dataclass(slots=True)
-class Results:
+class Results(Sequence[Frame]):
     """It iterates as frames, events first, since they are the more urgent."""
 
     batches: list[Batch] = field(default_factory=list)
@@ -37,6 +37,9 @@ class Results:
             yield event.frame
         for batch in self.batches:
             yield from batch
+
+    def __getitem__(self, index: Any) -> Any:
+        return list(self)[index]
 
     def by_origin(self) -> list[tuple[int, Frame]]:
         """Each frame beside its `origin`, in an order that does not depend on the batching."""

@@ -12,6 +12,7 @@ It is a map of plain values and arrays, with no settings. Only "key" is required
     learned   task      its name in the configuration
               fields    the input fields that it was set to read
               frames    the `signature` of the frames that it took, as text
+              shapes    those of the input fields in them
               meaning   `Task.meaning`
               state     `Task.save`
     alarms    for each, by name: the fields of `judge.ALARM`, and what it `watches`

@@ -238,7 +238,10 @@ class Stage:
         self._admit(group, placed)
 
     def _admit(self, group: Group, placed: Placed) -> None:
-        bank = self._find(placed.frame, float(placed.segment["measured"]))
+        bank = self._find(placed.frame, measured := float(placed.segment["measured"]))
+        if isinstance(bank, RefusalError) and bank.reason == "field":
+            placed = group.completed(placed)
+            bank = self._find(placed.frame, measured)
         try:
             if isinstance(bank, RefusalError):
                 raise RefusalError(bank.reason, str(bank))

@@ -22,6 +22,8 @@ class Flag(IntEnum):
     BAD_REFERENCE = 128
     BAD_VANE = 256
     """The direction is missing or stuck; the speed is not affected."""
+    NO_GUST = 512
+    """The row has a mean speed but no gust. It can raise a gust alarm, but not clear one."""
 
 
 DROP_REASONS = ("missing", "spike", "stuck")

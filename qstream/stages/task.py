@@ -144,9 +144,14 @@ class Task(StageSettings, ABC):
         """The layout of such frames, or a `RefusalError`. Only its shapes and `dt` may count.
 
         A ring's fields come as (n, nodes, ...). If it refuses for "rate" and the stream has times,
-        it is asked again once their interval is known.
+        it is asked again once their interval is known. If it refuses for "field", it is asked again
+        with the fields that the stream began with, as NaN.
         """
         return read_field(frame, self.input_fields[0]).shape[1:]
+
+    def remarks(self, frame: Frame) -> Iterable[str]:
+        """What the log should say once about such frames, such as that a horizon was rounded."""
+        return ()
 
     def columns(self, layout: Layout) -> Columns:
         """By default, every field is real and has the shape of the main input."""
