@@ -17,6 +17,7 @@ COMMANDS = (
     "run",
     "check",
     "simulate",
+    "inspect",
     "replay",
     "send",
     "watch",

@@ -1,7 +1,8 @@
-"""The options with which `replay` and `send` read files, and what they say about them."""
+"""The options with which commands read files, and what they say about them."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,7 +12,7 @@ from qstream.cli.terminal import busy, say
 from qstream.errors import InputError
 
 if TYPE_CHECKING:
-    from qstream.formats.files.options import Kind
+    from qstream.formats.files.options import Kind, Options
     from qstream.formats.recording import Recording
     from qstream.frame import Frame
 
@@ -19,6 +20,7 @@ KINDS: dict[str, "Kind"] = {
     "forecast": "wind",
     "frequency": "voltage",
     "beamform": "array",
+    "direction": "array",
     "identify": "network",
 }
 """The samples that each task takes from a file."""
@@ -26,26 +28,41 @@ KINDS: dict[str, "Kind"] = {
 Files = Annotated[
     list[Path], Argument(metavar="FILE", help="Recordings, which are joined in time order.")
 ]
-Columns = Annotated[
-    str | None, Option(metavar="A,B,C", help="The samples' columns, by name or number from 1.")
-]
-Reference = Annotated[
-    str | None, Option(metavar="A,B", help="The columns of an array's or network's wanted signal.")
-]
-By = Annotated[str | None, Option(metavar="COLUMN", help="Split the table into streams.")]
-Rate = Annotated[float | None, Option(metavar="HZ", help="Samples a second.")]
-Units = Annotated[str | None, Option(metavar="A,B", help="Such as mph, kV, or m/s,deg.")]
-Timezone = Annotated[
-    str | None, Option(metavar="ZONE", help="Of stamps with none: Europe/Berlin or +01:00 (UTC).")
-]
-Time = Annotated[str | None, Option(metavar="A,B", help="The columns of the time, or none.")]
-Dates = Annotated[str | None, Option(metavar="ORDER", help="dmy, mdy or ymd.")]
-Flag = Annotated[str | None, Option(metavar="COLUMN", help="A sonic's fault flag, or none.")]
-Encoding = Annotated[str | None, Option(metavar="NAME", help="Of a text file (UTF-8).")]
 Stream = Annotated[
     str | None,
     Option(metavar="NAME", help="The stream's name (the file's), or a prefix for those of --by."),
 ]
+_OPTIONS = {
+    "columns": ("A,B,C", "The samples' columns, by name or number; or with roles: speed=A,gust=B."),
+    "reference": ("A,B", "The columns of an array's or network's wanted signal."),
+    "by": ("COLUMN", "Split the table into streams."),
+    "rate": ("RATE", "Samples a second, or the time between them: 20, or 10min."),
+    "units": ("A,B", "Such as mph or kV; or with roles: speed=0.1m/s,direction=rad."),
+    "missing": ("A,B", "Numbers that mean no value: -1,999."),
+    "timezone": ("ZONE", "Of stamps with none: Europe/Berlin or +01:00 (UTC)."),
+    "time": ("A,B", "The columns of the time, or none."),
+    "dates": ("ORDER", "dmy, mdy or ymd."),
+    "flag": ("COLUMN", "A sonic's fault flag, or none."),
+    "sheet": ("NAME", "Of a workbook."),
+    "encoding": ("NAME", "Of a text file (UTF-8)."),
+}
+
+
+def with_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show the reader's options as a command's own. They come to it in its `**given`."""
+    signature = inspect.signature(command)
+    *own, _ = signature.parameters.values()
+    added = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[str | None, Option(f"--{name}", metavar=metavar, help=text)],
+        )
+        for name, (metavar, text) in _OPTIONS.items()
+    ]
+    command.__signature__ = signature.replace(parameters=[*own, *added])  # type: ignore[attr-defined]
+    return command
 
 
 def split(names: str | None) -> tuple[str, ...]:
@@ -60,16 +77,30 @@ def kind_of(task: str) -> "Kind":
     return KINDS[task]
 
 
-def read(files: list[Path], **given: Any) -> "Recording":
-    """Open the files with the reader's options that were given, and say what it assumed."""
+def options(**given: Any) -> "Options":
+    """The reader's options, from a command's."""
     from qstream.formats.files.options import Options
+    from qstream.settings import parse_duration
+
+    for name in ("columns", "reference", "time", "missing"):
+        given[name] = split(given.get(name))
+    if isinstance(rate := given.get("rate"), str):
+        try:
+            hertz = rate.lower().removesuffix("hz")
+            given["rate"] = 1 / parse_duration(rate) if hertz[-1:].isalpha() else float(hertz)
+        except (ValueError, ZeroDivisionError):
+            raise InputError(
+                f"--rate takes a number of hertz, or a duration such as 10min, got {rate!r}"
+            ) from None
+    return Options(**{name: value for name, value in given.items() if value is not None})
+
+
+def read(files: list[Path], **given: Any) -> "Recording":
+    """Open the files, and say what was assumed. For the kind "columns", give `inputs`."""
     from qstream.formats.recording import open_recording
 
-    for name in ("columns", "reference", "time"):
-        given[name] = split(given[name])
-    options = Options(**{name: value for name, value in given.items() if value is not None})
     with busy("Reading"):
-        recording = open_recording(files, options)
+        recording = open_recording(files, options(**given))
     say(f"Assumed: {recording.assumed}")
     return recording
 

@@ -23,6 +23,7 @@ FRAME_SECONDS = 0.02
 """Of real time, when frames are paced."""
 
 
+@reading.with_options
 def send(
     files: reading.Files,
     to: Destination,
@@ -36,44 +37,25 @@ def send(
         str | None, Option(metavar="NAME", help="The samples' field (wind, voltage or x).")
     ] = None,
     stream: reading.Stream = None,
-    columns: reading.Columns = None,
-    reference: reading.Reference = None,
-    by: reading.By = None,
-    rate: reading.Rate = None,
-    units: reading.Units = None,
-    timezone: reading.Timezone = None,
-    time: reading.Time = None,
-    dates: reading.Dates = None,
-    flag: reading.Flag = None,
-    encoding: reading.Encoding = None,
     secret_key: SecretKey = None,
     server_key: ServerKey = None,
+    **given: str | None,
 ) -> None:
     """Send recordings to a daemon, as their sensors would have."""
     from qstream.formats.message import stream_name
     from qstream.settings import Limits
+    from qstream.transports.addresses import check_address
     from qstream.transports.client import Publisher
-    from qstream.transports.sockets import check_address
 
     if not (speed == 0 or speed >= 1e-6):
         raise InputError(f"--speed must be at least 1e-6, or 0 for no pacing, got {speed:g}")
     check_address(to)
-    recording = reading.read(
-        files,
-        kind=None if task is None else reading.kind_of(task),
-        field=field,
-        columns=columns,
-        reference=reference,
-        by=by,
-        rate=rate,
-        units=units,
-        timezone=timezone,
-        time=time,
-        dates=dates,
-        flag=flag,
-        encoding=encoding,
-    )
-    names = reading.stream_names(recording, stream, by)
+    kind = None if task is None else reading.kind_of(task)
+    recording = reading.read(files, kind=kind, field=field, **given)
+    if recording.orientation:
+        settings = " and ".join(f"{key} = {v!r}" for key, v in recording.orientation.items())
+        say(f"For this sonic's directions, the daemon's stage needs {settings}")
+    names = reading.stream_names(recording, stream, given["by"])
     for name in names.values():
         try:
             stream_name(name.encode(errors="surrogateescape"), Limits())

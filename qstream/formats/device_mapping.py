@@ -3,24 +3,32 @@
 import math
 import re
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import jmespath
 import numpy as np
 from jmespath.exceptions import JMESPathError
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from qstream.arrays import Floats
-from qstream.errors import RefusalError
-from qstream.formats import wind_units
+from qstream.arrays import Array
+from qstream.errors import InputError, RefusalError
 from qstream.formats.device_payload import as_number, as_time, nulls_as_nan
 from qstream.formats.message import LARGEST_SEQ, LONGEST_LIST, stream_name
+from qstream.formats.roles import wind
+from qstream.formats.roles.labels import read_label
+from qstream.formats.roles.names import Column
+from qstream.formats.roles.quantity import Quantity, to_components
+from qstream.formats.roles.role import ASSUMED, Role
+from qstream.formats.roles.spelling import is_missing
+from qstream.formats.roles.units import find_unit
 from qstream.formats.zones import Zone
 from qstream.frame import Frame
-from qstream.settings import Limits, Seconds, Section
+from qstream.settings import Limits, Names, Seconds, Section
 
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+_KEYS = re.compile(r"(?:\w+\.)*(\w+)")
 
 
 def _check_path(path: str) -> str:
@@ -40,14 +48,12 @@ def _check_template(template: str) -> str:
     return template
 
 
-def _check_unit(unit: str) -> str:
-    return unit if _PLACEHOLDER.search(unit) else wind_units.parse_unit(unit)
-
-
 Query = Annotated[str, AfterValidator(_check_path)]
 """A JMESPath expression."""
 Template = Annotated[str, AfterValidator(_check_template)]
 """Text with such expressions in braces."""
+Paths: TypeAlias = tuple[tuple[str, str], ...]
+"""Each role of a field, with the path of its value."""
 Queries = Annotated[
     tuple[Query, ...],
     BeforeValidator(lambda paths: [paths] if isinstance(paths, str) else paths),
@@ -55,37 +61,29 @@ Queries = Annotated[
 
 
 class Wind(Section):
-    """A field that is wind: components, or a speed and the bearing that it comes from."""
+    """A field that is wind: components, or a speed or a gust with what else is measured."""
 
     components: Queries = ()
     speed: Query | None = None
+    gust: Query | None = None
     direction: Query | None = None
+    deviation: Query | None = None
     vertical: Query | None = None
-    unit: Annotated[Template, AfterValidator(_check_unit)] = "m/s"
+    unit: Template | None = None
 
     @model_validator(mode="after")
     def _check_form(self) -> Self:
-        polar = (self.speed, self.direction)
-        if any((*polar, self.vertical)) if self.components else not all(polar):
-            raise ValueError("give components, or else speed and direction")
+        roles = {role for role, _ in self.paths}
+        if roles != {"u"} and ("u" in roles or not roles & {"speed", "gust"}):
+            raise ValueError("give components, or else a speed or a gust")
+        if self.vertical and roles != {"speed", "direction", "w"}:
+            raise ValueError("vertical goes with speed and direction alone")
         return self
 
     @property
-    def paths(self) -> tuple[str, ...]:
-        return self.components or tuple(filter(None, (self.speed, self.direction, self.vertical)))
-
-    def convert(self, values: Floats, record: Any) -> Floats:
-        """East, north and any vertical part, in metres a second."""
-        unit = _fill(self.unit, record)
-        known = unit if unit in wind_units.METRES_A_SECOND else wind_units.find_unit(unit[:40])
-        if known is None:
-            raise RefusalError("field", f"{self.unit!r} gives no known unit of speed")
-        speeds = wind_units.to_metres_a_second(values, known)
-        if self.components:
-            return speeds
-        if len(values) != len(self.paths):
-            raise RefusalError("shape", "expected one number for each of speed and direction")
-        return np.append(wind_units.to_components(speeds[:1], values[1:2]), speeds[2:])
+    def paths(self) -> Paths:
+        polar = [*((role, getattr(self, role)) for role in wind.POLAR), ("w", self.vertical)]
+        return (*(("u", path) for path in self.components), *(each for each in polar if each[1]))
 
 
 class Columns(Section):
@@ -122,6 +120,9 @@ class DeviceMapping(Section):
     join: dict[str, str] = Field(default_factory=dict)
     """The endings of topics whose payloads make one record, by the key that each gets in it."""
     join_within: Seconds = 0.5
+    hold: Names = ()
+    """Keys that a device sends only when they change."""
+    hold_for: Seconds = 3600.0
     repeat_within: Seconds = 0.0
     """The same values again within this time are the same reading."""
 
@@ -130,7 +131,38 @@ class DeviceMapping(Section):
         idle = sorted(self.model_fields_set & DeviceMapping.model_fields.keys() - {"fields"})
         if idle and not self.fields:
             raise ValueError(f'{idle[0]} needs fields, such as {{ wind = ["u", "v", "w"] }}')
+        for name, field in self.fields.items():
+            self._roles(name)  # Refuses a unit that does not fit.
+            roles = dict(_paths(name, field))
+            if isinstance(field, Wind) and name != "wind" and roles.keys() & {"gust", "deviation"}:
+                raise ValueError(f"only the field wind can have a gust or a deviation, not {name}")
+            listed = field if name == "wind" and isinstance(field, tuple) else ()
+            if vanes := [path for path in listed if read_label(Column(path)).role == "direction"]:
+                raise ValueError(
+                    f"a list is of components, and {vanes[0]} is a direction; "
+                    f'write wind = {{ speed = "...", direction = "{vanes[0]}" }}'
+                )
+        paths = " ".join(self._all_paths)
+        for key in self.hold:
+            if not re.search(rf"(?<![\w.]){re.escape(key)}(?!\w)", paths):
+                raise ValueError(f"hold names {key!r}, which is no key that the fields read")
+        if self.hold and {*self._all_paths} <= {*self.hold}:
+            raise ValueError("hold can't name every key, since the others make the samples")
         return self
+
+    @property
+    def _all_paths(self) -> list[str]:
+        return [path for name, field in self.fields.items() for _, path in _paths(name, field)]
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether a payload is one value, such as 5.7 or WSW."""
+        return bool(self.join) or "@" in self._all_paths
+
+    @property
+    def assumes_degrees(self) -> bool:
+        roles = (role for name in self.fields for role in self._roles(name))
+        return any(role.name == "direction" and role.unit_evidence == ASSUMED for role in roles)
 
     def split(self, document: Any) -> list[Any]:
         """The records of a message."""
@@ -156,39 +188,80 @@ class DeviceMapping(Section):
         nested = self.records and isinstance(record, dict) and isinstance(document, dict)
         return ChainMap(record, document) if nested else record
 
-    def pick(self, topic: str, record: Any, limits: Limits) -> Frame:
-        """The sample in a record."""
+    def choose(self, topic: str, record: Any, limits: Limits) -> str:
+        """The stream of a record that is wanted."""
         if self.where is not None and not _find(self.where, record):
             raise RefusalError("filtered", "not chosen by `where`")
-        found = {name: list(_values(field, record)) for name, field in self.fields.items()}
-        if all(value is None for values in found.values() for value in values):
-            self._require_any_key(record)
-        sound = self.valid is None or _find(self.valid, record)
-        fields = {name: self._sample(name, found[name], record, sound) for name in found}
         stream = _fill(self.stream, record, topic).encode(errors="surrogatepass")
-        return Frame(stream_name(stream, limits), fields, self._seq(record), self._time(record))
+        return stream_name(stream, limits)
 
-    def _require_any_key(self, record: Any) -> None:
+    def pick(self, stream: str, record: Any, unread: set[str]) -> Frame:
+        """The sample in a record. `unread` gains the paths whose values are not understood."""
+        found = {
+            name: [_values(path, record) for _, path in _paths(name, field)]
+            for name, field in self.fields.items()
+        }
+        absent = all(cells == [None] for each in found.values() for cells in each)
+        if absent and not self.has_any_key(record):
+            raise RefusalError("field", f"found nothing at {', '.join(self._all_paths)}")
+        sound = self.valid is None or _find(self.valid, record)
+        fields: dict[str, Array] = {}
+        for name, cells in found.items():
+            fields |= self._sample(name, cells, record, sound, unread)
+        return Frame(stream, fields, self._seq(record), self._time(record))
+
+    def has_any_key(self, record: Any) -> bool:
         """Nulls are a missing sample, but a record with none of the keys is something else."""
+        if isinstance(record, str):
+            return is_missing(record)
         marked = nulls_as_nan(record.maps[0] if isinstance(record, ChainMap) else record)
-        paths = [path for field in self.fields.values() for path in _paths(field)]
-        if all(_find(path, marked) is None for path in paths):
-            raise RefusalError("field", f"found nothing at {', '.join(paths)}")
+        return any(_find(path, marked) is not None for path in self._all_paths)
 
-    def _sample(self, name: str, found: list[Any], record: Any, sound: bool) -> Floats:
-        numbers = map(as_number, found)
-        values = np.array([x if sound and x not in self.missing else math.nan for x in numbers])
+    def _roles(self, name: str, record: Any = None) -> tuple[Role, ...]:
+        """With no record, a unit that stands in the message is left out."""
         field = self.fields[name]
-        if isinstance(field, Wind):
-            values = field.convert(values, record)
-        elif name == "wind":
-            values = wind_units.to_metres_a_second(values, "m/s")
-        return values if len(values) == 1 else values[np.newaxis]
+        units = field.unit if isinstance(field, Wind) else None
+        if units and record is None:
+            items = _PLACEHOLDER.sub("{}", units).split(",")
+            units = ",".join(item for item in items if "{}" not in item)
+        elif units and "{" in units:
+            units = _PLACEHOLDER.sub(lambda match: _unit_at(match[0], record), units)
+        paths = tuple((role, self.join.get(path, path)) for role, path in _paths(name, field))
+        if isinstance(field, tuple) and name not in wind.POLAR:
+            return tuple(Role(role, 0, missing=self.missing) for role, _ in paths)
+        return _with_units(paths, units, self.missing)
+
+    def _sample(
+        self, name: str, found: list[list[Any]], record: Any, sound: bool, unread: set[str]
+    ) -> dict[str, Array]:
+        field, values = self.fields[name], []
+        try:
+            roles = self._roles(name, record)
+        except InputError:
+            raise RefusalError("field", f"the message gives {name} no unit that fits") from None
+        for role, cells in zip(roles, found, strict=True):
+            for cell in cells:
+                if (value := _quantity(role).read(cell)) is None:
+                    unread.add(_paths(name, field)[roles.index(role)][1])
+                values.append(value if sound and value is not None else math.nan)
+        if not isinstance(field, Wind) or field.components:
+            return {name: np.array(values if len(values) == 1 else [values])}
+        if len(values) != len(roles):
+            raise RefusalError("shape", f"expected one number for each part of {name}")
+        polar = {role.name: np.array([value]) for role, value in zip(roles, values, strict=True)}
+        if name == "wind" and not field.vertical:
+            return polar
+        if not field.direction:
+            return {name: polar["speed"]}
+        # A field of another name, or with a vertical part, can hold only components.
+        flat = to_components(polar["speed"], polar["direction"])
+        return {name: np.append(flat, [values[2:]], axis=1)}
 
     def _seq(self, record: Any) -> int | None:
-        if self.seq is None:
-            return None
-        seq = as_number(_find(self.seq, record))
+        found = None if self.seq is None else _find(self.seq, record)
+        if self.seq is None or (found is None and self.time):
+            return None  # Its time places it.
+        seq = as_number(found)
         if not (seq.is_integer() and 0 <= seq < LARGEST_SEQ):
             raise RefusalError("malformed", f"found no record number at {self.seq!r}")
         return int(seq)
@@ -202,19 +275,40 @@ class DeviceMapping(Section):
         return seconds
 
 
-def _paths(field: tuple[str, ...] | Wind) -> tuple[str, ...]:
-    return field.paths if isinstance(field, Wind) else field
+@lru_cache(1024)
+def _paths(name: str, field: tuple[str, ...] | Wind) -> Paths:
+    if isinstance(field, Wind):
+        return field.paths
+    role = "u" if name == "wind" else name if name in wind.POLAR else ""
+    return tuple((role, path) for path in field)
 
 
-def _values(field: tuple[str, ...] | Wind, record: Any) -> Iterator[Any]:
-    for path in _paths(field):
-        value = _find(path, record)
-        if not isinstance(value, list) or not value:
-            yield value
-        elif len(value) <= LONGEST_LIST:
-            yield from value
-        else:
-            raise RefusalError("size", f"{path!r} gives over {LONGEST_LIST} values for one sample")
+@lru_cache(1024)
+def _with_units(paths: Paths, units: str | None, missing: tuple[float, ...]) -> tuple[Role, ...]:
+    """A key, or a topic's ending, may state its unit as a column's heading does."""
+    keys = (_KEYS.fullmatch(path.replace("/", "_")) for _, path in paths)
+    columns = [Column(key[1] if key else "") for key in keys]
+    roles = [Role(role, at) for at, (role, _) in enumerate(paths)]
+    return tuple(wind.with_units(columns, roles, units, missing))
+
+
+@lru_cache(1024)
+def _quantity(role: Role) -> Quantity:
+    return role.quantity
+
+
+def _unit_at(placeholder: str, record: Any) -> str:
+    unit = find_unit(_fill(placeholder, record)[:40])
+    return unit.name if unit else "?"
+
+
+def _values(path: str, record: Any) -> list[Any]:
+    value = _find(path, record)
+    if not isinstance(value, list) or not value:
+        return [value]
+    if len(value) > LONGEST_LIST:
+        raise RefusalError("size", f"{path!r} gives over {LONGEST_LIST} values for one sample")
+    return value
 
 
 def _find(path: str, record: Any) -> Any:

@@ -12,12 +12,14 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from qstream.errors import RefusalError
+from qstream.formats.roles.spelling import is_missing
 from qstream.settings import Limits
 
 # Firmware prints floats as C does, which is not JSON. Strings are matched to be passed over.
 _STRING_OR_C_FLOAT = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|[-+]?\b(?:nan|inf)\b', re.IGNORECASE)
 _CONTAINERS = (dict, list)
 _LATEST_SECONDS = 1e11
+_LONGEST_WORDS = 60
 
 
 def parse_json(payload: bytes, limits: Limits) -> Any:
@@ -39,6 +41,18 @@ def parse_json(payload: bytes, limits: Limits) -> Any:
         if not level:
             return document
     raise _too_deep(limits)
+
+
+def parse_value(payload: bytes, limits: Limits, bare: bool) -> Any:
+    """JSON, or a word for "no value". If a `bare` value is expected, any short text is one."""
+    try:
+        return parse_json(payload, limits)
+    except RefusalError:
+        text = payload[: _LONGEST_WORDS + 1].decode(errors="replace").strip()
+        fits = len(payload) <= _LONGEST_WORDS and not text.startswith(("{", "["))
+        if fits and (bare or (text and is_missing(text))):
+            return text
+        raise
 
 
 def parse_form(payload: bytes) -> dict[str, str]:

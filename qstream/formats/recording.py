@@ -8,26 +8,31 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from qstream.arrays import Floats
 from qstream.errors import InputError
 from qstream.formats.files.archive import File
 from qstream.formats.files.joining import Joined
-from qstream.formats.files.options import Kind, Options
+from qstream.formats.files.options import Options
 from qstream.formats.files.order import Order
 from qstream.formats.files.pace import Pace, Survey
 from qstream.formats.files.readers import list_files
 from qstream.formats.files.sheet import Rows
+from qstream.formats.files.signals import Signal
 from qstream.formats.files.table import Log
 from qstream.formats.files.timeline import Records, Stretch, Timeline
 from qstream.formats.zones import parse_zone
 from qstream.frame import Frame
 
-_FIELDS: dict[Kind, str] = {"wind": "wind", "voltage": "voltage", "array": "x", "network": "x"}
 _LABELS_TRIED = 3
+_MONTH = 365.25 * 86400 / 12
+_UNSET_YEARS = (1900, 1904, 1970, 1980, 1990, 2000, 2001)
+"""Where clocks start that were never set."""
 
 
 def open_recording(paths: Sequence[Path], options: Options) -> "Recording":
@@ -57,11 +62,18 @@ class Recording:
         self._paces = self._survey()
         self.kind = self._first.kind
         self.streams = list(self._paces)
+        self.sheets = self._joined.sheets
+        """The tables, with the roles of their columns."""
+        self.orientation = dict(self._first.signal.orientation)
+        """A forecast's `axes` and `north_offset`, as far as the file tells them."""
+        self.by_compass = self._first.signal.by_compass
+        """False if those leave the direction relative to the sensor's own north."""
+        self.records = self._joined.records
+        """For each stream of disturbance records, its station and its start."""
         self.progress = 0.0
 
     def __iter__(self) -> Iterator[Frame]:
         options = self._options
-        names = options.field or _FIELDS[self.kind], options.reference_field
         timelines = {name: Timeline(paces, options.rate) for name, paces in self._paces.items()}
         stretches = self._place(timelines)
         while True:
@@ -69,9 +81,9 @@ class Recording:
                 placed = next(stretches, None)
             if placed is None:
                 break
-            stream, (values, seq, t, dt, run) = placed
-            fields = map(np.ascontiguousarray, self._first.signal.fields(values))
-            yield Frame(stream, dict(zip(names, fields, strict=False)), seq, t, dt, run)
+            stream, signal, (values, seq, t, dt, run) = placed
+            fields = {name: np.ascontiguousarray(v) for name, v in signal.fields(values).items()}
+            yield Frame(stream, fields, seq, t, dt, run)
 
     @property
     def assumed(self) -> str:
@@ -117,15 +129,24 @@ class Recording:
     def _survey(self) -> dict[str, dict[int, Pace]]:
         """The first reading: the runs of each stream."""
         surveys: dict[str, tuple[Records, Survey]] = defaultdict(lambda: (Records(), Survey()))
-        usable = False
+        usable, months, self._length = False, Counter[float](), 0
         for stream, rows in self._read():
             records, survey = surveys[stream]
             self._length += len(rows.time)
-            usable = usable or any(np.isfinite(row).all() for row in rows.values)
-            if self._first.states_rate:
+            usable = usable or self._first.signal.any_usable(rows.values)
+            if np.isfinite(rows.dt[0]):
                 self._intervals[rows.dt[0]] = None
-            elif self._first.clock is not None:
+            elif np.isfinite(rows.time[0]):
+                months.update(
+                    dict(zip(*np.unique(rows.time // _MONTH, return_counts=True), strict=True))
+                )
                 survey.add(rows.time, records.follow(rows.record)[0])
+        if not self._first.invalid and not self._joined.records and (wrong := _unset(months)):
+            self._joined.disbelieve(wrong)
+            return self._survey()
+        for sheet in self._joined.sheets:
+            with sheet.table.file.blamed():
+                sheet.signal.check()
         file = self._first.table.file
         if not usable:
             cause = f"{file}: no row has a whole sample of {self._first.signal.description}"
@@ -140,7 +161,7 @@ class Recording:
         self._intervals |= dict.fromkeys(filter(np.isfinite, found))
         return paces
 
-    def _place(self, timelines: dict[str, Timeline]) -> Iterator[tuple[str, Stretch]]:
+    def _place(self, timelines: dict[str, Timeline]) -> Iterator[tuple[str, Signal, Stretch]]:
         """The second reading. A logger may have added rows, and even streams, since the first."""
         done = 0
         for stream, rows in self._read():
@@ -148,7 +169,7 @@ class Recording:
             for stretch in timeline.place(rows):
                 done += len(stretch.values)
                 self.progress = min(1.0, done / self._length)
-                yield stream, stretch
+                yield stream, self._joined.sheets[rows.file[0]].signal, stretch
         for stream, timeline in timelines.items():
             what = "times that the clock went back and a new run began (see --timezone)"
             self._log.warn(what, stream, timeline.setbacks)
@@ -162,17 +183,40 @@ class Recording:
                 order = self._orders[stream]
                 if len(self._orders) > most:
                     raise InputError(f"--by makes more than the limit of {most:,} streams")
-                new = rows if self._first.states_rate else order.admit(rows)
+                new = rows if np.isfinite(rows.dt[0]) else order.admit(rows)
                 if len(new.time):
                     yield stream, new
+        for stream, order in self._orders.items():
+            if order.conflicts:
+                when = datetime.fromtimestamp(0, UTC) + timedelta(
+                    seconds=max(order.first_conflict, -6e10)
+                )
+                what = "conflicts between rows of the same time, of which one was kept"
+                self._log.warn(what, stream, order.conflicts, f"{when:%Y-%m-%d %H:%M:%S} UTC")
 
     def _split(self, rows: Rows) -> Iterator[tuple[str, Rows]]:
         if rows.stream.dtype != object:
-            yield self._name, rows
+            yield self._joined.sheets[rows.file[0]].stream or self._name, rows
             return
         groups = pd.Series(rows.time).groupby(rows.stream, sort=False).indices
         for label, chosen in groups.items():
             yield str(label) or self._name, rows.take(np.asarray(chosen))
+
+
+def _unset(months: Counter[float]) -> list[tuple[float, float]]:
+    """Short spans of time that lie over a decade from the rest, given the rows in each month."""
+    seen = np.array(sorted(months))
+    spans = np.split(seen, np.flatnonzero(np.diff(seen) > 120) + 1)
+    if len(spans) == 1:
+        return []
+
+    def trust(span: Floats) -> tuple[bool, int]:
+        at_start = any(abs(span[0] - 12 * (year - 1970)) <= 1 for year in _UNSET_YEARS)
+        return not at_start, sum(months[month] for month in span)
+
+    true = max(spans, key=trust)
+    wrong = [span for span in spans if span is not true and np.ptp(span) < 12]
+    return [(span[0] * _MONTH, (span[-1] + 1) * _MONTH) for span in wrong]
 
 
 def _describe_rate(dt: float) -> str:

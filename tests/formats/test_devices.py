@@ -39,7 +39,8 @@ def read(feed, *payloads, topic="mast", at=0.0):
 
 
 def winds(frames):
-    return np.concatenate([frame.fields["wind"] for frame in frames])
+    """Components, or a speed and a direction."""
+    return np.concatenate([np.column_stack(list(frame.fields.values())) for frame in frames])
 
 
 def reasons(outcomes):
@@ -71,14 +72,14 @@ def test_each_example_reads_the_westerly_in_its_own_heading(device, stream, t, s
     reader = example(device)
     (frame,) = [f for topic, text in messages for f in read(reader, text, topic=topic)]
     assert (frame.stream, frame.t, frame.seq) == (stream, t, seq)
-    np.testing.assert_allclose(frame.fields["wind"][0, :2], [4, 0], atol=1e-3)
+    np.testing.assert_allclose(winds([frame])[0], [4, 0, 0] if seq else [4, 270], atol=1e-3)
 
 
 def test_rtl_433_needs_no_model():
     reading = {"time": "2024-03-05 10:00:00", "id": 3, "wind_avg_km_h": 18, "wind_dir_deg": 90}
     (frame,) = read(example("rtl_433"), reading)
     assert frame.stream == "rtl_433/sensor/3"
-    np.testing.assert_allclose(frame.fields["wind"], [[-5, 0]], atol=1e-12)
+    np.testing.assert_allclose(winds([frame]), [[5, 90]], atol=1e-12)
 
 
 def test_other_kinds_of_message_on_a_feed_are_passed_over():
@@ -112,18 +113,20 @@ def test_nulls_are_a_missing_sample_but_absent_keys_are_a_refusal():
     assert str(other) == "found nothing at u, v, w"
 
 
-def test_a_dropped_direction_is_a_calm_only_at_zero_speed():
-    loops = [{"dateTime": str(T), "windSpeed_mph": speed} for speed in ("0.0", "3.0")]
-    np.testing.assert_array_equal(winds(read(example("weewx"), *loops)), [[0, 0], [np.nan] * 2])
+def test_a_dropped_direction_keeps_the_speed():
+    loops = [{"dateTime": str(T), "windSpeed_mph": speed} for speed in ("0.0", "100")]
+    np.testing.assert_array_equal(
+        winds(read(example("weewx"), *loops)), [[0, np.nan], [44.704, np.nan]]
+    )
 
 
 def test_the_unit_may_come_from_the_message():
-    sensor = {"TX20": {"Speed": {"Act": 3600}, "Dir": {"Deg": 180}}}
+    sensor = {"TX20": {"Speed": {"Act": 36}, "Dir": {"Deg": 180}}}
     knots, odd = read(example("tasmota"), sensor | {"SpeedUnit": "kn"}, sensor | {"SpeedUnit": "?"})
-    np.testing.assert_allclose(knots.fields["wind"], [[0, 1852]])
+    np.testing.assert_allclose(winds([knots]), [[18.52, 180]])
     assert odd.reason == "field"
     reading = {"time": T, "id": 1, "wind_avg_m_s": 0.5, "wind_dir_deg": 0}
-    assert winds(read(example("rtl_433"), reading)).tolist() == [[0, -0.5]]
+    assert winds(read(example("rtl_433"), reading)).tolist() == [[0.5, 0]]
 
 
 def test_fields_take_the_shape_of_what_their_paths_find():
@@ -142,7 +145,7 @@ def test_a_fault_flag_makes_a_plausible_sample_missing():
 def test_a_form_is_read_like_json():
     reader = feed(payload="form", time="dateutc", fields=POLAR)
     (frame,) = read(reader, "PASSKEY=AB&dateutc=2024-03-05+10%3A00%3A00&s=4&d=270")
-    assert (frame.t, frame.fields["wind"].tolist()) == (T, [[4, 0]])
+    assert (frame.t, winds([frame]).tolist()) == (T, [[4, 270]])
 
 
 @pytest.mark.parametrize(
@@ -213,7 +216,7 @@ def test_two_topics_20_ms_apart_are_one_sample(order):
     assert read(reader, values[first], topic=f"a/{first}", at=0.0) == []
     assert read(reader, "9", topic=f"b/{second}", at=0.01) == []
     (frame,) = read(reader, values[second], topic=f"a/{second}", at=0.02)
-    assert (frame.stream, frame.fields["wind"].tolist()) == ("a", [[4, 0]])
+    assert (frame.stream, winds([frame]).tolist()) == ("a", [[4, 270]])
 
 
 def test_a_part_is_never_joined_to_a_stale_one():
@@ -222,7 +225,8 @@ def test_a_part_is_never_joined_to_a_stale_one():
     frames = [f for key, text, at in parts for f in read(reader, text, topic=f"a/{key}", at=at)]
     assert reader.deadline == 4.5
     frames += reader.expire(4.5)
-    np.testing.assert_array_equal(winds(frames)[:, 0], [np.nan, np.nan, 5, np.nan])
+    assert reasons(frames) == ["field", None, None, "field"]
+    np.testing.assert_array_equal(winds(frames[1:3]), [[4, np.nan], [5, 270]])
 
 
 def test_memory_does_not_grow_with_the_number_of_topics():
@@ -278,7 +282,13 @@ def test_any_document_gives_frames_or_refusals(whole, value, key):
     ("keys", "advice"),
     [
         ({"fields": {"wind": ["wind-speed"]}}, "needs quotes"),
-        ({"fields": {"wind": {"speed": "s"}}}, "speed and direction"),
+        ({"fields": {"wind": {"direction": "d"}}}, "a speed or a gust"),
+        ({"fields": {"wind": ["speed", "wind_dir"]}}, 'direction = "wind_dir"'),
+        ({"fields": {"wind": {"speed": "s", "unit": "m/s,rad"}}}, "don't fit"),
+        ({"fields": {"wind": {"speed": "s", "unit": "m/s or so"}}}, "unknown unit"),
+        ({"fields": {"mast": {"speed": "s", "gust": "g"}}}, "only the field wind"),
+        ({"fields": POLAR, "hold": "direction"}, "no key that the fields read"),
+        ({"fields": POLAR, "hold": ["s", "d"]}, "every key"),
         ({"fields": {"wind": {"components": "u", "unit": "bft"}}}, "unknown unit"),
         ({"fields": WIND, "timezone": "Mars/Olympus"}, "expected a zone"),
         ({"time": "t"}, "time needs fields"),

@@ -8,6 +8,7 @@ from typer import Option
 from qstream.cli import reading
 
 
+@reading.with_options
 def replay(
     files: reading.Files,
     task: Annotated[
@@ -15,7 +16,7 @@ def replay(
         Option(
             "--task",
             metavar="TASK",
-            help="forecast (the default), frequency, beamform or identify.",
+            help="forecast (the default), frequency, beamform, direction or identify.",
         ),
     ] = None,
     horizon: Annotated[
@@ -27,9 +28,12 @@ def replay(
     ] = None,
     ring: Annotated[bool, Option("--ring", help="Join the streams of --by in one ring.")] = False,
     alarm_above: Annotated[
-        float | None, Option(metavar="LEVEL", help="List the events of an alarm above this.")
+        list[str] | None,
+        Option(metavar="LEVEL", help="List an alarm's events: 15, or '40 knots'. May be repeated."),
     ] = None,
-    alarm_below: Annotated[float | None, Option(metavar="LEVEL", help="Likewise, below.")] = None,
+    alarm_below: Annotated[
+        list[str] | None, Option(metavar="LEVEL", help="Likewise, below.")
+    ] = None,
     assignments: Annotated[
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="Any setting of a stage. May be repeated."),
@@ -42,17 +46,8 @@ def replay(
     ] = None,
     plot: Annotated[Path | None, Option(metavar="PNG", help="Draw the results.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
-    columns: reading.Columns = None,
-    reference: reading.Reference = None,
-    by: reading.By = None,
     stream: reading.Stream = None,
-    rate: reading.Rate = None,
-    units: reading.Units = None,
-    timezone: reading.Timezone = None,
-    time: reading.Time = None,
-    dates: reading.Dates = None,
-    flag: reading.Flag = None,
-    encoding: reading.Encoding = None,
+    **given: str | None,
 ) -> None:
     """Run recordings through the same stages as the daemon."""
     from qstream.cli.replay import outputs, report
@@ -64,27 +59,13 @@ def replay(
         task=task,
         filters=reading.split(filters),
         forecast={"horizon": horizon, "target": target},
-        levels={"above": alarm_above, "below": alarm_below},
+        levels={"above": (alarm_above or [None])[-1], "below": (alarm_below or [None])[-1]},
         assignments=assignments or (),
         ring=ring,
     )
     outputs.check_paths(out, plot, inputs=[*files, config] if config else files)
-    recording = reading.read(
-        files,
-        kind=plan.kind,
-        limits=plan.limits,
-        columns=columns,
-        reference=reference,
-        by=by,
-        rate=rate,
-        units=units,
-        timezone=timezone,
-        time=time,
-        dates=dates,
-        flag=flag,
-        encoding=encoding,
-    )
-    playback = Playback(recording, reading.stream_names(recording, stream, by), plan)
+    recording = reading.read(files, kind=plan.kind, limits=plan.limits, **given)
+    playback = Playback(recording, reading.stream_names(recording, stream, given["by"]), plan)
     with outputs.opened(out, plot, playback) as writers:
         playback.run(writers)
         reading.warn(recording)

@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -44,13 +45,13 @@ class File:
     def __str__(self) -> str:
         return str(self.path) if self.member is None else f"{self.path}:{self.member}"
 
-    @property
+    @cached_property
     def name(self) -> PurePosixPath:
         """The name of the contents: `a.csv` for `a.csv.gz`."""
         name = PurePosixPath(self.member or self.path.name)
         return name.with_suffix("") if name.suffix.lower() in _DECOMPRESSORS else name
 
-    @property
+    @cached_property
     def suffix(self) -> str:
         return self.name.suffix.lower()
 
@@ -77,7 +78,7 @@ class File:
             yield stack.enter_context(self._decompress(stream, self.member or ""))
 
     def _decompress(self, stream: IO[bytes], name: str) -> IO[bytes]:
-        decompress = _DECOMPRESSORS.get(PurePosixPath(name).suffix.lower())
+        decompress = _DECOMPRESSORS.get(name[name.rfind(".") :].lower())
         return io.BufferedReader(_Metered(decompress(stream), self)) if decompress else stream
 
     def require_within_limit(self, unpacked: int) -> None:
@@ -89,32 +90,32 @@ class File:
 
     def contents(self) -> list["File"]:
         """The members of an archive; of any other file, the file itself."""
-        if self.path.exists() and not self.path.is_file():
+        if not self.path.is_file() and self.path.exists():
             raise InputError("not a file; name the files themselves, and save a pipe's output")
         if self.suffix not in _ZIP + _TAR:
             return [self]
         with self.open() as stream:
-            if self.suffix in _ZIP:
-                entries = zipfile.ZipFile(stream).infolist()
-                # Python unpacks the other methods whole, whatever size the member states.
-                if {e.compress_type for e in entries} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
-                    raise InputError("it is not compressed by the usual method; unpack it first")
-                sizes = {e.filename: e.file_size for e in entries if e.filename[-1:] not in "/"}
-            else:
-                sizes = {e.name: e.size for e in tarfile.TarFile(fileobj=stream) if e.isfile()}
-        self.require_within_limit(sum(sizes.values()))
-        members = [replace(self, member=name) for name in sorted(sizes)]
+            members = [replace(self, member=name) for name in sorted(self.members(stream))]
         return [member for member in members if not member.name.name.startswith(".")]
+
+    def members(self, stream: IO[bytes]) -> list[str]:
+        """The names in this archive, if it unpacks within the limit."""
+        if self.suffix in _TAR:
+            sizes = {e.name: e.size for e in tarfile.TarFile(fileobj=stream) if e.isfile()}
+        else:
+            entries = zipfile.ZipFile(stream).infolist()
+            # Python unpacks the other methods whole, whatever size the member states.
+            if {e.compress_type for e in entries} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+                raise InputError("it is not compressed by the usual method; unpack it first")
+            sizes = {e.filename: e.file_size for e in entries if e.filename[-1:] not in "/"}
+        self.require_within_limit(sum(sizes.values()))
+        return list(sizes)
 
     def beside(self, name: str) -> "File | None":
         """The file of this name, in any letter case, in the same folder or archive."""
         if self.member is None:
-            near = (
-                entry
-                for entry in os.scandir(self.path.parent)
-                if name.lower() in entry.name.lower()
-            )
-            files = [replace(self, path=Path(entry)) for entry in near]
+            near = (each for each in os.listdir(self.path.parent) if name.lower() in each.lower())  # noqa: PTH208
+            files = [replace(self, path=self.path.with_name(each)) for each in near]
         else:
             files = replace(self, member=None).contents()
         wanted = self.name.parent / name

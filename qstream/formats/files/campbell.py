@@ -12,7 +12,8 @@ from qstream.formats.files.archive import File
 from qstream.formats.files.delimited import Delimited, first_lines
 from qstream.formats.files.header import SEPARATORS, Layout, split
 from qstream.formats.files.options import Options
-from qstream.formats.files.table import BLOCK_BYTES, Block, Cells, Column, Log, Table, read_records
+from qstream.formats.files.table import BLOCK_BYTES, Block, Cells, Log, Table, read_records
+from qstream.formats.roles.names import Column
 
 _EPOCH = np.datetime64("1990-01-01", "ns")
 _TYPES = {
@@ -28,9 +29,8 @@ _TYPES = {
 
 def open_toa5(file: File, options: Options) -> Table:
     """Four lines head the rows: the logger, the names, the units and the processing."""
-    head = [
-        (number, line) for number, line in enumerate(first_lines(file, options)) if line.strip()
-    ]
+    lines = first_lines(file, options)[:20]
+    head = [(number, line) for number, line in enumerate(lines) if line.strip()]
     separator = max(SEPARATORS[:-1], key="".join(line for _, line in head[:3]).count)
     rows = [(number, row) for number, line in head if any(row := split(line, separator))]
     if len(rows) < 3:
@@ -40,7 +40,7 @@ def open_toa5(file: File, options: Options) -> Table:
         if not re.search(r"\d", row[0]):
             last = number
     columns = [Column(*cells) for cells in zip_longest(names, units[: len(names)], fillvalue="")]
-    return Delimited(file, options, Layout(separator, last + 1, columns, ends_lines=True))
+    return Delimited(file, options, Layout(separator, last + 1, columns, ends_lines=True, top=1))
 
 
 class Tob1(Table):

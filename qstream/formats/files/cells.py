@@ -1,7 +1,5 @@
 """Cells as people write them, to numbers."""
 
-import re
-import unicodedata
 from contextlib import suppress
 
 import numpy as np
@@ -10,43 +8,11 @@ import pyarrow.compute as pc
 
 from qstream.arrays import Array
 from qstream.formats.files.table import Cells
+from qstream.formats.roles.spelling import COMPLEX, MISSING, RESPELLINGS, WITH_COMMA, WITH_POINT
 
-_EXPONENT = r"(?:[ed][+-]?\d+)?"
-_WITH_POINT = rf"[+-]?(?:(?:[1-9]\d{{0,2}}(?:,\d{{3}})+|\d+)(?:\.\d*)?|\.\d+){_EXPONENT}"
-_WITH_COMMA = rf"[+-]?(?:(?:[1-9]\d{{0,2}}(?:\.\d{{3}})+|\d+)(?:,\d*)?|,\d+){_EXPONENT}"
-_REAL = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
-_COMPLEX = rf"(?:[+-]?{_REAL}[+-]|[+-]?){_REAL}[ij]"
-_MISSING = r"[+-]?(?:nan?|inf(?:inity)?)|n/a|null|none|nil|missing|m|#.*|[-–—*/?.]*"
-_RESPELLINGS = {
-    r"['’\"\x1a]": "",
-    r"\b (\d{3})": r"\1",
-    "−": "-",
-    " ?°$": "",
-    r"^\((.*[ij])\)$": r"\1",
-    r"^\((.*\d)\)$": r"-\1",
-    r"^(.*\d)-$": r"-\1",
-}
-"""Quotes, spaces in thousands, degrees, and the ways of writing a minus."""
-_NUMBER = re.compile(f"{_WITH_POINT}|{_WITH_COMMA}|{_COMPLEX}")
-_NO_NUMBER = re.compile(r"^$|[:;/|\t]|[a-z]{2}", re.IGNORECASE)
 _HUNDREDS = 3
 """Beside so many whole numbers like 987, 1.234 is over a thousand. One could be a missing code."""
 _BLANKS = " \t\r\n\0\x1a\u00a0\"'"
-
-
-def is_number(cell: str) -> bool:
-    if _NUMBER.fullmatch(cell):
-        return True
-    if _NO_NUMBER.search(cell):
-        return False
-    cell = unicodedata.normalize("NFKC", cell).lower()
-    for spelling, usual in _RESPELLINGS.items():
-        cell = re.sub(spelling, usual, cell)
-    return bool(_NUMBER.fullmatch(cell))
-
-
-def is_missing(cell: str) -> bool:
-    return bool(re.fullmatch(_MISSING, cell.strip(), re.IGNORECASE))
 
 
 def as_text(cells: Cells) -> pa.Array:
@@ -81,9 +47,9 @@ def _spell_out(text: pa.Array) -> Array:
     text = pc.utf8_lower(text)
     if not matches(text, r"[\w.,+-]*\w|").all():
         text = pc.utf8_normalize(text, "NFKC")
-        for spelling, usual in _RESPELLINGS.items():
+        for spelling, usual in RESPELLINGS.items():
             text = pc.replace_substring_regex(text, spelling, usual)
-    point, comma = matches(text, _WITH_POINT), matches(text, _WITH_COMMA)
+    point, comma = matches(text, WITH_POINT), matches(text, WITH_COMMA)
     # 1,234 and 1.234 could be either. The rest of the column decides.
     lead = int(comma.sum()) - int(point.sum())
     has_commas = matches(text, r"[+-]?\d*,\d+").any()
@@ -96,7 +62,7 @@ def _spell_out(text: pa.Array) -> Array:
     plain = pc.if_else(readable, pc.replace_substring(text, "d", "e"), "nan")
     numbers = np.array(plain.cast(pa.float64()))
     others = np.flatnonzero(~readable)
-    imaginary = others[matches(text.take(others), _COMPLEX)]
+    imaginary = others[matches(text.take(others), COMPLEX)]
     if len(imaginary):
         numbers = numbers.astype(np.complex128)
         numbers[imaginary] = [complex(cell[:-1] + "j") for cell in text.take(imaginary).to_pylist()]
@@ -115,9 +81,18 @@ def as_floats(cells: Cells) -> Array:
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
+def words_in(cells: Cells, numbers: Array) -> tuple[list[str], Array, Array]:
+    """The distinct cells that gave no number, the rows that hold them, and which each holds."""
+    rows = np.flatnonzero(np.isnan(numbers))
+    if isinstance(cells, np.ndarray) or len(rows) == 0:
+        return [], rows[:0], rows[:0]
+    coded = as_text(cells.take(rows)).dictionary_encode()
+    return coded.dictionary.to_pylist(), rows, coded.indices.to_numpy()
+
+
 def unreadable(cells: Cells, numbers: Array) -> list[str]:
     """The cells that gave no number, and are no usual way to say that there is none."""
     if isinstance(cells, np.ndarray):
         return []
     text = as_text(cells.filter(np.isnan(numbers)))
-    return list(text.filter(~matches(text, _MISSING)).to_pylist())
+    return list(text.filter(~matches(text, MISSING)).to_pylist())

@@ -4,63 +4,78 @@ import numpy as np
 
 from qstream.arrays import Array
 from qstream.errors import InputError
-from qstream.formats.files import names
+from qstream.formats.files.cells import as_numbers
 from qstream.formats.files.options import Options
-from qstream.formats.files.signals import NotFoundError, Signal
+from qstream.formats.files.signals import Signal, numeric_columns
 from qstream.formats.files.table import Cells, Log, Table
+from qstream.formats.roles import names
+from qstream.formats.roles.role import ASSUMED, GIVEN, NAMED, NotFoundError, Role, given_roles
 
 _PAIRS = (("re", "im"), ("real", "imag"), ("i", "q"))
 _REFERENCE = r"(?:d|ref|reference|desired)\d*(?:re|real|i)?\d*"
 
 
 class Channels(Signal):
-    """Each is one column, or two that are named for the real and imaginary parts."""
+    """Each is one column, or two that are named for the real and imaginary parts.
 
-    def __init__(
-        self, table: Table, head: dict[int, Cells], numeric: list[int], options: Options
-    ) -> None:
-        self.table = table
+    Real samples stay real. So do quaternions and regressors, which have a third axis.
+    """
+
+    def __init__(self, table: Table, head: dict[int, Cells], options: Options) -> None:
+        super().__init__(table, head, options)
         self._network = options.kind == "network"
         columns = table.columns
-        self._imaginary = _imaginary_parts([names.words(column.name) for column in columns])
-        given = [names.find(columns, name, "--columns") for name in options.columns]
-        reference = [names.find(columns, name, "--reference") for name in options.reference]
-        reference = reference or [at for at in names.named(columns, _REFERENCE) if at not in given]
-        inputs = given or [at for at in numeric if at not in reference]
-        inputs, reference = (
-            [at for at in chosen if at not in self._imaginary.values()]
-            for chosen in (inputs, reference)
-        )
-        if not inputs:
-            raise NotFoundError
-        if self._network and len(reference) != len(inputs):
-            raise InputError(
-                "a network needs an input and a wanted signal at each node: name as many with "
-                f"--reference as with --columns. {names.listing(columns)}"
+        pairs = _imaginary_parts([names.words(column.name) for column in columns])
+        said = given_roles(columns, options.columns, ("x", "d"), repeat=True)
+        given = [role.column for role in said if role.name != "d"]
+        wanted = [role.column for role in said if role.name == "d"]
+        wanted += [names.find(columns, name, "--reference") for name in options.reference]
+        if both := set(given) & set(wanted):
+            raise InputError(f"{names.join(columns, both)} can't be an input and a reference too")
+        reference = wanted or [at for at in names.named(columns, _REFERENCE) if at not in given]
+        inputs = given or [at for at in numeric_columns(head) if at not in reference]
+        x, d = (
+            [Role(name, at, evidence) for at in chosen if at not in pairs.values()]
+            for name, chosen, evidence in (
+                ("x", inputs, GIVEN if given else ASSUMED),
+                ("d", reference, GIVEN if wanted else NAMED),
             )
-        if not self._network and len(reference) > 1:
-            raise InputError(f"an array has one reference: choose from {self._list(reference)}")
-        self._real = inputs + reference
-        self._inputs = len(inputs)
-        self.columns = self._real + [self._imaginary[a] for a in self._real if a in self._imaginary]
-        self.description = f"channels {self._list(inputs)}"
-        if reference:
-            self.description += f" with the reference {self._list(reference)}"
+        )
+        if not x:
+            raise NotFoundError
+        if self._network and len(d) != len(x):
+            advice = f"name as many with --reference as with --columns. {names.listing(columns)}"
+            if len(x) == 2 and not d:
+                each = (f"--reference {names.spell(columns, [role.column])}" for role in x[::-1])
+                advice = f"say which is the wanted one, with {' or '.join(each)}"
+            raise InputError(f"a network needs an input and a wanted signal at each node: {advice}")
+        if not self._network and len(d) > 1:
+            raise InputError(f"an array has one reference: choose from {self.listed(d)}")
+        self._inputs, self._paired = len(x), [role.column in pairs for role in x + d]
+        self.roles = (
+            x + d + [r._replace(column=pairs[r.column]) for r in x + d if r.column in pairs]
+        )
+        self._complex = any(
+            as_numbers(head[at][:100]).dtype.kind == "c" for at in inputs if at in head
+        )
+        self.description = f"channels {self.listed(x)}"
+        if d:
+            self.description += f" with the reference {self.listed(d)}"
 
-    def read(self, cells: dict[int, Cells], log: Log) -> Array:
-        values = self._without_codes(self._numbers(cells, self.columns, log))
-        real, imaginary = np.split(values, [len(self._real)], axis=1)
-        if values.ndim > 2:  # Quaternions, or regressors.
+    def read(self, cells: dict[int, Cells], log: Log, place: str) -> Array:
+        real, imaginary = np.split(super().read(cells, log, place), [len(self._paired)], axis=1)
+        if real.ndim > 2 or not (imaginary.size or self._complex or real.dtype.kind == "c"):
             return real
         real = real.astype(np.complex128)
-        real[:, [at in self._imaginary for at in self._real]] += 1j * imaginary
+        real[:, self._paired] += 1j * imaginary
         return real
 
-    def fields(self, values: Array) -> list[Array]:
+    def fields(self, values: Array) -> dict[str, Array]:
         inputs, reference = np.split(values, [self._inputs], axis=1)
-        if reference.size == 0:
-            return [inputs]
-        return [inputs, reference if self._network else reference[:, 0]]
+        fields = {self.options.field or "x": inputs}
+        if reference.size:
+            fields[self.options.reference_field] = reference if self._network else reference[:, 0]
+        return fields
 
 
 def _imaginary_parts(words: list[tuple[str, ...]]) -> dict[int, int]:

@@ -9,8 +9,7 @@ import pyarrow.compute as pc
 
 from qstream.arrays import Floats
 from qstream.errors import InputError
-from qstream.formats.files import names
-from qstream.formats.files.cells import as_floats, as_text, is_missing
+from qstream.formats.files.cells import as_floats, as_text
 from qstream.formats.files.options import NONE, Options
 from qstream.formats.files.stamps import (
     dates_in,
@@ -20,7 +19,10 @@ from qstream.formats.files.stamps import (
     read_stamps,
     split_stamps,
 )
-from qstream.formats.files.table import Cells, Column
+from qstream.formats.files.table import Cells
+from qstream.formats.roles import names
+from qstream.formats.roles.names import Column
+from qstream.formats.roles.spelling import is_missing
 
 DAY = 86400.0
 _SPREADSHEET_1970 = 25569
@@ -38,7 +40,7 @@ _UNITS = {
 }
 _TIME = (
     r"(?:unix|epoch|utc|elapsed|rel|relative|sample|local|gps|date)*"
-    r"(?:t|time|timestamp|date|epoch|unix|elapsed|seconds|secs|zeit|temps|tiempo)"
+    r"(?:t|time|timestamp|date|epoch|unix|elapsed|seconds|secs|zeit|temps|tiempo|(?:mess)?datum|yyyymmdd(?:hh(?:mm)?)?)"
     rf"(?:utc|local|start|unix|epoch|{'|'.join(_UNITS)})*"
 )
 _ZONE = re.compile(r"(?<![a-z])(?:utc|gmt)(?![a-z])(?: ?[+-][\d:]+)?", re.IGNORECASE)
@@ -73,13 +75,15 @@ class Clock(NamedTuple):
     """It is a wall clock, in a zone that it does not state."""
     period: float = 0.0
     """It has no date, and starts again after this long."""
+    odd_zone: str = ""
+    """An abbreviation after its stamps that does not tell their offset."""
 
     @property
     def columns(self) -> list[int]:
         return [*self.stamps, *(at for _, at in self.parts), *dict(self.packed + self.counts)]
 
     def read(self, cells: dict[int, Cells], order: str) -> Floats:
-        terms = [read_stamps(cells[at], order) for at in self.stamps]
+        terms = [read_stamps(cells[at], order, not self.odd_zone) for at in self.stamps]
         if self.parts:
             terms.append(_assemble({part: as_floats(cells[at]) for part, at in self.parts}))
         for at, scale in self.packed:
@@ -110,14 +114,20 @@ def find_clock(columns: Sequence[Column], head: dict[int, Cells], options: Optio
     given = [names.find(columns, name, "--time") for name in options.time]
     timely = given or names.named(columns, _TIME)
 
-    def distinct(clock: Clock) -> int:
+    def fineness(clock: Clock) -> tuple[int, bool]:
         dates = set().union(*(dates_in(head[at][:_SAMPLE]) for at in clock.stamps))
         seconds = clock.read(head, options.dates or likely_orders(dates)[0])
-        return len(np.unique(seconds[np.isfinite(seconds)]))
+        return len(np.unique(seconds[np.isfinite(seconds)])), bool(np.any(seconds % DAY > 0))
 
     clocks = list(_clocks(columns, head, given or range(len(columns)), timely))
     if clocks:
-        return _in_named_zone(max(clocks, key=distinct), columns)
+        clock = max(clocks, key=fineness) if len(clocks) > 1 else clocks[0]
+        if clock.odd_zone and options.timezone is None:
+            raise InputError(
+                f"the zone {clock.odd_zone.upper()} is unknown, or has several meanings; "
+                "name it with --timezone, as Area/City or as an offset from UTC"
+            )
+        return _in_named_zone(clock, columns)
     for at in timely:
         cell = next((c for c in as_text(head[at]).to_pylist() if not is_missing(c)), None)
         if given or (cell is not None and names.key(columns[at].name) != "t"):
@@ -146,7 +156,9 @@ def _clocks(
     """Every way to tell the time, the most trusted first."""
 
     def first(pattern: str) -> list[int]:
-        return [at for at in names.named(columns, pattern) if at in allowed][:1]
+        """Where "day" and "dd" are both there, the second is something else."""
+        found = (at for name in pattern.split("|") for at in names.named(columns, name))
+        return [at for at in found if at in allowed][:1]
 
     stamps = {at: clock for at in allowed if (clock := _stamps(at, head[at], at in timely))}
     counts = [_count(at, columns[at], head[at]) for at in timely if at not in stamps]
@@ -154,7 +166,10 @@ def _clocks(
     clocks += sorted((c for c in stamps.values() if not c.period), key=lambda clock: clock.local)
     for date in [clock for clock in clocks if not np.any(clock.read(head, "dmy") % DAY > 0)]:
         times = (clock for clock in stamps.values() if clock.period)
-        clocks += [date._replace(stamps=date.stamps + t.stamps, local=t.local) for t in times]
+        clocks += [
+            date._replace(stamps=date.stamps + t.stamps, local=t.local, odd_zone=t.odd_zone)
+            for t in times
+        ]
 
     parts = {part: at for part, pattern in _PARTS.items() for at in first(pattern)}
     for at in names.named(columns, "mm"):  # The month, and the minute if there is one already.
@@ -201,11 +216,12 @@ def _stamps(at: int, cells: Cells, timely: bool) -> Clock | None:
     text = as_text(sample)
     text = text.filter(pc.not_equal(text, ""))
     dates = dates_in(text)
-    if 2 * np.isfinite(read_stamps(text, likely_orders(dates)[0])).sum() < max(len(text), 1):
+    if 2 * np.isfinite(read_stamps(text, likely_orders(dates)[0], False)).sum() < max(len(text), 1):
         return None
-    parts = {part: any(values.to_pylist()) for part, values in split_stamps(text).items()}
+    parts = {part: set(values.to_pylist()) - {""} for part, values in split_stamps(text).items()}
     period = 0.0 if dates else 3600.0 if parts["fraction"] and not parts["second"] else DAY
-    return Clock(stamps=(at,), local=not parts["zone"], period=period)
+    odd = min((zone for zone in parts["zone"] if np.isnan(parse_offset(zone))), default="")
+    return Clock((at,), local=bool(odd or not parts["zone"]), period=period, odd_zone=odd)
 
 
 def _count(at: int, column: Column, cells: Cells) -> Clock | None:

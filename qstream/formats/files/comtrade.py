@@ -6,9 +6,9 @@ all in memory and fills a short file with zeros.
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta, timezone
-from itertools import pairwise
+from itertools import chain, groupby, pairwise
 
 import comtrade
 import numpy as np
@@ -19,22 +19,28 @@ from qstream.formats.files.cells import as_floats
 from qstream.formats.files.delimited import Delimited
 from qstream.formats.files.header import Layout
 from qstream.formats.files.options import Options
+from qstream.formats.files.resampling import resample
 from qstream.formats.files.stamps import describe_zone, parse_offset
 from qstream.formats.files.table import (
     BLOCK_BYTES,
     Block,
-    Column,
     Log,
+    Record,
     Table,
     numbered_columns,
     read_records,
 )
+from qstream.formats.roles.names import Column
 from qstream.formats.zones import parse_zone
 
 _BINARY = {"BINARY": "<i2", "BINARY32": "<i4", "FLOAT32": "<f4"}
 _MISSING = {"ASCII": [99999, 999999], "BINARY": [-(2**15)], "BINARY32": [-(2**31)]}
 _MISSING_IN_1991 = {"ASCII": [999999], "BINARY": [-1]}
 _NO_STAMP = 2**32 - 1
+_TRACKING = 0.1
+"""Rates within this share of each other are those of a recorder that follows the grid."""
+_KNOTS = 64
+"""Samples between the stamps from which such a recorder's rates are found."""
 _SECTION = re.compile(rb"--- *file type: *(\w+)[^\r\n]*?---[ \t]*(?:\r\n|\n|\r)", re.IGNORECASE)
 _FILE_TYPE = re.compile(r"^[ \t]*(?:ascii|binary|binary32|float32)[ \t]*$", re.I | re.M)
 
@@ -54,7 +60,9 @@ class Comtrade(Table):
             self._data = data
         else:
             raise ValueError(f"its samples are missing: there is no {file.name.stem}.dat beside it")
-        self._cfg, stated_zone = _read_configuration(text.decode(options.encoding, "replace"))
+        decoded = text.decode(options.encoding, "replace")
+        station = re.split("[,\r\n]", decoded.lstrip(), maxsplit=1)[0].strip()
+        self._cfg, stated_zone = _read_configuration(decoded)
         self._type = self._cfg.ft.upper()
         self._channels = self._cfg.analog_channels
         self.columns = [Column(c.name, _unblank(c.uu), _unblank(c.ph)) for c in self._channels]
@@ -63,6 +71,9 @@ class Comtrade(Table):
         self._stated = not self._cfg.timestamp_critical and np.all(self._rates > 0)
         if not np.all((self._rates < 1e12) & (np.diff(self._ends, prepend=0) >= 0)):
             raise ValueError(f"its rates and last samples make no sense: {self._cfg.sample_rates}")
+        self._total = int(self._ends[-1])
+        self._tick = self._cfg.time_base * self._cfg.timemult
+        lead = 0.0 if self._stated else self._rates_from_stamps()
         if not self._stated:
             self.columns.append(Column("timestamp", "s"))
 
@@ -72,6 +83,39 @@ class Comtrade(Table):
         self._start = start.replace(tzinfo=zone).timestamp() if dated else 0.0
         where = stated_zone or describe_zone(options)
         self.remarks = (f"dates in {where}" if dated else "no date is stated",)
+        self.remarks += ("primary values",) * any(_ratio(c) != 1 for c in self._channels)
+        self._start += lead
+        self.record = Record(station, self._start, np.nan, np.nan, self._cfg.frequency)
+        if self._stated:
+            # Each sample follows the one before it at the rate of its own segment.
+            self._knots = np.r_[0, self._ends - 1].clip(0)
+            self._knots[-1] += 0 if self._total else 2**31
+            self._elapsed = np.r_[0, np.cumsum(np.diff(self._knots) / self._rates)]
+            dt = 1 / float(self._rates[-1])
+            self.record = self.record._replace(
+                stop=self._start + float(self._elapsed[-1]) + dt, dt=dt
+            )
+
+    def _rates_from_stamps(self) -> float:
+        """If the stamps are steady, state their rates, and return the first one's time."""
+        knots, times, rows, low, high, last = [], [], 0, np.inf, 0.0, np.empty(0)
+        for _, stamps, _ in self._samples([], Log()):
+            steps = np.diff(np.r_[last, stamps])
+            low, high = np.min(steps, initial=low), np.max(steps, initial=high)
+            chosen = np.arange(-rows % _KNOTS, len(stamps), _KNOTS)
+            knots, times = [*knots, *(rows + chosen)], [*times, *stamps[chosen]]
+            rows, last = rows + len(stamps), stamps[-1:]
+        if not (0 < low <= high < (1 + _TRACKING) * low and 1e-12 < self._tick * high < 1e6):
+            return 0.0
+        at, ticks = (
+            np.r_[knots[: max(1, len(knots) - 1)], rows - 1],
+            np.r_[times[: max(1, len(knots) - 1)], last],
+        )
+        if np.ptp(ticks - np.interp(at, at[[0, -1]], ticks[[0, -1]])) <= 2:  # Only rounding.
+            at, ticks = at[[0, -1]], ticks[[0, -1]]
+        self._rates, self._ends = np.diff(at) / (np.diff(ticks) * self._tick), at[1:] + 1
+        self._stated = True
+        return float(ticks[0] * self._tick)
 
     def _split_sections(self, text: bytes) -> bytes:
         marks = {mark[1].upper(): mark for mark in _SECTION.finditer(text)}
@@ -81,53 +125,112 @@ class Comtrade(Table):
         self._skip = len(text[: self._offset].splitlines())
         return _SECTION.split(text[marks[b"CFG"].end() :], maxsplit=1)[0]
 
+    def head(self, log: Log) -> Block | None:
+        """As recorded: columns are chosen before any is resampled."""
+        for _, stamps, raw in self._samples(list(range(len(self._channels))), log):
+            cells = {at: self._scale(at, values) for at, values in raw.items()}
+            if self._stated:
+                return Block(cells, self._start, 1 / self._rates[0])
+            return Block(cells | {len(self._channels): self._times(stamps)})
+        return None
+
     def read(self, wanted: Sequence[int], log: Log) -> Iterator[Block]:
         analog = [at for at in wanted if at < len(self._channels)]
+        skews = np.array([1e-6 * self._channels[at].skew for at in analog])
+        if not np.all(abs(skews) < 0.02):
+            raise ValueError(f"a skew of {abs(skews).max() * 1e6:g} µs is longer than a cycle")
+        if not self._stated:
+            yield from self._read_stamped(analog, skews, log)
+            return
+        for (first, run), parts in groupby(self._stretches(analog, log), lambda part: part[0]):
+            start, dt, locate = self._grid(first, run, skews)
+            blocks: Iterator[Floats] = (values for _, values in parts)
+            for values in resample(blocks, locate) if locate else blocks:
+                yield Block(dict(zip(analog, values.T, strict=True)), start, dt)
+                start += len(values) * dt
+
+    def _read_stamped(self, analog: list[int], skews: Floats, log: Log) -> Iterator[Block]:
+        """With uneven stamps, a skew is taken as a share of their usual step."""
+        blocks: Iterator[Floats] = (
+            np.column_stack([*(self._scale(at, raw[at]) for at in analog), self._times(stamps)])
+            for _, stamps, raw in self._samples(analog, log)
+        )
+        if skews.any() and (first := next(blocks, None)) is not None:
+            steps = np.diff(first[:, -1])
+            shifts = np.r_[skews, 0] / (
+                np.median(steps[steps > 0]) if np.any(steps > 0) else np.inf
+            )
+            blocks = resample(
+                chain([first], blocks), lambda rows: rows[:, None] - shifts.clip(-9, 9)
+            )
+        for values in blocks:
+            yield Block(dict(zip([*analog, len(self._channels)], values.T, strict=True)))
+
+    def _times(self, stamps: Floats) -> Floats:
+        return np.asarray(self._start + np.where(stamps == _NO_STAMP, np.nan, stamps) * self._tick)
+
+    def _samples(
+        self, analog: list[int], log: Log
+    ) -> Iterator[tuple[Floats, Floats, dict[int, Array]]]:
+        """Blocks of sample numbers, stamps and raw values, up to the stated last sample."""
         source = self._read_binary if self._type in _BINARY else self._read_ascii
-        total, last, origin = int(self._ends[-1]), -1, None
-        rows = 0
+        total, rows = self._total, 0
         for numbers, stamps, raw in source(analog, log):
             keep = slice(max(0, total - rows) if total else None)
             rows += len(numbers)
-            numbers, stamps = numbers[keep], stamps[keep]
-            if len(numbers) == 0:
-                continue
-            cells = {at: self._scale(at, raw[at][keep]) for at in analog}
-            if not self._stated:
-                unit = self._cfg.time_base * self._cfg.timemult
-                time = self._start + np.where(stamps == _NO_STAMP, np.nan, stamps) * unit
-                yield Block(cells | {len(self._channels): time})
-                continue
+            if len(numbers[keep]):
+                yield numbers[keep], stamps[keep], {at: raw[at][keep] for at in analog}
+        if total:
+            log.warn("rows past the stated last sample, ignored", self._data, max(0, rows - total))
+            log.warn("stated samples that are absent", self._data, max(0, total - rows))
+
+    def _stretches(
+        self, analog: list[int], log: Log
+    ) -> Iterator[tuple[tuple[float, tuple[int, int]], Floats]]:
+        """Samples, with the first index and the segments of the unbroken run that they are in."""
+        changes = np.flatnonzero(abs(np.diff(np.log(self._rates))) > _TRACKING) + 1
+        edges = np.r_[0, changes, len(self._rates)]
+        last, origin, key = -1.0, None, (0.0, (0, 0))
+        for numbers, _, raw in self._samples(analog, log):
+            values = np.column_stack([self._scale(at, raw[at]) for at in analog])
             # Sample numbers show what the recorder lost, unless they wrap or were never set.
             origin = numbers[0] if origin is None else origin
             index = numbers - origin
             if not (np.all(np.diff(index, prepend=last) >= 1) and index[-1] < 2**31):
                 index = last + 1.0 + np.arange(len(numbers))
-            last = index[-1]
-            yield from self._stretches(cells, index)
-        if total:
-            log.warn("rows past the stated last sample, ignored", self._data, max(0, rows - total))
-            log.warn("stated samples that are absent", self._data, max(0, total - rows))
+            run = np.searchsorted(self._knots[changes], index)
+            breaks = np.flatnonzero((np.diff(index) != 1) | (np.diff(run) != 0)) + 1
+            for first, stop in pairwise([0, *breaks, len(index)]):
+                segments = int(edges[run[first]]), int(edges[run[first] + 1])
+                if index[first] != last + 1 or segments != key[1]:
+                    key = index[first], segments
+                last = index[stop - 1]
+                yield key, values[first:stop]
 
-    def _stretches(self, cells: dict[int, Floats], index: Floats) -> Iterator[Block]:
-        """Each sample follows the one before it at the rate of its own segment."""
-        segment = np.searchsorted(self._ends - 1, index).clip(max=len(self._rates) - 1)
-        before = np.r_[0, self._ends[:-1] - 1].clip(0)
-        elapsed = np.r_[0, np.cumsum(np.diff(before) / self._rates[:-1])]
-        breaks = np.flatnonzero((np.diff(index) != 1) | (np.diff(segment) != 0)) + 1
-        for first, stop in pairwise([0, *breaks, len(index)]):
-            at = segment[first]
-            t = self._start + elapsed[at] + (index[first] - before[at]) / self._rates[at]
-            yield Block(
-                {c: values[first:stop] for c, values in cells.items()}, t, 1 / self._rates[at]
-            )
+    def _grid(
+        self, first: float, segments: tuple[int, int], skews: Floats
+    ) -> tuple[float, float, Callable[[Array], Floats] | None]:
+        """An even clock for a run from the index `first`, and its instants among the samples."""
+        knots, elapsed = (a[segments[0] : segments[1] + 1] for a in (self._knots, self._elapsed))
+        rates = self._rates[slice(*segments)]
+        even = np.ptp(rates) == 0 or knots[0] == knots[-1]
+        dt = 1 / rates[0] if even else np.ptp(elapsed) / np.ptp(knots)
+        start = elapsed[0] + (first - knots[0]) * dt
+
+        def locate(rows: Array) -> Floats:
+            places = rows.astype(np.float64)
+            if not even:
+                places = np.interp(start + rows * dt, elapsed, knots) - first
+            return places[:, None] - skews / dt
+
+        return float(self._start + start), float(dt), None if even and not skews.any() else locate
 
     def _scale(self, at: int, raw: Array) -> Floats:
         channel = self._channels[at]
         codes = _MISSING_IN_1991 if self._cfg.rev_year == "1991" else _MISSING
         values = raw.astype(np.float64)
         missing = np.isin(values, codes.get(self._type, [])) | ~(abs(values) < 1e38)
-        return np.where(missing, np.nan, channel.a * values + channel.b)
+        return np.where(missing, np.nan, (channel.a * values + channel.b) * _ratio(channel))
 
     def _read_binary(
         self, analog: list[int], log: Log
@@ -141,9 +244,7 @@ class Comtrade(Table):
         )
         with self._data.open() as stream:
             stream.seek(self._offset)
-            for records in read_records(
-                stream, record, self._data, log, int(self._ends[-1]) or 2**62
-            ):
+            for records in read_records(stream, record, self._data, log, self._total or 2**62):
                 numbers, stamps = records["head"].T.astype(np.float64)
                 yield numbers, stamps, {at: records["analog"][:, at] for at in analog}
             if stream.read(16).strip(b"\r\n"):
@@ -191,6 +292,14 @@ def _read_configuration(text: str) -> tuple[comtrade.Cfg, timezone | None]:
     code = zones.split(",")[0].strip()
     offset = parse_offset(code) if code else np.nan
     return cfg, None if np.isnan(offset) else timezone(timedelta(seconds=offset))
+
+
+def _ratio(channel: comtrade.AnalogChannel) -> float:
+    """What turns its values to those on the primary side of its transformer."""
+    stated = (
+        str(channel.pors).upper() == "S" and 0 < channel.primary < 1e12 > channel.secondary > 1e-9
+    )
+    return float(channel.primary / channel.secondary) if stated else 1.0
 
 
 def _full_year(year: re.Match[str]) -> str:

@@ -1,12 +1,13 @@
 """Delimited text as people save it."""
 
+import copy
 import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from statistics import median_low
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,12 +18,17 @@ from qstream.formats.files.archive import File
 from qstream.formats.files.header import Layout, find_layout, split
 from qstream.formats.files.options import Options
 from qstream.formats.files.table import BLOCK_BYTES, Block, Cells, Log, Table
+from qstream.formats.roles.spelling import is_number, read_number
+from qstream.formats.roles.units import find_unit
 
-_FIRST_LINES = 300
+_FIRST_LINES = 10_000
+_SMALL = 2**18
+"""Characters of a file that is read together with others like it."""
 _LINES_IN_A_CELL = 20
 _LINES_COMPARED = 100
 _DECIMALS = re.compile(r"(?:[.,]\d{0,30})?$")
 _SUMMARY = re.compile(r'^"?(?:totals?|sum|average|mean)"?[,;\t|]', re.IGNORECASE | re.MULTILINE)
+_STAMPED = re.compile(r"\d+[-/.:]\d+[-/.:]")
 _LAST_LINES = 4096
 """Characters at the end of a block, where a spreadsheet's row of totals would be."""
 
@@ -55,9 +61,11 @@ def read_lines(stream: IO[str]) -> Iterator[str]:
 def first_lines(file: File, options: Options) -> list[str]:
     """The file's start, a line at a time."""
     with open_text(file, options) as stream:
-        lines = next(read_lines(stream), "").split("\n", _FIRST_LINES)[:_FIRST_LINES]
-    if lines[0].startswith(("PK\x03\x04", r"\xd0\xcf")):
-        raise ValueError("this is a workbook or an archive; save it as CSV, or name it .zip")
+        return _first_lines(stream)
+
+
+def _first_lines(stream: IO[str]) -> list[str]:
+    lines = next(read_lines(stream), "").split("\n", _FIRST_LINES)[:_FIRST_LINES]
     if "".join(lines[:3]).count("\0") > 3 + len("".join(lines[:3])) / 10:
         raise ValueError(
             "this is not text in UTF-8, nor a format known by its extension; "
@@ -66,26 +74,121 @@ def first_lines(file: File, options: Options) -> list[str]:
     return lines
 
 
+class Piece(NamedTuple):
+    """A small file, known by its first and last rows."""
+
+    file: File
+    heading: tuple[str, ...]
+    size: int
+    edges: tuple[list[str], list[str]]
+
+
+class _Heading:
+    """Where the first header's columns are in the rows that follow the latest one."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.places: list[int | None] = list(range(len(layout.columns)))
+        self.width, self.fewest = len(layout.columns), layout.fewest_cells
+        self.notes: list[list[str]] | None = None
+        """The lines under a new header, until its first row."""
+
+    @property
+    def is_first(self) -> bool:
+        return self.notes is None and self.places == list(range(self.width))
+
+
 class Delimited(Table):
     def __init__(self, file: File, options: Options, layout: Layout | None = None) -> None:
         self.file = file
         self._options = options
-        self._layout = layout or find_layout(first_lines(file, options))
-        self.columns = self._layout.columns
-        self.numbered = self._layout.numbered
+        if layout is None:
+            with self.open(file) as stream:
+                layout = find_layout(_first_lines(stream))
+        self._layout = layout
+        self.columns, self.numbered = layout.columns, layout.numbered
+        self.pieces: list[Piece] = []
+        """If there are any, the table is these files, one after another."""
+        self._names = {} if self.numbered else {c.name: at for at, c in enumerate(self.columns)}
+        edge = f'[\n"# {re.escape(layout.separator)}]'
+        self._probes = {
+            name: re.compile(f"{re.escape(name)}(?<={edge}{re.escape(name)}){edge}")
+            for name in self._names
+            if not is_number(name)
+        }
 
-    def read(self, wanted: Sequence[int], log: Log) -> Iterator[Block]:
-        with open_text(self.file, self._options) as stream:
-            for _ in range(self._layout.skip):
-                read_line(stream)
-            for text in read_lines(stream):
-                if not text.endswith("\n"):
-                    text = self._without_cut_line(text, log)
-                cells = self._parse(text, wanted) or self._parse_each_line(text, wanted, log)
+    def open(self, file: File) -> AbstractContextManager[IO[str]]:
+        return open_text(file, self._options)
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}" + f" or the {len(self.pieces) - 1:,} files after it" * (
+            len(self.pieces) > 1
+        )
+
+    def take_in(self, file: File) -> bool:
+        """Take a small file with the same header, so that its columns need not be judged again."""
+        if type(self) is not Delimited or file.suffix != self.file.suffix:
+            return False
+        own = self.pieces[0] if self.pieces else self._as_piece(self.file)
+        other = own and self._as_piece(file)
+        if own is None or other is None or other.heading != own.heading:
+            return False
+        self.pieces += [other] if self.pieces else [own, other]
+        return True
+
+    def _as_piece(self, file: File) -> Piece | None:
+        with self.open(file) as stream:
+            text = stream.read(_SMALL)
+        *above, body = text.split("\n", self._layout.skip)
+        body, separator = body.strip("\n"), self._layout.separator
+        first, last = (
+            split(line, separator) for line in (body.partition("\n")[0], body.rpartition("\n")[2])
+        )
+        if len(text) == _SMALL or all(read_number(cell) is None for cell in first[::-1]):
+            return None
+        shape = re.sub(r"(?:^-)?\d{1,11}(?:\.\d+)?", "0", first[0]), str(len(first) * self.numbered)
+        return Piece(file, (*above[self._layout.top :], *shape), len(text), (first, last))
+
+    def of_pieces(self, pieces: list[Piece]) -> "Delimited":
+        table = copy.copy(self)
+        table.file, table.pieces = pieces[0].file, pieces
+        return table
+
+    def head(self, log: Log) -> Block | None:
+        table = self.of_pieces([max(self.pieces, key=lambda p: p.size)]) if self.pieces else self
+        return next(table.read(range(len(self.columns)), log, strict=False), None)
+
+    def read(self, wanted: Sequence[int], log: Log, strict: bool = True) -> Iterator[Block]:
+        """If `strict`, a later header must have every wanted column, and in the same unit."""
+        for texts in self._texts(log):
+            if len(texts) > 1 and (cells := self._parse("".join(t for t, *_ in texts), wanted)):
+                yield Block(cells)
+                continue
+            for text, file, heading in texts:
+                with file.blamed():
+                    cells = self._parse(text, wanted) if heading.is_first else None
+                    cells = cells or self._parse_each_line(text, wanted, heading, file, log, strict)
                 if len(cells[wanted[0]]):
                     yield Block(cells)
 
-    def _without_cut_line(self, text: str, log: Log) -> str:
+    def _texts(self, log: Log) -> Iterator[list[tuple[str, File, _Heading]]]:
+        """About a block of whole lines at a time, from one file or from several."""
+        texts, size = [], 0
+        for file in [piece.file for piece in self.pieces] or [self.file]:
+            heading = _Heading(self._layout)
+            with file.blamed(), self.open(file) as stream:
+                for _ in range(self._layout.skip):
+                    read_line(stream)
+                for text in read_lines(stream):
+                    if not text.endswith("\n"):
+                        text = self._without_cut_line(text, file, log) + "\n"
+                    texts.append((text, file, heading))
+                    if (size := size + len(text)) >= BLOCK_BYTES or not self.pieces:
+                        yield texts
+                        texts, size = [], 0
+        yield texts
+
+    def _without_cut_line(self, text: str, file: File, log: Log) -> str:
         """A line cut within its last cell has all its cells, but ends sooner than the others."""
         *lines, last = text.rsplit("\n", _LINES_COMPARED + 1)
         rows = [line.split(self._layout.separator) for line in [*lines[1:], last]]
@@ -97,7 +200,7 @@ class Delimited(Table):
             cut = len(decimals) == _LINES_COMPARED and ours < min(decimals) == max(decimals)
         if not cut or _SUMMARY.match(last) or not last.strip("\0\x1a \t,;"):
             return text
-        log.drop("cut_line", "lines cut short, skipped", self.file, 1, last)
+        log.drop("cut_line", "lines cut short, skipped", file, 1, last)
         return text.removesuffix(last)
 
     def _parse(self, text: str, wanted: Sequence[int]) -> dict[int, Cells] | None:
@@ -105,46 +208,99 @@ class Delimited(Table):
         separator = self._layout.separator
         if text.count('"') % 2 or _SUMMARY.search(text[-_LAST_LINES:]):
             return None
+        names = (self.columns[at].name for at in {0, *wanted[:4]})
+        if any(
+            n in self._probes and n in text and self._probes[n].search(f"\n{text}") for n in names
+        ):
+            return None
         if separator == " ":
             if '"' in text:
                 return None
             text = "\n".join(" ".join(line.split()) for line in text.split("\n"))
         data = text.encode(errors="replace")
-        names = [str(index) for index in range(len(self.columns))]
-        kept = [names[index] for index in wanted]
+        numbers = [str(index) for index in range(len(self.columns))]
+        kept = [numbers[index] for index in wanted]
         with suppress(pa.ArrowInvalid):
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(data),
                 pyarrow.csv.ReadOptions(
-                    column_names=names, use_threads=False, block_size=len(data) + 1
+                    column_names=numbers, use_threads=False, block_size=len(data) + 1
                 ),
                 pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
                 pyarrow.csv.ConvertOptions(
                     include_columns=kept, column_types=dict.fromkeys(kept, pa.string())
                 ),
             )
-            cells = {index: table[names[index]].combine_chunks() for index in wanted}
+            cells = {index: table[str(index)].combine_chunks() for index in wanted}
             if np.any([pc.binary_length(column) for column in cells.values()], axis=0).all():
                 return cells
         return None
 
-    def _parse_each_line(self, text: str, wanted: Sequence[int], log: Log) -> dict[int, Cells]:
-        width = len(self.columns)
+    def _parse_each_line(
+        self,
+        text: str,
+        wanted: Sequence[int],
+        heading: _Heading,
+        file: File,
+        log: Log,
+        strict: bool,
+    ) -> dict[int, Cells]:
         rows = []
         for line in filter(None, text.replace("\0", "").replace("\x1a", "").split("\n")):
+            width = heading.width
             try:
                 row = split(line, self._layout.separator)
             except csv.Error:
                 row = [line] * (width + 1)
-            if not any(row) or _SUMMARY.match(line) or (line[0] == "#" and len(row) != width):
+            if not any(row) or self._is_heading(row, heading):
                 continue
-            if len(row) < (self._layout.fewest_cells or width):
-                log.drop("cut_line", "lines cut short, skipped", self.file, 1, line)
+            if heading.notes is not None:
+                self._leave_heading(heading, wanted if strict else (), line)
+            if _SUMMARY.match(line) or (line[0] == "#" and len(row) != width):
+                continue
+            if len(row) < (heading.fewest or width):
+                log.drop("cut_line", "lines cut short, skipped", file, 1, line)
             elif any(row[width:]):
-                log.drop("unreadable", "lines with too many cells, skipped", self.file, 1, line)
+                log.drop("unreadable", "lines with too many cells, skipped", file, 1, line)
             else:
-                rows.append([row[index] if index < len(row) else "" for index in wanted])
+                places = (heading.places[index] for index in wanted)
+                rows.append(["" if at is None or at >= len(row) else row[at] for at in places])
         return {
             index: pa.array([row[at] for row in rows], pa.string())
             for at, index in enumerate(wanted)
         }
+
+    def _is_heading(self, row: list[str], heading: _Heading) -> bool:
+        """A header that comes again, perhaps in another order, says where the columns now are."""
+        if row[0].lstrip('\ufeff"') == "TOA5":
+            return True
+        names = [row[0].lstrip('\ufeff"# ').rstrip('"'), *row[1:]]
+        known = len(self._names.keys() & names)
+        if (not known and heading.notes is None) or any(read_number(c) is not None for c in row):
+            return False
+        if known > (heading.notes is not None) and not any(map(_STAMPED.match, row)):
+            if known < len(self._names):  # Some may differ only in their letter case.
+                spelled = {name.casefold(): name for name in self._names}
+                names = [spelled.get(name.casefold(), name) for name in names]
+            same = names == [column.name for column in self.columns]
+            places = {name: at for at, name in enumerate(names)}
+            heading.places = [
+                at if same else places.get(c.name) for at, c in enumerate(self.columns)
+            ]
+            heading.width, heading.notes = len(row), []
+            return True
+        if heading.notes is None or any(map(_STAMPED.match, row)):
+            return False
+        heading.notes.append(row)
+        return True
+
+    def _leave_heading(self, heading: _Heading, wanted: Sequence[int], line: str) -> None:
+        notes, heading.notes = heading.notes, None
+        for index in wanted:
+            (name, unit, _), at = self.columns[index], heading.places[index]
+            now = notes[0][at].strip("-") if notes and at is not None and at < len(notes[0]) else ""
+            if at is None or (find_unit(now) != find_unit(unit) and now):
+                raise ValueError(
+                    f"a new header, before the line {line[:40]!r}, changes the column {name!r} or "
+                    "its unit; split the file there, and name both parts"
+                )

@@ -4,17 +4,23 @@ import csv
 import re
 from collections import Counter
 from itertools import zip_longest
-from statistics import mode
+from statistics import median, mode
 from typing import NamedTuple
 
-from qstream.formats.files.cells import is_missing, is_number
-from qstream.formats.files.table import Column, numbered_columns
+from qstream.formats.files.table import numbered_columns
+from qstream.formats.roles.names import Column
+from qstream.formats.roles.spelling import CALM, is_missing, is_number
+from qstream.formats.roles.units import find_unit
 
 SEPARATORS = ("\t", ";", "|", ",", " ")
 """In order of preference: a comma may be a decimal mark, and a space may be part of a stamp."""
 _TYPICAL_ROWS = 20
-_NO_UNIT = re.compile(r"\d|^(?:nan?|n/a|null|-?inf)$", re.IGNORECASE)
+_LINES_JUDGED = 300
+_SHORT_PREAMBLE = 100
+_STARTS_WITH_NUMBER = re.compile(r"[\s\"]*[-+]?\d")
+_NO_UNIT = re.compile(r"\d|^(?:nan?|n/a|null|-?inf|calm)$", re.IGNORECASE)
 """A stamp or a missing value: its row is a sample, though it has no numbers."""
+_STAMP = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}\b")
 
 
 class Layout(NamedTuple):
@@ -27,9 +33,17 @@ class Layout(NamedTuple):
     """Set if the file habitually leaves out its last cells, so that a short line is not cut."""
     ends_lines: bool = False
     """Its writer ends every line, the last one too."""
+    top: int = 0
+    """Lines before the header."""
 
 
 def split(line: str, separator: str) -> list[str]:
+    if '"' not in line:
+        return (
+            line.split()
+            if separator == " "
+            else [c.strip() for c in line.split(separator)] * bool(line)
+        )
     if separator == " ":
         line = line.replace("\t", " ").strip()
     cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
@@ -43,13 +57,30 @@ def find_layout(lines: list[str]) -> Layout:
     >>> layout.separator, layout.skip, layout.columns[0]
     (';', 3, Column(name='u', unit='cm/s', axis=''))
     """
+    passed = _long_preamble(lines)
+    lines = lines[passed : passed + _LINES_JUDGED]
     readings = [reading for separator in SEPARATORS if (reading := _read_as(lines, separator))]
     if not readings:
         last = next((line for line in reversed(lines) if line.strip()), None)
         if last is None:
             raise ValueError("the file is empty")
         raise ValueError(f"it has no rows of numbers; its start ends with {last[:60]!r}")
-    return max(readings, key=lambda reading: reading[0])[1]
+    layout = max(readings, key=lambda reading: reading[0])[1]
+    return layout._replace(skip=layout.skip + passed, top=layout.top + passed)
+
+
+def _long_preamble(lines: list[str]) -> int:
+    """How many lines of settings to pass over. They start with a word, and hold few numbers."""
+    run, start = 0, 0
+    for at, line in enumerate(lines):
+        run = run + 1 if _STARTS_WITH_NUMBER.match(line) else run * (not line.strip())
+        start = at if run == 1 and line.strip() else start
+        if run == _TYPICAL_ROWS:
+            break
+    if run == 0 or start <= _SHORT_PREAMBLE:
+        return 0
+    numbers = median(len(re.findall(r"\d+", line)) for line in lines[:start])
+    return start - _TYPICAL_ROWS if numbers <= 3 else 0
 
 
 def _read_as(lines: list[str], separator: str) -> tuple[tuple[int, ...], Layout] | None:
@@ -70,7 +101,8 @@ def _read_as(lines: list[str], separator: str) -> tuple[tuple[int, ...], Layout]
 
     def labels(index: int) -> set[str]:
         cells = {cell for at, cell in enumerate(rows[index]) if at in numeric - numbers[index]}
-        return {cell for cell in cells if not is_missing(cell)}
+        named = set() if numbers[index] else cells & {"MM", "mm"}  # The month and the minute.
+        return named | {cell for cell in cells if not (is_missing(cell) or CALM.fullmatch(cell))}
 
     def fitness(index: int) -> tuple[int, bool, int]:
         """A header names each column of numbers. Titles are before a blank line, units after it."""
@@ -80,6 +112,8 @@ def _read_as(lines: list[str], separator: str) -> tuple[tuple[int, ...], Layout]
     def is_row(index: int) -> bool:
         if numbers[index] & numeric:
             return 2 * len(labels(index)) <= len(numeric)
+        if any(map(_STAMP.match, rows[index])):
+            return True
         return not labels(index) and any(map(_NO_UNIT.search, rows[index]))
 
     header = max(range(model), key=fitness, default=None)
@@ -88,16 +122,31 @@ def _read_as(lines: list[str], separator: str) -> tuple[tuple[int, ...], Layout]
         return (0, len(numeric)), Layout(separator, first, numbered_columns(width), numbered=True)
 
     first = next(filter(is_row, range(header + 1, model)), model)
+    # Names that come twice are told apart by the row above, as in "Wind Speed" and "Hi Speed".
+    if header and _repeats(rows[header]) and len(rows[header - 1]) == len(rows[header]):
+        header -= sum(map(bool, rows[header - 1])) > len(rows[header]) / 2
     heading = [row for row in rows[header:first] if any(row)]
+    if len(heading) > 1 and _repeats(heading[0]):
+        pairs = zip_longest(*heading[:2], fillvalue="")
+        heading[:2] = [
+            [
+                f"{above} ({below})" if find_unit(below) else f"{above} {below}".strip()
+                for above, below in pairs
+            ]
+        ]
     if separator == " ":
         heading = [_align(row, rows[model]) for row in heading]
     count = len(heading[0])
     widths = sorted(len(rows[index]) for index in with_numbers if index >= first)
     fewest = widths[1] if len(widths) > 1 and widths[1] < count else None
     fit = 1 if any(rows[model][count:]) else 2
-    return (fit, len(numeric), width > 1), Layout(
-        separator, first, _columns(heading), False, fewest
-    )
+    layout = Layout(separator, first, _columns(heading), fewest_cells=fewest, top=header)
+    return (fit, len(numeric), width > 1), layout
+
+
+def _repeats(row: list[str]) -> bool:
+    cells = [cell for cell in row if cell]
+    return len(set(cells)) < len(cells)
 
 
 def _align(names: list[str], row: list[str]) -> list[str]:

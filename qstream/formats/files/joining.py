@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, count
 
 import numpy as np
 
@@ -11,10 +11,10 @@ from qstream.arrays import Floats
 from qstream.errors import InputError
 from qstream.formats.files.archive import File
 from qstream.formats.files.options import Options
-from qstream.formats.files.readers import open_table
+from qstream.formats.files.readers import open_tables
 from qstream.formats.files.sheet import Rows, Sheet
 from qstream.formats.files.stamps import choose_order, likely_orders
-from qstream.formats.files.table import Log
+from qstream.formats.files.table import Log, Record
 
 
 class Joined:
@@ -24,26 +24,57 @@ class Joined:
         self.sheets: list[Sheet] = []
         self.empty: list[File] = []
         log = Log()
-        for file in files:
-            with file.blamed():
-                table = open_table(file, options)
-                if head := next(table.read(range(len(table.columns)), log), None):
+        for table in open_tables(files, options):
+            with table.file.blamed():
+                if head := table.head(log):
                     self.sheets.append(Sheet(table, head, options))
                     options = replace(options, kind=self.sheets[0].kind)
                 else:
-                    self.empty.append(file)
+                    self.empty.append(table.file)
         if not self.sheets:
             raise InputError("; ".join([f"{files[0]}: it has a header but no rows", *log.warnings]))
         if options.dates is None:
             self._choose_date_order()
-        self._starts = self._find_starts() if len(self.sheets) > 1 else {}
-        self.sheets.sort(key=self._start)
+        self.sheets = [part for sheet in self.sheets for part in sheet.in_order()]
+        self.records: dict[str, Record] = {}
+        """The first of the disturbance records in each stream."""
+        self._starts: dict[Sheet, float] = {}
+        if all(sheet.table.record for sheet in self.sheets):
+            self._separate_records()
+        elif len(self.sheets) > 1:
+            self._starts = self._find_starts()
+            self.sheets.sort(key=self._start)
 
     def rows(self, log: Log) -> Iterator[Rows]:
         files = [sheet.rows(number, log) for number, sheet in enumerate(self.sheets)]
-        if self.sheets[0].clock is None:
+        if self.sheets[0].clock is None or self.records:
             return chain(*files)
         return _merge(deque(zip(map(self._start, self.sheets), files, strict=True)))
+
+    def disbelieve(self, spans: list[tuple[float, float]]) -> None:
+        """Take rows in these spans of time as having no valid time."""
+        for sheet in self.sheets:
+            sheet.invalid = spans
+        self._starts = self._find_starts()
+        self.sheets.sort(key=self._start)
+
+    def _separate_records(self) -> None:
+        """A record continues a stream only if it starts where that recorder's last one stopped."""
+        records = {sheet: sheet.table.record for sheet in self.sheets if sheet.table.record}
+        self.sheets.sort(key=lambda sheet: records[sheet].start)
+        latest: dict[tuple[str, str], Sheet] = {}
+        for sheet in self.sheets:
+            record = records[sheet]
+            recorder = record.station, sheet.signal.description
+            before = latest.get(recorder)
+            if before and abs(record.start - records[before].stop) < record.dt:
+                sheet.stream = before.stream
+            else:
+                stem = sheet.table.file.name.stem
+                names = chain([stem], (f"{stem}-{number}" for number in count(2)))
+                sheet.stream = next(name for name in names if name not in self.records)
+                self.records[sheet.stream] = record
+            latest[recorder] = sheet
 
     def _start(self, sheet: Sheet) -> float:
         return self._starts.get(sheet, np.inf)
@@ -62,7 +93,8 @@ class Joined:
         for sheet in self.sheets:
             if rows := next(sheet.rows(0, Log()), None):
                 starts[sheet] = float(np.nan_to_num(rows.time[0]))
-                forms[rows.values.shape[1:], sheet.clock is None, sheet.states_rate] = sheet
+                fields = tuple(sheet.signal.fields(rows.values))
+                forms[fields, rows.values.shape[1:], sheet.clock is None, sheet.states_rate] = sheet
         if len(forms) > 1:
             files = " and ".join(str(sheet.table.file) for sheet in forms.values())
             raise InputError(f"{files} differ in their columns or clocks; read them separately")
@@ -85,12 +117,12 @@ class _Cursor:
 
     def take(self, horizon: float) -> tuple[Rows, Floats]:
         assert self.rows is not None
-        count = int(np.searchsorted(self.keys, horizon, "right"))
-        taken = self.rows.take(slice(count)), self.keys[:count]
-        if count == len(self.keys):
+        size = int(np.searchsorted(self.keys, horizon, "right"))
+        taken = self.rows.take(slice(size)), self.keys[:size]
+        if size == len(self.keys):
             self.refill()
         else:
-            self.rows, self.keys = self.rows.take(slice(count, None)), self.keys[count:]
+            self.rows, self.keys = self.rows.take(slice(size, None)), self.keys[size:]
         return taken
 
 

@@ -9,7 +9,8 @@ import pyarrow as pa
 from qstream.formats.files.archive import File
 from qstream.formats.files.delimited import open_text, read_lines
 from qstream.formats.files.options import Options
-from qstream.formats.files.table import Block, Column, Log, Table, numbered_columns
+from qstream.formats.files.table import Block, Log, Table, numbered_columns
+from qstream.formats.roles.names import Column
 
 # Numbers stay text, to share one path with those that devices put in quotes.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)

@@ -17,12 +17,12 @@ from qstream.formats.files.table import (
     BLOCK_BYTES,
     Block,
     Cells,
-    Column,
     Log,
     Table,
     numbered_columns,
     read_records,
 )
+from qstream.formats.roles.names import Column
 
 
 class Npy(Table):

@@ -5,9 +5,10 @@ import math
 from typing import Literal, TypeAlias
 
 from qstream.errors import InputError
+from qstream.formats.roles.spelling import is_missing, read_number
 from qstream.settings import Limits
 
-Kind: TypeAlias = Literal["wind", "voltage", "array", "network"]
+Kind: TypeAlias = Literal["wind", "voltage", "array", "network", "columns"]
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 NONE = "none"
@@ -23,6 +24,8 @@ class Options:
     field: str | None = None
     """Their name in frames: `wind`, `voltage` or `x` unless said."""
     reference_field: str = "d"
+    inputs: tuple[str, ...] = ()
+    """For the kind "columns": the fields wanted."""
     columns: tuple[str, ...] = ()
     reference: tuple[str, ...] = ()
     """The columns of an array's or a network's wanted signal."""
@@ -30,12 +33,15 @@ class Options:
     """A column whose values split the table into streams."""
     rate: float | None = None
     units: str | None = None
+    missing: tuple[str, ...] = ()
+    """Codes for "no value"."""
     timezone: str | None = None
     """How to read stamps that have no zone."""
     time: tuple[str, ...] = ()
     dates: str | None = None
     flag: str | None = None
     """The column of a sonic's fault flag."""
+    sheet: str | None = None
     encoding: str = "utf-8-sig"
     limits: Limits = dataclasses.field(default_factory=Limits)
 
@@ -48,3 +54,10 @@ class Options:
             "".encode(self.encoding)
         except (LookupError, ValueError):
             raise InputError(f"--encoding {self.encoding!r} is not known") from None
+        for code in self.missing:
+            if read_number(code) is None and not is_missing(code):
+                raise InputError(f"--missing takes numbers, got {code!r}; a word is never a value")
+
+    @property
+    def codes(self) -> tuple[float, ...]:
+        return tuple(code for code in map(read_number, self.missing) if code is not None)

@@ -15,6 +15,8 @@ class Order:
 
     def __init__(self) -> None:
         self.repeats = 0
+        self.conflicts, self.first_conflict = 0, np.inf
+        """Rows that differ from another of their time, and the first such time."""
         self.stalls = 0
         """Rows that are no later than the one before."""
         self.returns = 0
@@ -22,6 +24,7 @@ class Order:
         self._times = np.array([np.nan, np.nan])
         self._file = 0
         self._coarse = False
+        self._rows = self._equal = self._differing = 0
         self._recent: list[Rows] = []
 
     def admit(self, rows: Rows) -> Rows:
@@ -53,20 +56,43 @@ class Order:
         self._recent = [Rows.join([*self._recent, last]).take(slice(-_RECENT, None))]
 
     def _repeated(self, rows: Rows) -> Array:
-        """Which rows have the time, the record number and the values of an earlier one."""
+        """Which rows have the time and record number of another, and are no new samples."""
         both = Rows.join([*self._recent, rows])
-        count = len(rows.time)
+        new = slice(len(both.time) - len(rows.time), None)
+        self._rows += len(rows.time)
         if np.all(np.diff(both.time) > 0) or np.all(np.diff(both.record) > 0):
-            return np.zeros(count, bool)
-        values = both.values.reshape(len(both.time), -1).view(np.float64)
+            return np.zeros(len(rows.time), bool)
+        values = np.ascontiguousarray(both.values).reshape(len(both.time), -1).view(np.float64)
         content = pd.DataFrame(np.column_stack([both.time, both.record, values]))
         repeated = content.duplicated().to_numpy()
-        # Where rows share a coarse stamp, a steady sensor makes equal rows that are no repeats.
-        shared = np.r_[False, (np.diff(both.time) == 0) & (np.diff(both.file) == 0)]
-        self._coarse |= bool(np.any(shared & ~repeated))
-        if self._coarse:
+        steps = np.diff(both.time, prepend=np.nan)
+        tied = (steps == 0) & ~(abs(np.diff(both.record, prepend=np.nan)) > 0)
+        in_one_file = (steps == 0) & (np.diff(both.file, prepend=-1) == 0)
+        self._equal += int(np.sum((tied & repeated)[new]))
+        self._differing += int(np.sum(((steps == 0) & ~repeated)[new]))
+
+        # Rows that share a stamp and differ are a conflict if that is rare. If not, the stamps are
+        # coarser than the samples. A clock that steps by a second or less is likely to be.
+        slow = np.median(steps[steps > 0]) > 1.5 if np.any(steps > 0) else False
+        shared = bool(np.any(in_one_file & ~repeated))
+        share = 0.2 if slow or not shared else 0.02 * (self._equal > self._differing)
+        rare = self._differing <= share * (self._rows - self._equal - self._differing)
+        self._coarse |= shared and not rare
+        if self._coarse:  # Then a steady sensor makes equal rows that are no repeats.
             latest = both.time >= np.maximum.accumulate(both.time)
             first_file = both.file == pd.Series(both.file).groupby(both.time).transform("first")
-            steady = latest & np.isnan(both.record) & first_file.to_numpy()
-            repeated = repeated & ~steady
-        return np.asarray(repeated[-count:])
+            repeated = repeated & ~(latest & np.isnan(both.record) & first_file.to_numpy())
+        elif rare and np.any(tied & ~repeated):
+            outvoted = _outvoted(content, np.cumsum(~tied), new.start) & ~repeated
+            self.conflicts += int(outvoted[new].sum())
+            self.first_conflict = rows.time[outvoted[new]].min(initial=self.first_conflict)
+            repeated = repeated | outvoted
+        return np.asarray(repeated[new])
+
+
+def _outvoted(content: pd.DataFrame, groups: Array, passed: int) -> Array:
+    """All but one row of each group: one already passed on, or the fullest, or the commonest."""
+    copies = content.groupby(list(content), dropna=False).transform("size").to_numpy()
+    rows = np.arange(len(content))
+    order = np.lexsort((-copies, content.isna().sum(axis=1).to_numpy(), rows >= passed, groups))
+    return ~np.isin(rows, order[np.diff(groups[order], prepend=-1) != 0])

@@ -8,7 +8,8 @@ import pyarrow.parquet
 
 from qstream.formats.files.archive import File
 from qstream.formats.files.options import Options
-from qstream.formats.files.table import BLOCK_BYTES, Block, Column, Log, Table
+from qstream.formats.files.table import BLOCK_BYTES, Block, Log, Table
+from qstream.formats.roles.names import Column
 
 
 class Parquet(Table):

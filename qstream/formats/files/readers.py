@@ -1,10 +1,13 @@
 """Which reader takes a file."""
 
 import pkgutil
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from qstream.errors import InputError
 from qstream.formats.files.archive import File
+from qstream.formats.files.delimited import Delimited
+from qstream.formats.files.history import History, is_history
 from qstream.formats.files.options import Options
 from qstream.formats.files.table import Table
 
@@ -17,6 +20,9 @@ BY_SUFFIX = {
     ".npy": "npy:Npy",
     ".parquet": "parquet:Parquet",
     ".sigmf-meta": "sigmf:Sigmf",
+    ".wav": "wav:Wav",
+    ".xlsx": "xlsx:Xlsx",
+    ".xlsm": "xlsx:Xlsx",
 }
 BY_START = {
     b"TOA5": "campbell:open_toa5",
@@ -28,6 +34,16 @@ BY_START = {
 }
 """After any byte-order mark or quote. A reader, and its library, is imported when it is needed."""
 OTHERWISE = "delimited:Delimited"
+REFUSED = {
+    (b"TOB3", b"TOB2"): "a Campbell card file (TOB3); convert it to TOA5 with CardConvert",
+    (b"MATLAB 5", b"MATLAB 7", ".mat"): "a MATLAB .mat file; save the samples as CSV with "
+    "writematrix, or as .npy with scipy.io.loadmat and numpy.save",
+    (b"\xd4\xc3\xb2\xa1", b"\xa1\xb2\xc3\xd4", ".pcap", ".pcapng"): "a packet capture (pcap); "
+    "export its samples as CSV with tshark -T fields -E header=y -e FIELD",
+    (b"\xd0\xcf\x11\xe0", b"PK\x03\x04"): "a workbook or an archive; save it as CSV or .xlsx, "
+    "or name it .zip",
+}
+"""By a file's first bytes or its suffix."""
 
 _DESCRIBED_BY = {".dat": ".cfg", ".sigmf-data": ".sigmf-meta"}
 _NOT_SAMPLES = {".metadata", ".status", ".hdr", ".inf", ".md", ".pdf", ".xml", ".sigmf-collection"}
@@ -50,19 +66,45 @@ def list_files(path: Path, options: Options) -> list[File]:
 
 def _description(file: File) -> File | None:
     suffix = _DESCRIBED_BY.get(file.suffix)
-    if suffix is None or "campbell" in (_by_start(file) or ""):
+    if suffix is None:
+        return None
+    # COMTRADE's text starts with a sample's number. Listing a folder for each table would be slow.
+    start = _start(file)
+    if start[:2].isalpha() and start.isascii() and b"\0" not in start and file.suffix == ".dat":
         return None
     return file.beside(file.name.stem + suffix)
 
 
-def _by_start(file: File) -> str | None:
+def _start(file: File) -> bytes:
     with file.open() as stream:
-        start = stream.read(64).lstrip(b'\xef\xbb\xbf"\r\n ').upper()
+        return stream.read(64).lstrip(b'\xef\xbb\xbf"\r\n ').upper()
+
+
+def _reader(file: File) -> str:
+    if file.suffix in BY_SUFFIX:
+        return BY_SUFFIX[file.suffix]
+    start = _start(file)
+    for marks, what in REFUSED.items():
+        if any(m == file.suffix if isinstance(m, str) else start.startswith(m) for m in marks):
+            raise InputError(f"this is {what}")
     found = (reader for mark, reader in BY_START.items() if start.startswith(mark.upper()))
-    return next(found, None)
+    return next(found, OTHERWISE)
 
 
-def open_table(file: File, options: Options) -> Table:
-    reader = BY_SUFFIX.get(file.suffix) or _by_start(file) or OTHERWISE
-    table: Table = pkgutil.resolve_name(f"{__package__}.{reader}")(file, options)
-    return table
+def open_tables(files: Sequence[File], options: Options) -> Iterator[Table]:
+    """A table for each file, unless it is one more channel or piece of the table before."""
+    table: Table | None = None
+    sounds = [file for file in files if file.suffix == ".wav"]
+    for file in files:
+        with file.blamed():
+            if file in sounds[1:] or (isinstance(table, Delimited) and table.take_in(file)):
+                continue
+            if table is not None:
+                yield table
+            reader = pkgutil.resolve_name(f"{__package__}.{_reader(file)}")
+            if options.sheet is not None and "xlsx" not in reader.__module__:
+                raise InputError("--sheet is for a workbook")
+            table = reader(file, options, *[sounds[1:]] * (file in sounds[:1]))
+            table = History(table) if is_history(table) else table
+    if table is not None:
+        yield table

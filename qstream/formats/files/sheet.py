@@ -1,41 +1,46 @@
 """One table, understood: its rows as samples, each with a time, a record number and a stream."""
 
+import copy
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from qstream.arrays import Array, Floats, Integers
 from qstream.errors import InputError
-from qstream.formats.files import names
-from qstream.formats.files.cells import as_floats, as_numbers, as_text, matches, unreadable
+from qstream.formats.files.cells import as_floats, as_numbers, as_text
 from qstream.formats.files.channels import Channels
 from qstream.formats.files.clocks import DAY, Clock, find_clock
+from qstream.formats.files.delimited import Delimited
 from qstream.formats.files.options import NONE, Kind, Options
-from qstream.formats.files.signals import NotFoundError, Signal
+from qstream.formats.files.signals import Fields, Signal, Voltage, numeric_columns
 from qstream.formats.files.stamps import dates_in, localise
-from qstream.formats.files.table import Block, Cells, Log, Table
-from qstream.formats.files.voltage import Voltage, is_voltage
+from qstream.formats.files.table import MOST_HELD, Block, Cells, Log, Table
 from qstream.formats.files.wind import Wind
+from qstream.formats.roles import names, voltage
+from qstream.formats.roles.role import NotFoundError, given_roles
+from qstream.formats.roles.wind import ROLES
 from qstream.formats.zones import parse_zone
 
-_SIGNALS: dict[Kind, Callable[[Table, dict[int, Cells], list[int], Options], Signal]] = {
+_SIGNALS: dict[Kind, type[Signal]] = {
     "wind": Wind,
     "voltage": Voltage,
     "array": Channels,
     "network": Channels,
+    "columns": Fields,
 }
-_TASKS = {"voltage": "frequency", "array": "beamform"}
+_TASKS = {"voltage": "frequency", "array": "beamform, --task identify or --task frequency"}
+_VOLTAGES = voltage.PHASES + voltage.LINES
+_EXAMPLES = {"wind": "speed=A,direction=B or --columns u=A,v=B,w=C"}
 _COUNTER = r"(?:record|rec|seq|sequence)(?:n|no|nr|nbr|num|number)?"
 _STATION = (
-    r"(?:station|stn|site|location|origin|sensor|device|mast|tower|turbine|wtg|meter|stream)"
+    r"(?:stations?|stn|site|location|origin|sensor|device|mast|tower|turbine|wtg|meter|stream)"
     r"(?:id|name|code|no|nr|number)?"
 )
-_MOST_SORTED = 2_000_000
-"""Rows of a table that is not in time order, which must be held in memory to sort it."""
 
 
 class Rows(NamedTuple):
@@ -74,13 +79,20 @@ class Sheet:
         self._by = None if options.by in (None, NONE) else names.find(columns, options.by, "--by")
         self._counter = next(iter(names.named(columns, _COUNTER)), None)
 
-        placing = {self._by, self._counter, *(self.clock.columns if self.clock else ())}
-        others = [at for at in cells if at not in placing]
-        numeric = [at for at in others if _holds_numbers(cells[at])]
-        self.kind, self.signal = _find_signal(table, cells, numeric, options)
-        self._wanted = sorted(at for at in placing | {*self.signal.columns} if at is not None)
+        self.invalid: list[tuple[float, float]] = []
+        """Spans of time that the clock shows only when it is wrong."""
+        self.stream: str | None = None
 
-        others = [at for at in others if at not in self.signal.columns]
+        self.placing = dict.fromkeys(self.clock.columns if self.clock else (), "time")
+        for at, use in ((self._counter, "record number"), (self._by, "stream")):
+            self.placing |= {} if at is None else {at: use}
+        free = {at: column for at, column in cells.items() if at not in self.placing}
+        self.kind, self.signal = _find_signal(table, free, options)
+        used = {*self.signal.helpers, *(role.column for role in self.signal.roles)}
+        self._wanted = sorted({*self.placing, *used})
+
+        others = [at for at in free if at not in used]
+        numeric = numeric_columns({at: free[at][:100] for at in others})
         stations = [at for at in names.named(columns, _STATION) if at in others]
         for at in stations if options.by is None else ():
             if sum(rows > 1 for rows in Counter(as_text(cells[at]).to_pylist()).values()) > 1:
@@ -94,6 +106,11 @@ class Sheet:
     def remarks(self) -> list[str]:
         """What was assumed."""
         said = [self.signal.description]
+        if not self.signal.by_compass:
+            said.append(
+                "directions are from the sensor's own north, not by the compass "
+                f"(see {'north_offset' if self.signal.orientation else 'axes and north_offset'})"
+            )
         if self.clock is not None:
             said.append(self.clock.describe(self.table.columns, self._options))
         if any(not date[:4].isdigit() for date in self.first_dates):
@@ -105,6 +122,29 @@ class Sheet:
         return InputError(
             f"{self.table.file}: its rows belong to several streams; split them with --by {name}"
         )
+
+    def in_order(self) -> list["Sheet"]:
+        """A table of many files as few sheets, in each of which they follow each other in time."""
+        table = self.table
+        if not isinstance(table, Delimited) or not table.pieces or self.clock is None:
+            return [self]
+        rows = [row for piece in table.pieces for row in piece.edges]
+        cells = {
+            at: pa.array([row[at] if at < len(row) else "" for row in rows])
+            for at in self.clock.columns
+        }
+        starts, ends = self.clock.read(cells, self.date_order).reshape(-1, 2).T
+        runs, end = [], np.nan
+        for at in np.argsort(starts, kind="stable"):
+            if not end <= starts[at] <= ends[at]:
+                runs.append([table.pieces[at]])
+            else:
+                runs[-1].append(table.pieces[at])
+            end = ends[at] if starts[at] <= ends[at] else np.nan
+        sheets = [copy.copy(self) for _ in runs]
+        for sheet, run in zip(sheets, runs, strict=True):
+            sheet.table = table.of_pieces(run)
+        return sheets
 
     def all_dates(self) -> set[str]:
         with self.table.file.blamed():
@@ -139,7 +179,7 @@ class Sheet:
                 record = as_floats(cells[self._counter])
             if self._by is not None:
                 stream = as_text(cells[self._by]).to_numpy(zero_copy_only=False)
-            values, file = self.signal.read(cells, log), np.full(count, number)
+            values, file = self.signal.read(cells, log, self.table.place), np.full(count, number)
             yield Rows(values, time, fold, np.full(count, dt), record, stream, file)
 
     def _stamped(
@@ -149,44 +189,42 @@ class Sheet:
         time = clock.read(cells, self.date_order)
         time, fold = localise(time, self._zone if clock.local else UTC)
         known = np.isfinite(time)
+        for start, stop in self.invalid:
+            known &= (time < start) | (time >= stop)
         if known.all():
             return cells, time, fold
         example = as_text(cells[clock.columns[0]])[int(known.argmin())].as_py()
         what = "rows with no valid time, skipped"
-        log.drop("unreadable", what, self.table.file, int((~known).sum()), example)
+        log.drop("unreadable", what, self.table.place, int((~known).sum()), example)
         return {at: _keep(column, known) for at, column in cells.items()}, time[known], fold[known]
 
 
-def _find_signal(
-    table: Table, head: dict[int, Cells], numeric: list[int], options: Options
-) -> tuple[Kind, Signal]:
+def _find_signal(table: Table, head: dict[int, Cells], options: Options) -> tuple[Kind, Signal]:
+    columns = table.columns
     kinds: list[Kind] = ["wind", "voltage"]
     if kind := options.kind or table.kind:
         kinds = [kind]
-    elif options.reference or any(as_numbers(head[at][:1]).dtype.kind == "c" for at in numeric):
+    elif options.reference or any(as_numbers(c[:1]).dtype.kind == "c" for c in head.values()):
         kinds = ["array"]
-    elif options.columns and all(
-        is_voltage(table.columns[names.find(table.columns, name, "--columns")])
-        for name in options.columns
-    ):
-        kinds = ["voltage"]
+    elif given := given_roles(columns, options.columns, (*ROLES, *_VOLTAGES, "x", "d"), True):
+        if all(
+            r.name in _VOLTAGES if r.name else voltage.is_voltage(columns[r.column]) for r in given
+        ):
+            kinds = ["voltage"]
+        elif given[0].name in ("x", "d"):
+            kinds = ["array"]
+    if options.units and kinds[0] not in ("wind", "voltage"):
+        raise InputError("--units is for wind and voltage")
     for kind in kinds:
         with suppress(NotFoundError):
-            return kind, _SIGNALS[kind](table, head, numeric, options)
-    example = names.spell(table.columns, numeric[:3]) if numeric else "A,B,C"
-    advice = f"Name the right ones, as in --columns {example}"
-    holds = table.kind or ("voltage" if sum(map(is_voltage, table.columns)) >= 3 else None)
+            return kind, _SIGNALS[kind](table, head, options)
+    advice = f"Name the right ones, as in --columns {_EXAMPLES.get(kinds[0], 'A,B,C')}"
+    holds = table.kind or ("voltage" if sum(map(voltage.is_voltage, columns)) >= 3 else None)
     if holds is not None and holds not in kinds:
-        advice = f"It holds {holds} samples, which are for --task {_TASKS[holds]}"
-    raise InputError(
-        f"found no {' or '.join(kinds)} columns. {names.listing(table.columns)}. {advice}"
-    )
-
-
-def _holds_numbers(cells: Cells) -> bool:
-    sample = cells[:100]
-    blank = not isinstance(cells, np.ndarray) and matches(as_text(cells), "").all()
-    return not blank and 2 * len(unreadable(sample, as_numbers(sample))) < len(sample)
+        advice = f"It holds waveforms, which are for --task {_TASKS[holds]}"
+    elif any("\\x" in column.name for column in columns):
+        advice += "; and as its header is not in UTF-8, see --encoding"
+    raise InputError(f"found no {' or '.join(kinds)} columns. {names.listing(columns)}. {advice}")
 
 
 def _keep(cells: Cells, chosen: Array) -> Cells:
@@ -204,7 +242,9 @@ def _sorted(first: Rows, rest: Iterator[Rows]) -> Rows:
     parts = [first]
     for rows in rest:
         parts.append(rows)
-        if sum(len(part.time) for part in parts) > _MOST_SORTED:
-            raise InputError(f"over {_MOST_SORTED:,} rows are out of time order; sort them first")
+        if sum(len(part.time) for part in parts) > MOST_HELD:
+            raise InputError(f"over {MOST_HELD:,} rows are out of time order; sort them first")
     rows = Rows.join(parts).take(slice(None, None, -1))
+    if rows.fold.any() and not _is_unsorted(rows.time):
+        return rows  # Only their order tells the two rounds of an hour apart.
     return rows.take(np.argsort(rows.time, kind="stable"))

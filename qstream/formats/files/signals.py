@@ -1,57 +1,158 @@
-"""What the samples are: the columns that hold them, and how their cells become values."""
+"""A table's samples: the roles of its columns, applied to their cells."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from qstream.arrays import Array
 from qstream.errors import InputError
-from qstream.formats.files import names
-from qstream.formats.files.cells import as_numbers, unreadable
+from qstream.formats.files.cells import as_floats, as_numbers, unreadable
+from qstream.formats.files.options import Options
 from qstream.formats.files.table import Cells, Log, Table
+from qstream.formats.roles import names, voltage
+from qstream.formats.roles.quantity import USUAL_CODES
+from qstream.formats.roles.role import ASSUMED, NAMED, NotFoundError, Role, given_roles
 
-_MISSING_CODES = (-9999, -99999, -999999)
+NOT_NUMBERS = "cells that are not numbers, read as missing"
 
 
-class NotFoundError(Exception):
-    """The table has no columns of the kind wanted."""
+class Signal:
+    """`head` has the first rows of the columns that are free to take a role."""
 
-
-class Signal(ABC):
-    table: Table
-    columns: list[int]
-    """All that `read` needs."""
+    roles: list[Role]
     description: str
+    helpers: Mapping[int, str] = {}
+    """The other columns that `read` needs, with what each is for."""
+    orientation: Mapping[str, str | float] = {}
+    """The settings that turn a forecast's components to the compass, where the file tells them."""
+    by_compass = True
+    """False if directions can only be told from the sensor's own north."""
 
-    @abstractmethod
-    def read(self, cells: dict[int, Cells], log: Log) -> Array:
+    def __init__(self, table: Table, head: dict[int, Cells], options: Options) -> None:
+        self.columns, self.kind, self.options = table.columns, table.kind, options
+
+    def read(self, cells: dict[int, Cells], log: Log, place: str) -> Array:
         """A sample a row, with NaN where a value is missing."""
+        return np.stack([self.values(role, cells, log, place) for role in self.roles], axis=1)
 
-    def fields(self, values: Array) -> list[Array]:
-        """The main field, and then the reference if there is one."""
-        return [values]
+    def values(self, role: Role, cells: dict[int, Cells], log: Log, place: str) -> Array:
+        """Those of one role."""
+        column = cells[role.column]
+        numbers = as_numbers(column)
+        if odd := unreadable(column, numbers):
+            log.warn(NOT_NUMBERS, place, len(odd), odd[0])
+        missing = ~np.isfinite(numbers) | self.given_codes(numbers)
+        coded = np.isin(numbers, USUAL_CODES)
+        if coded.any() and self.kind is None and not isinstance(column, np.ndarray):
+            # Only a table has such codes, and a waveform in whole numbers may pass through them.
+            others = numbers[~coded & ~missing].real
+            passing = np.all(others == np.rint(others)) & (0.9 * numbers > others.min(initial=0))
+            missing |= coded & ~passing
+        return np.where(missing, np.nan, numbers) * (role.unit.scale if role.unit else 1)
 
-    def _numbers(self, cells: dict[int, Cells], chosen: Sequence[int], log: Log) -> Array:
-        numbers = [as_numbers(cells[at]) for at in chosen]
-        for at, values in zip(chosen, numbers, strict=True):
-            if odd := unreadable(cells[at], values):
-                log.warn(
-                    "cells that are not numbers, read as missing", self.table.file, len(odd), odd[0]
-                )
-        return np.stack(numbers, axis=1)
+    def given_codes(self, numbers: Array) -> Array:
+        found = np.zeros(numbers.shape, bool)
+        for code in self.options.codes:
+            found |= np.isclose(numbers, code, rtol=1e-7, atol=0)  # It may be in 32 bits.
+        return found
 
-    def _real_numbers(self, cells: dict[int, Cells], chosen: Sequence[int], log: Log) -> Array:
-        numbers = self._numbers(cells, chosen, log)
-        if numbers.dtype.kind == "c" or numbers.ndim > 2:
-            raise InputError(f"expected one real number a cell in {self._list(chosen)}")
-        return numbers
+    def fields(self, values: Array) -> dict[str, Array]:
+        raise NotImplementedError
 
-    def _without_codes(self, values: Array) -> Array:
-        missing = ~np.isfinite(values)
-        if self.table.kind is None:  # A format made for signals has its own code.
-            missing |= np.isin(values, _MISSING_CODES)
-        return np.where(missing, np.nan, values)
+    def any_usable(self, values: Array) -> bool:
+        return bool(np.isfinite(values).reshape(len(values), -1).all(axis=1).any())
 
-    def _list(self, chosen: Sequence[int]) -> str:
-        return names.join(self.table.columns, chosen)
+    def check(self) -> None:
+        """Refuse what was read so far, if it can't be what its roles and units say."""
+
+    def listed(self, roles: Sequence[Role]) -> str:
+        return names.join(self.columns, (role.column for role in roles))
+
+    def require_real(self, values: Array, role: Role) -> Array:
+        if values.dtype.kind == "c" or values.ndim > 1:
+            raise InputError(f"expected one real number a cell in {self.listed([role])}")
+        return values
+
+
+class Fields(Signal):
+    """For a task of the user's own: each field is the column of its name, or those given for it."""
+
+    def __init__(self, table: Table, head: dict[int, Cells], options: Options) -> None:
+        super().__init__(table, head, options)
+        wanted = options.inputs
+        self.roles = given_roles(self.columns, options.columns, wanted, repeat=True)
+        if self.roles and not self.roles[0].name:
+            if len(wanted) not in (1, len(self.roles)):
+                raise InputError(f"--columns needs a column for each of {', '.join(wanted)}")
+            fields = wanted * len(self.roles)
+            self.roles = [r._replace(name=f) for r, f in zip(self.roles, fields, strict=False)]
+        for field in wanted:
+            if all(role.name != field for role in self.roles):
+                at = names.find(self.columns, field, f"--columns {field}=COLUMN")
+                self.roles.append(Role(field, at, NAMED))
+        self._places = {f: [at for at, r in enumerate(self.roles) if r.name == f] for f in wanted}
+        self.description = "; ".join(
+            f"{field} from {self.listed([self.roles[at] for at in places])}"
+            for field, places in self._places.items()
+        )
+
+    def fields(self, values: Array) -> dict[str, Array]:
+        return {f: values[:, at if len(at) > 1 else at[0]] for f, at in self._places.items()}
+
+
+class Voltage(Signal):
+    """Three phases that are alive, or one."""
+
+    def __init__(self, table: Table, head: dict[int, Cells], options: Options) -> None:
+        super().__init__(table, head, options)
+        numeric = numeric_columns(head)
+        if options.columns:
+            roles = voltage.as_given(self.columns, options.columns)
+        elif table.numbered and len(numeric) in (1, 3):
+            roles = [Role(*pair, ASSUMED) for pair in zip(voltage.PHASES, numeric, strict=False)]
+        else:
+            roles = voltage.choose(self.columns, self._swings(head, numeric))
+        if not roles:
+            raise NotFoundError
+        self.roles = voltage.with_units(self.columns, roles, options.units)
+        self._to_phases = voltage.to_phases(self.roles)
+        units = dict.fromkeys(
+            role.unit.name + " (no unit is stated)" * (role.unit_evidence == ASSUMED)
+            for role in self.roles
+            if role.unit
+        )
+        self.description = f"voltage from {self.listed(self.roles)} in {', '.join(units)}"
+        if self._to_phases is not None:
+            self.description += ", line voltages turned to phase voltages with no zero sequence"
+
+    def read(self, cells: dict[int, Cells], log: Log, place: str) -> Array:
+        each = [self.require_real(self.values(r, cells, log, place), r) for r in self.roles]
+        volts = np.stack(each, axis=1)
+        return volts if self._to_phases is None else volts @ self._to_phases
+
+    def fields(self, values: Array) -> dict[str, Array]:
+        return {self.options.field or "voltage": values}
+
+    def _swings(self, head: dict[int, Cells], numeric: list[int]) -> dict[int, float]:
+        """The size of each voltage. One that stays to one side of zero is a magnitude, or DC."""
+        swings, levels = {}, {}
+        for at in (at for at in numeric if voltage.is_voltage(self.columns[at])):
+            unit, values = voltage.stated_unit(self.columns[at]), as_floats(head[at])
+            values = values[np.isfinite(values) & ~np.isin(values, USUAL_CODES)]
+            values = values * (unit.scale if unit else 1) if len(values) else np.zeros(1)
+            swings[at] = float(np.std(values))
+            levels[at] = values.min() >= 0 or values.max() <= 0
+        waveforms = {at: swing for at, swing in swings.items() if not levels[at]}
+        return waveforms if waveforms and len(head[next(iter(swings))]) > 100 else swings
+
+
+def numeric_columns(head: dict[int, Cells]) -> list[int]:
+    def holds_numbers(cells: Cells) -> bool:
+        sample = cells[:100]
+        if isinstance(cells, np.ndarray):
+            return True
+        numbers = as_numbers(sample)
+        blank = np.isnan(numbers).all() and np.isnan(as_numbers(cells)).all()
+        return not blank and 2 * len(unreadable(sample, numbers)) < len(sample)
+
+    return [at for at, cells in head.items() if holds_numbers(cells)]

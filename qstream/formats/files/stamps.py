@@ -19,18 +19,27 @@ from qstream.formats.files.table import Cells
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _DATE = re.compile(r"(?:[a-z]+\.?,? )??(\w+)[-/., ]+(\w+)[-/., ]+(\d+)\.?")
 _CLOCK = r"(?P<hour>00?){0}(?P<minute>00)(?:{0}(?P<second>00))?(?:[.,:](?P<fraction>0+))?"
-_AFTER = r"(?:\s|\xe2\x80\xaf)*(?:(?P<half>[ap])\.?m\.?)? *(?P<zone>z|(?:utc|gmt)?(?:[+-][0:]+)?)"
+_AFTER = r"(?:\s|\xe2\x80\xaf)*(?:(?P<half>[ap])(?:\.?m\.?)?\b)? *"
+_AFTER += r"(?P<zone>z|(?:utc|gmt)?(?:[+-][0:]+)?|[a-z]{3,5})"
 _SHAPES = [
     re.compile(pattern.encode())
     for pattern in (
         r"(?P<date>.{0,40}?)(?:^|[ t_,:-]{1,3})" + _CLOCK.format(":") + _AFTER,
         r"(?P<date>0{8}|0000-00-00)[ t_-]?(?=0000)" + _CLOCK.format("") + _AFTER,
+        r"(?P<date>0{8})[ t_]?(?P<hour>00)",
         r"(?P<date>.{8,40}?)[ t_]" + _CLOCK.format("[.-]") + _AFTER,
         r"(?P<date>.{0,40})",
     )
 ]
 """Stamps with every digit as 0. A column has few such shapes, so each is matched only once."""
 _AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_ABBREVIATIONS = {
+    **{"wet": 0, "west": 1, "bst": 1, "cet": 1, "mez": 1, "cest": 2, "mesz": 2, "eet": 2},
+    **{"eest": 3, "msk": 3, "jst": 9, "kst": 9, "awst": 8, "aest": 10, "aedt": 11, "nzst": 12},
+    **{"nzdt": 13, "edt": -4, "est": -5, "mdt": -6, "mst": -7, "pdt": -7, "pst": -8, "akdt": -8},
+    **{"akst": -9, "hst": -10},
+}
+"""Hours ahead of UTC. Those with several usual meanings, such as CST and IST, are left out."""
 _PARTS = ("date", "hour", "minute", "second", "fraction", "half", "zone")
 
 
@@ -40,6 +49,8 @@ def parse_offset(text: str) -> float:
     >>> [parse_offset(text) for text in ("Z", "UTC+1", "-05:30", "-5h30", "Oslo")]
     [0.0, 3600.0, -19800.0, -19800.0, nan]
     """
+    if text.lower() in _ABBREVIATIONS:
+        return 3600.0 * _ABBREVIATIONS[text.lower()]
     match = re.fullmatch(r"(?:z|utc|gmt)?(?:([+-]?)(1?\d|0\d)[:h]?([0-5]\d)?)?", text.lower())
     if match is None:
         return np.nan
@@ -73,7 +84,7 @@ def read_date(text: str, order: str) -> float:
     >>> read_date("2 Jan 1970", "mdy"), read_date("02/01/70", "dmy"), read_date("1970-01-02", "dmy")
     (86400.0, 86400.0, 86400.0)
     """
-    text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", text.lower())
+    text = re.sub(r"^((?:1[89]|20)\d\d)(\d\d)(\d\d)$", r"\1-\2-\3", text.lower())
     match = _DATE.fullmatch(text)
     if match is None:
         return np.nan
@@ -154,7 +165,7 @@ def dates_in(cells: Cells) -> set[str]:
     return {d for d in dates if any(np.isfinite(read_date(d, order)) for order in DATE_ORDERS)}
 
 
-def read_stamps(cells: Cells, order: str) -> Floats:
+def read_stamps(cells: Cells, order: str, zoned: bool = True) -> Floats:
     """Seconds since 1970, or since midnight where there is no date; NaN for any other cell.
 
     >>> stamps = ["1970-01-01 24:00:00", "1/2/1970 12:00 AM", "1970-01-02T01:00+01", "0:01:00.5"]
@@ -178,12 +189,14 @@ def read_stamps(cells: Cells, order: str) -> Floats:
     hour = np.where(np.isnan(afternoon), hour, hour % 12 + afternoon)
     # A spreadsheet shows a stamp that has a fraction as 45:00.1, which is minutes and seconds.
     short = np.isnan(second) & (np.asarray(pc.binary_length(parts["fraction"])) > 0)
+    minute = np.nan_to_num(minute)
     clock = np.where(short, 60 * hour + minute, 3600 * hour + 60 * minute + np.nan_to_num(second))
     dated = np.asarray(pc.binary_length(parts["date"])) > 0
     clock[dated & np.isnan(hour)] = 0.0  # Midnight may be only a date.
     clock[(minute > 59) | (second > 60) | (dated & (hour > 24))] = np.nan
     day = _each(parts["date"], lambda date: read_date(date, order) if date else 0.0)
-    return np.asarray(day + clock - _each(parts["zone"], parse_offset) + fraction.to_numpy())
+    offset = _each(parts["zone"], parse_offset) if zoned else 0.0
+    return np.asarray(day + clock - offset + fraction.to_numpy())
 
 
 def _each(text: pa.Array, read: Callable[[str], float]) -> Floats:

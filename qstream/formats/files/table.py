@@ -10,20 +10,16 @@ import numpy as np
 from qstream.arrays import Array
 from qstream.formats.files.archive import File
 from qstream.formats.files.options import Kind
+from qstream.formats.roles.names import Column
 
 BLOCK_BYTES = 2**20
 """About how much of a file is read at once. A line or record must fit."""
 MOST_COLUMNS = 10_000
+MOST_HELD = 2_000_000
+"""Rows of a table that is not in time order, which must be held in memory to sort it."""
 
 Cells: TypeAlias = Any
 """One column of a block: an Arrow array of any type, or a NumPy array of numbers."""
-
-
-class Column(NamedTuple):
-    name: str
-    unit: str = ""
-    axis: str = ""
-    """The phase of a voltage or the axis of a wind, where the format says."""
 
 
 class Block(NamedTuple):
@@ -31,6 +27,18 @@ class Block(NamedTuple):
     t: float = np.nan
     dt: float = np.nan
     """Where the file states its rate, the rows are consecutive: the first at `t`, `dt` apart."""
+
+
+class Record(NamedTuple):
+    """A disturbance recorder's file."""
+
+    station: str
+    start: float
+    stop: float
+    """When a next sample would be due."""
+    dt: float
+    nominal: float
+    """The line's frequency in hertz, or 0."""
 
 
 class Log:
@@ -52,6 +60,11 @@ class Log:
             self.dropped[reason] += count
             self.warn(what, place, count, example)
 
+    def add(self, other: "Log") -> None:
+        self.dropped += other.dropped
+        self._counts += other._counts
+        self._first = other._first | self._first
+
     @property
     def warnings(self) -> list[str]:
         return [f"{what}: {count:,}, {self._first[what]}" for what, count in self._counts.items()]
@@ -66,6 +79,18 @@ class Table(ABC):
     """The columns have no names, only their numbers."""
     remarks: tuple[str, ...] = ()
     """What was assumed in reading it."""
+    record: Record | None = None
+    sonic: tuple[str, float | None] = ("", None)
+    """The anemometer's model and the bearing of its north, where the file states them."""
+
+    @property
+    def place(self) -> str:
+        """Where its rows are from."""
+        return str(self.file)
+
+    def head(self, log: Log) -> Block | None:
+        """The first rows of every column."""
+        return next(self.read(range(len(self.columns)), log), None)
 
     @abstractmethod
     def read(self, wanted: Sequence[int], log: Log) -> Iterator[Block]:

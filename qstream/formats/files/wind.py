@@ -1,170 +1,274 @@
-"""Wind in a table: components, or a speed and a direction."""
+"""Wind in a table: its roles, borne out by its values."""
 
-import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from qstream.arrays import Array
+from qstream.arrays import Array, Floats
 from qstream.errors import InputError
-from qstream.formats.files import names
-from qstream.formats.files.cells import as_floats, as_numbers, as_text
+from qstream.formats.files import sonic
+from qstream.formats.files.cells import as_floats, as_numbers, words_in
 from qstream.formats.files.options import Options
-from qstream.formats.files.signals import NotFoundError, Signal
-from qstream.formats.files.sonic import find_flag
-from qstream.formats.files.table import Cells, Column, Log, Table
-from qstream.formats.wind_units import find_unit, parse_unit, to_components, to_metres_a_second
-
-_SPEED = re.compile(r"wind(?:speed|spd|sp|vel|avg|geschw)|^(?:speed|spd|ws|ff$|f$|sknt$|wind$)")
-_DIRECTION = re.compile(r"wind(?:dir|deg|bearing|richt)|^(?:dir|wd|dd$|d$|drct$|bearing)")
-_ANGLE = re.compile(r"°|(?<![a-z])(?:deg(?:rees?)?|(rad)(?:ians?)?)(?![a-z])", re.IGNORECASE)
-_STATISTIC = re.compile(r"std|sd|stdev|sigma|var|cov|max|min|gust|star|flag|qc")
-_WINDY = {"wind", "sonic", "vel", "velocity", "speed", "comp", "component", "avg", "mean", "m", "s"}
-_AXES = (
-    (("ux", "uy", "uz"), False),
-    (("u", "v", "w"), False),
-    (("uwind", "vwind", "wwind"), False),
-    (("uwnd", "vwnd", "wwnd"), False),
-    (("eastward", "northward", "upward"), False),
-    (("vx", "vy", "vz"), True),
-    (("east", "north", "up"), True),
-    (("x", "y", "z"), True),
-    (("windx", "windy", "windz"), True),
-    (("windu", "windv", "windw"), True),
+from qstream.formats.files.signals import NOT_NUMBERS, Signal, numeric_columns
+from qstream.formats.files.table import Cells, Log, Table
+from qstream.formats.roles import names, wind
+from qstream.formats.roles.layouts import recognise
+from qstream.formats.roles.quantity import (
+    COMPONENTS,
+    RARE,
+    USUAL_CODES,
+    WIND_CODES,
+    dimension_of,
+    to_components,
 )
-"""Names of axes, and whether other things have them too, so that the rest must speak of wind."""
-_COMPASS = "n nne ne ene e ese se sse s ssw sw wsw w wnw nw nnw"
+from qstream.formats.roles.role import ASSUMED, GIVEN, NotFoundError, Role
+from qstream.formats.roles.spelling import split_unit
+
+_ENOUGH = 5
+"""Values, before anything is concluded from them."""
+_HURRICANE = 40.0
+"""In m/s. No record is mostly above this."""
+_RUN = 3
+"""Rows that make a round number, far from all others, a code."""
 
 
 class Wind(Signal):
-    def __init__(
-        self, table: Table, head: dict[int, Cells], numeric: list[int], options: Options
-    ) -> None:
-        self.table = table
-        columns = table.columns
-        given = [names.find(columns, name, "--columns") for name in options.columns]
-        found = [given] if given else _candidates(columns)
-        if not found and table.numbered and len(numeric) == 3 and not _leads(head, numeric):
-            found = [numeric]
-        if not found:
+    def __init__(self, table: Table, head: dict[int, Cells], options: Options) -> None:
+        super().__init__(table, head, options)
+        self._unit_column: int | None = None
+        self._unit_code = np.nan
+        roles = self._as_given(head) if options.columns else self._find(head, table.numbered)
+        columns = list(self.columns)
+        for role in roles:
+            if unit := self._unit_in_rows(role, head):
+                columns[role.column] = columns[role.column]._replace(unit=unit)
+        self.roles = wind.with_units(columns, roles, options.units, options.codes)
+        self._names = [role.name for role in self.roles]
+        self._quantities = {role: role.quantity for role in self.roles}
+        self._seen = {role: Counter[str]() for role in self.roles}
+        self._flag = sonic.find_flag(self.columns, head, self.roles[0].column, options)
+        self._polar = self._names[0] != "u"
+        if not self._polar and len(self.roles) > 1:
+            self.orientation, self.by_compass = sonic.orient(table, self.roles, self._flag)
+
+        others = {"flag": self._flag.columns if self._flag else [], "unit": [self._unit_column]}
+        self.helpers = {at: use for use, found in others.items() for at in found if at is not None}
+        self.description = self._describe()
+
+    def _find(self, head: dict[int, Cells], numbered: bool) -> list[Role]:
+        readings = wind.readings(self.columns, set(range(len(self.columns))) - head.keys())
+        roles = next(readings, None)
+        if roles and [role.name for role in roles] == ["speed", "direction"]:
+            return self._sonic_that_agrees(roles, readings, head) or roles
+        if roles:
+            return roles
+        numeric = numeric_columns(head) if numbered else []
+        if len(numeric) != 3 or _rises_alone(head, numeric):
             raise NotFoundError
-        chosen = found[0]
-        if len(chosen) > 3:
-            raise InputError(f"wind has at most three columns, and --columns names {len(chosen)}")
+        roles = [Role(*pair, ASSUMED) for pair in zip(COMPONENTS, numeric, strict=True)]
+        self._refuse_if_polar(roles, head)
+        return roles
 
-        said = [unit.strip() for unit in options.units.split(",")] if options.units else []
-        angles = [unit for unit in said if _ANGLE.search(unit)]
-        speeds = [parse_unit(unit) for unit in said if unit not in angles]
-        if len(chosen) > 1 and _is_direction(columns[chosen[0]]):
-            chosen = [chosen[1], chosen[0], *chosen[2:]]
-        self._direction = None
-        if len(chosen) > 1 and (angles or _is_direction(columns[chosen[1]])):
-            self._direction = chosen.pop(1)
-            angle = _ANGLE.search(" ".join([*angles, *columns[self._direction]]))
-            self._radians = bool(angle and angle[1])
-        self._speeds = chosen
-        if len(speeds) not in (0, 1, len(chosen)):
-            raise InputError(f"--units needs one unit of speed, or one for each of {len(chosen)}")
-        stated: Sequence[str | None] = speeds or [_unit(columns[at]) for at in chosen]
-        known = next(filter(None, stated), None)
-        self._units = [unit or known or "m/s" for unit in stated]
-        self._flag = find_flag(columns, chosen[0], options)
+    def _sonic_that_agrees(
+        self, polar: list[Role], others: Iterator[list[Role]], head: dict[int, Cells]
+    ) -> list[Role] | None:
+        """Three components say more than a speed and a direction, if they are east and north."""
+        try:
+            roles = next(others, [])
+        except InputError:
+            return None
+        if len(roles) != 3:
+            return None
+        u, v, direction = (as_floats(head[role.column]) for role in (*roles[:2], polar[1]))
+        turn = (np.degrees(np.arctan2(-u, -v)) - direction + 180) % 360 - 180
+        return roles if np.mean(abs(turn) < 5) > 0.5 else None
 
-        flags = self._flag.columns if self._flag else []
-        direction = [] if self._direction is None else [self._direction]
-        self.columns = [*chosen, *direction, *flags]
-        self.description = (
-            f"wind from {self._list([chosen[0], *direction, *chosen[1:]])}"
-            + " (speed and direction)" * bool(direction)
-            + f" in {', '.join(dict.fromkeys(self._units))}"
-            + " (no unit is stated: see --units)" * (known is None)
-            + f", the first of {len(found)} sets (see --columns)" * (len(found) > 1)
-            + f", faults from {self._list(flags)}" * bool(flags)
-        )
+    def _as_given(self, head: dict[int, Cells]) -> list[Role]:
+        roles = wind.as_given(self.columns, self.options.columns, self.options.units)
+        for role in roles:
+            if role.column not in head:
+                raise InputError(
+                    f"{self.listed([role])} tells the time or the stream, so it can't also be the "
+                    "wind; see --time and --by"
+                )
+        if roles[0].evidence == ASSUMED and not self.options.units:
+            self._refuse_if_polar(roles, head)
+        return roles
 
-    def read(self, cells: dict[int, Cells], log: Log) -> Array:
-        wind = self._real_numbers(cells, self._speeds, log)
-        for axis, unit in enumerate(np.resize(self._units, len(self._speeds))):
-            wind[:, axis] = to_metres_a_second(wind[:, axis], unit)
-        if self._direction is not None:
-            bearing = self._bearing(cells, self._direction, log)
-            wind = np.hstack([to_components(wind[:, 0], bearing), wind[:, 1:]])
+    def _refuse_if_polar(self, roles: list[Role], head: dict[int, Cells]) -> None:
+        """Columns of no known name are taken as components, unless one could be a bearing."""
+        listed = [role.column for role in roles]
+        known = wind.readings([self.columns[at] for at in listed])
+        if len(listed) == 1 or next(known, None):
+            return
+        values = {at: as_floats(head[at]) for at in listed}
+        values = {at: v[np.isfinite(v) & (v > -99) & (v < 990)] for at, v in values.items()}
+        if any(len(v) == 0 for v in values.values()):
+            return
+        *_, speed, vane = sorted(listed, key=lambda at: np.median(values[at]))
+        whole = {at: bool(np.all(v == np.rint(v))) for at, v in values.items()}
+        wide = values[vane].max() > 36 or (whole[vane] > whole[speed] and len(values[vane]) > 10)
+        if wide and values[speed].min() >= 0 and np.all(abs(values[vane] - 180) <= 181):
+            polar = names.spell(self.columns, [speed, vane], ["speed", "direction"])
+            raise InputError(
+                f"{self.listed(roles)} could be a speed and a direction, or components; add "
+                f"--columns {polar} or --columns {names.spell(self.columns, listed, COMPONENTS)}"
+            )
+
+    def _unit_in_rows(self, role: Role, head: dict[int, Cells]) -> str | None:
+        """A unit that stands in the column's cells, or in a column of codes."""
+        dimension, codes = dimension_of(role.name), recognise(self.columns).unit_codes
+        if codes and dimension == "speed" and not self.options.units:
+            (self._unit_column, *_) = names.named(self.columns, codes[0])
+            self._unit_code = as_floats(head[self._unit_column])[0]
+            if self._unit_code not in codes[1]:
+                raise InputError(f"the code {self._unit_code:g} is no known unit; add --units")
+            return codes[1][self._unit_code]
+        cells = head[role.column][:1000]
+        units = (split_unit(word)[1] for word in words_in(cells, as_numbers(cells))[0])
+        return next((unit.name for unit in units if unit and unit.dimension == dimension), None)
+
+    def _describe(self) -> str:
+        def unit(role: Role) -> str:
+            name = role.unit.name if role.unit else "m/s"
+            return name + " (no unit is stated: see --units)" * (role.unit_evidence == ASSUMED)
+
+        if self._polar:
+            plain = ("deg", self.roles[0].unit and self.roles[0].unit.name)
+            said = ", ".join(
+                f"{role.name} from {self.listed([role])}"
+                + f" in {unit(role)}" * (at == 0 or unit(role).split()[0] not in plain)
+                for at, role in enumerate(self.roles)
+            )
+        else:
+            units = ", ".join(dict.fromkeys(map(unit, self.roles)))
+            said = f"wind from {self.listed(self.roles)} in {units}"
+        if self._flag:
+            said += f", faults from {names.join(self.columns, self._flag.columns)}"
+        return said
+
+    def read(self, cells: dict[int, Cells], log: Log, place: str) -> Array:
+        values = super().read(cells, log, place)
+        if self._unit_column is not None:
+            codes = as_floats(cells[self._unit_column])
+            if np.any(np.isfinite(codes) & (codes != self._unit_code)):
+                raise InputError("its unit of speed changes; split it there, and read the parts")
+        if self._names[:2] == ["speed", "gust"]:
+            pairs = values[values[:, 1] > 0, :2]
+            self._seen[self.roles[1]]["under"] += int(np.sum(pairs[:, 1] < 0.9 * pairs[:, 0]))
         if self._flag is not None:
             faults = self._flag.faults(cells)
-            wind[faults] = np.nan
+            values[faults] = np.nan
             what = "samples flagged by the sonic, read as missing (--flag none keeps them)"
-            log.warn(what, self.table.file, int(faults.sum()))
-        return wind
+            log.warn(what, place, int(faults.sum()))
+        return values
 
-    def _bearing(self, cells: dict[int, Cells], at: int, log: Log) -> Array:
-        points = pc.index_in(pc.utf8_lower(as_text(cells[at])), pa.array(_COMPASS.split()))
-        if points.null_count < len(points):
-            return np.where(points.is_null(), as_floats(cells[at]), 22.5 * as_numbers(points))
-        bearing = self._real_numbers(cells, [at], log)[:, 0]
-        return np.degrees(bearing) if self._radians else bearing
+    def values(self, role: Role, cells: dict[int, Cells], log: Log, place: str) -> Array:
+        column, quantity = cells[role.column], self._quantities[role]
+        raw = self.require_real(as_numbers(column), role)
+        numbers = np.where(self.given_codes(raw) | ~(abs(raw) < 1e30), np.nan, raw)
+        if role.name != "direction":
+            numbers[_far_codes(numbers, role.unit.scale if role.unit else None)] = np.nan
+        values = quantity.convert(numbers) if role.unit else numbers
+        if role.unit:
+            lost = numbers[np.isnan(values) & np.isfinite(numbers)]
+            lost = [n for n in lost.tolist() if not quantity.is_code(n, role.unit)]
+            what = f"values that no {role.name} could have, read as missing"
+            log.warn(what, place, len(lost), f"{lost[0]:g}" if lost else "")
+            self._note(role, values[np.isfinite(values)], lost)
+        words, rows, which = words_in(column, raw)
+        meanings = [quantity.read(word) for word in words]
+        values[rows] = np.array(meanings, float)[which]
+        if odd := [at for at, meaning in enumerate(meanings) if meaning is None]:
+            log.warn(NOT_NUMBERS, place, int(np.isin(which, odd).sum()), words[odd[0]])
+        return values
+
+    def _note(self, role: Role, sound: Floats, impossible: list[float]) -> None:
+        seen = self._seen[role]
+        seen["sound"] += len(sound)
+        # One number again and again is a dead sensor's code, and no sign of a wrong unit.
+        seen["impossible"] += len(impossible) * (len(set(impossible)) > 2)
+        seen["hurricane"] += int(np.sum(sound > _HURRICANE))
+        seen["varied"] += len(sound) > 0 and bool(np.ptp(sound))
+        seen["fractional"] += bool(np.any(sound != np.rint(sound)))
+        seen["highest"] = max(seen["highest"], int(np.ceil(10 * sound.max(initial=0))))
+        if role.name == "direction":  # Those that are negative have come round to under 360.
+            seen["not radians"] += int(np.sum((sound > 6.3) & (sound < 356.8)))
+
+    def check(self) -> None:
+        for role, seen in self._seen.items():
+            name, count = self.listed([role]), seen["sound"] + seen["impossible"]
+            assumed, option = role.unit_evidence == ASSUMED, f"--units {role.name}="
+            if count < _ENOUGH or role.unit is None:
+                continue
+            if role.name == "direction":
+                advice = f"{option}0.1deg for tenths, or name the right column with --columns"
+                wrong = seen["impossible"] > count / 4
+            else:
+                advice = f"{option}0.1m/s, {option}cm/s or {option}km/h, whichever it is in"
+                wrong = seen["impossible"] > count / (20 if assumed else 2)
+                wrong |= assumed and role.name == "speed" and seen["hurricane"] > count / 2
+                advice += f"; or {option}m/s if it is true" * (not seen["impossible"])
+            if wrong:
+                raise InputError(
+                    f"{name} is no likely {role.name} in {role.unit.name}; add {advice}"
+                )
+            if seen["under"] > count / 2 and role.evidence != GIVEN:
+                raise InputError(
+                    f"the gust {name} is mostly below the speed {self.listed(self.roles[:1])}; "
+                    "see --units, or name the right columns with --columns speed=A,gust=B"
+                )
+            if role.name == "direction" and assumed and seen["varied"]:
+                self._check_scale_of_direction(name, seen)
+
+    def _check_scale_of_direction(self, name: str, seen: Counter[str]) -> None:
+        if seen["fractional"] and not seen["not radians"]:
+            limit, units = "6.3", ["rad"]
+        elif not seen["fractional"] and seen["highest"] <= 360:
+            limit, units = "36", ["10deg", *["22.5deg"] * (seen["highest"] <= 160)]
+        else:
+            return
+        options = " or ".join(f"--units direction={unit}" for unit in (*units, "deg"))
+        raise InputError(f"{name} never passes {limit}, so may not be in degrees; add {options}")
+
+    def fields(self, values: Array) -> dict[str, Array]:
+        field, found = self.options.field or "wind", dict(zip(self._names, values.T, strict=True))
+        if not self._polar:
+            return {field: values}
+        if "w" not in found and field == "wind":
+            return found
+        # One field holds only components.
+        if "speed" in found and "direction" in found:
+            parts = [
+                to_components(found["speed"], found["direction"]),
+                *values.T[2:][: "w" in found],
+            ]
+            return {field: np.column_stack(parts)}
+        return {field: values[:, :1]}
+
+    def any_usable(self, values: Array) -> bool:
+        if not self._polar:
+            return super().any_usable(values)
+        return bool(np.isfinite(values[:, np.isin(self._names, ["speed", "gust"])]).any())
 
 
-def _leads(head: dict[int, Cells], chosen: list[int]) -> bool:
+def _far_codes(numbers: Floats, scale: float | None) -> Array:
+    """Which numbers are round, and far beyond the others. That holds whatever their scale."""
+    size, codes = abs(numbers), np.isin(numbers, USUAL_CODES)
+    if not np.any(large := size * (scale or 1) > RARE):
+        return codes
+    distinct, counts = np.unique(numbers[large], return_counts=True)
+    known = np.isin(abs(distinct).astype(np.float32), np.array([*WIND_CODES], np.float32))
+    # A storm could stand at 100 of some unit, but not at 1000 or at -100.
+    round_ = (distinct % 100 == 0) & (counts >= _RUN) & ((distinct < 0) | (distinct >= 1000))
+    suspects = distinct[known | round_]
+    others = size[np.isfinite(size) & ~np.isin(numbers, suspects)]
+    usual = np.quantile(others, 0.99, method="lower") if len(others) else 0.0
+    return np.asarray(codes | np.isin(numbers, suspects[abs(suspects) > 3 * usual]))
+
+
+def _rises_alone(head: dict[int, Cells], chosen: list[int]) -> bool:
     """Whether the first column alone keeps rising, as a clock does."""
     rising = [np.all(np.diff(as_floats(head[at])) > 0) for at in chosen]
     return bool(rising[0] and not any(rising[1:]) and len(head[chosen[0]]) > 10)
-
-
-def _unit(column: Column) -> str | None:
-    return find_unit(column.unit) or find_unit(column.name)
-
-
-def _is_direction(column: Column) -> bool:
-    name = names.key(column.name)
-    if name == "d" and not column.unit:
-        return False
-    return bool(_DIRECTION.search(name) or "direction" in name or _ANGLE.search(column.unit))
-
-
-def _candidates(columns: Sequence[Column]) -> list[list[int]]:
-    """The sets of columns that look like wind, the likeliest first."""
-    words = {at: names.words(column.name) for at, column in enumerate(columns)}
-    words = {at: said for at, said in words.items() if not any(map(_STATISTIC.fullmatch, said))}
-    described = [at for axis in "uvw" for at, c in enumerate(columns) if c.axis == axis]
-    if len(described) in (2, 3):
-        return [described]
-    found = [chosen for axes, common in _AXES for chosen in _components(words, axes, common)]
-    found += _listed(words)
-    found.sort(key=len, reverse=True)
-    directions = [at for at in words if _is_direction(columns[at])]
-    speeds = [at for at, said in words.items() if _SPEED.search("".join(said))]
-    for speed in (at for at in speeds if directions and at not in directions):
-        # A mast has several heights: take the vane that shares most with this name.
-        found.append([speed, max(directions, key=lambda at: len({*words[at]} & {*words[speed]}))])
-    for chosen in found[:1]:
-        for at in chosen:
-            names.find(columns, columns[at].name, "--columns with")
-    return found
-
-
-def _components(
-    words: dict[int, tuple[str, ...]], axes: tuple[str, ...], common: bool
-) -> Iterator[list[int]]:
-    """Columns whose names differ only in the axis; else the only three that have one each."""
-    sets: defaultdict[tuple[str, ...], dict[str, int]] = defaultdict(dict)
-    for at, said in words.items():
-        axis = next((word for word in said if word in axes), None)
-        rest = tuple(word for word in said if word != axis)
-        telling = {word for word in rest if not word.isdigit() and not find_unit(word)}
-        if axis and not (common and telling - _WINDY - {"u"}):
-            sets[rest].setdefault(axis, at)
-    each = [(axis, at) for members in sets.values() for axis, at in members.items()]
-    if sorted(axis for axis, _ in each) == sorted(axes):
-        sets = defaultdict(dict, {(): dict(each)})
-    for members in sets.values():
-        if axes[0] in members and axes[1] in members:
-            yield [members[axis] for axis in axes if axis in members]
-
-
-def _listed(words: dict[int, tuple[str, ...]]) -> list[list[int]]:
-    """The items of a list called wind."""
-    items = [at for at, said in words.items() if re.fullmatch(r"wind[0-2]", "".join(said))]
-    return [items] if len(items) > 1 and words[items[0]][-1] == "0" else []

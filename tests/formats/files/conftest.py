@@ -21,6 +21,8 @@ class Reading:
             for name in frames[0].fields
         }
         self.values = next(iter(self.fields.values()))
+        if self.values.ndim == 1:
+            self.values = np.column_stack(list(self.fields.values()))
         self.times = np.concatenate([frame.times() for frame in frames])
         self.seq = np.concatenate([frame.seq + np.arange(len(frame)) for frame in frames])
         self.runs = np.concatenate([[frame.run] * len(frame) for frame in frames]).tolist()

@@ -56,7 +56,7 @@ def test_the_stated_rate_wins_over_stamps_that_wrap(pair):
 
 
 def test_with_no_stated_rate_the_stamps_and_their_multiplier_give_it(pair):
-    assert pair(comtrade_cfg(40, rates=[], tail=["0.25"])).dt == 0.00025
+    assert pair(comtrade_cfg(40, rates=[], tail=["0.25"])).dt == pytest.approx(0.00025, rel=1e-12)
 
 
 def test_lost_sample_numbers_are_a_gap(pair):

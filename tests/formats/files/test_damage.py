@@ -34,7 +34,7 @@ RECORDS = [{"t": T0 + at, "wind": row} for at, row in enumerate(WIND.tolist())]
 FILES = {
     "text": {"a.csv": TEXT},
     "parts": {
-        "a.csv": "year,doy,hhmm,ws,wd\n" + "".join(f"2024,75,{n},3,{n}\n" for n in range(12))
+        "a.csv": "year,doy,hhmm,ws,wd\n" + "".join(f"2024,75,{n},3,{20 * n}\n" for n in range(12))
     },
     "gzip": {"a.csv.gz": gzip.compress(TEXT.encode(), mtime=0)},
     "zip": {"a.zip": zipped({"a.csv": TEXT})},

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import sigmf
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.io import wavfile
 
 from qstream.errors import InputError
 
@@ -76,22 +77,62 @@ def test_three_stations_need_the_one_option_that_the_message_gives(read, recordi
     with pytest.raises(InputError, match="--by") as refusal:
         read(path)
     reading = read(path, by=re.search(r"--by (\S+)", str(refusal.value))[1], units="mph")
-    counts = {"EWR": (8447, 256), "JFK": (8655, 51), "LGA": (8553, 153)}
-    assert reading.recording.streams == list(counts)
+    assert reading.recording.streams == ["EWR", "JFK", "LGA"]
     for station, plain in pd.read_csv(path).groupby("origin"):
-        speed = plain.wind_speed.to_numpy() * 0.44704
-        angle = np.radians(plain.wind_dir.where(speed != 0, 0).to_numpy())
+        speeds = plain[["wind_speed", "wind_gust"]] * 0.44704
+        values = np.c_[speeds.where(speeds < 120), plain.wind_dir % 360]
         times = unix(plain.time_hour)
         steps = np.diff(times) / 3600
-        check(
-            reading[station],
-            -speed[:, None] * np.c_[np.sin(angle), np.cos(angle)],
-            times,
-            rate=1 / 3600,
-            samples=counts[station][0],
-            missing=counts[station][1],
-            gaps=steps[steps > 1] - 1,
-        )
+        whole = int(np.isfinite(values).all(axis=1).sum())
+        counts = {"samples": whole, "missing": len(plain) - whole, "gaps": steps[steps > 1] - 1}
+        check(reading[station], values, times, rate=1 / 3600, **counts)
+
+
+@pytest.mark.parametrize(
+    ("name", "columns"),
+    [
+        ("buoy_44013.txt", ["WSPD", "GST", "WDIR"]),
+        ("lighthouse_10min.parquet", ["WSPD", "GST", "WDIR"]),
+        ("mast_10min.csv.gz", ["Spd80mN", "Spd80mNMax", "Dir78mS", "Spd80mNStd"]),
+    ],
+)
+def test_a_stations_mean_gust_and_direction(read, recordings, name, columns):
+    path = recordings / "stations" / name
+    if name.endswith(".txt"):
+        plain = pd.read_csv(path, sep=r"\s+", skiprows=[1], na_values="MM")[::-1]
+    else:
+        plain = pd.read_parquet(path) if name.endswith("parquet") else pd.read_csv(path)
+    reading = read(path)
+    assert list(reading.fields) == ["speed", "gust", "direction", "deviation"][: len(columns)]
+    assert_allclose(reading.values, plain[columns] % 360)
+    assert reading.dt == 600
+
+
+def hertz(voltage, dt):
+    """By a straight line through the phase of the space vector."""
+    phase = np.unwrap(np.angle(voltage @ np.exp(2j * np.pi / 3 * np.arange(3))))
+    return np.polyfit(np.arange(len(phase)) * dt, phase, 1)[0] / (2 * np.pi)
+
+
+def test_a_rate_that_follows_the_grid_gives_one_run(read, recordings):
+    reading = read(recordings / "power/tracking_rate.cfg")
+    assert (len(reading.values), set(reading.runs), reading.gaps) == (5316, {0}, [])
+    each = [hertz(cycles, reading.dt) for cycles in reading.values[:5280].reshape(-1, 96, 3)]
+    assert np.median(each) == pytest.approx(50.03, abs=0.02)
+
+
+def test_waveforms_beside_phasors(read, recordings):
+    reading = read(recordings / "power/fault_and_trip.cfg")
+    assert "F5-VA, F6-VB, F7-VC" in reading.assumed
+    # Before the fault the relay takes 16 samples a cycle, and stamps them 1249.05 µs apart.
+    assert hertz(reading.values[:368], reading.dt) == pytest.approx(1e6 / 1249.05 / 16, abs=0.002)
+
+
+def test_wav(read, recordings):
+    path = recordings / "power/mains_400hz.wav"
+    _, steps = wavfile.read(path)
+    times = np.arange(len(steps)) / 400
+    check(read(path, kind="voltage"), steps[:, None] / 2**15, times, rate=400, samples=192_801)
 
 
 def test_comtrade_whose_stamps_wrap_goes_by_its_stated_rate(read, recordings):
@@ -106,8 +147,9 @@ def test_comtrade_with_no_stated_rate(read, recordings):
     path = recordings / "power/relay_1999_binary.cfg"
     plain = comtrade.load(str(path), use_double_precision=True)
     times = unix("2021-02-17 22:27:49.159106") + np.array(plain.time)
+    volts = np.transpose(plain.analog[5:8]) * 399.3 / 110
     rate = pytest.approx(1601.3, abs=0.05)
-    check(read(path), np.transpose(plain.analog[5:8]), times, rate=rate, samples=8000)
+    check(read(path), volts, times, rate=rate, samples=8000, slack=2e-6)
 
 
 def test_voltages_beside_currents(read, recordings):

@@ -39,10 +39,10 @@ def test_a_word_among_numbers_is_missing_and_shown(read, save):
     assert "'iced'" in reading.warnings
 
 
-def test_direction_is_where_the_wind_comes_from_and_a_calm_needs_none(read, save):
-    reading = read(save(["speed,direction", "4,270", "0,", "2,360", "3,", "-1,90", "3,999"]))
-    assert reading.values[:3].tolist() == [[4, 0], [0, 0], [0, -2]]
-    assert reading.missing[3:].all()
+def test_a_bad_speed_or_direction_costs_only_itself(read, save):
+    reading = read(save(["speed,direction", "4,270", "0,", "2,360", "-1,90", "3,999", "3,-1"]))
+    assert_array_equal(reading.fields["speed"], [4, 0, 2, np.nan, 3, 3])
+    assert_array_equal(reading.fields["direction"], [270, np.nan, 0, 90, np.nan, np.nan])
 
 
 @pytest.mark.parametrize(
@@ -56,27 +56,52 @@ def test_direction_is_where_the_wind_comes_from_and_a_calm_needs_none(read, save
         (["WS_ms_Max,WS_ms_Avg,WindDir_SD1_WVT,WindDir_D1_WVT", "9,4,12,270"], {}),
         (["Spd80m,Spd40m,Dir40m,Dir80m", "4,3,90,270"], {}),
         (["a,b", "14.4,270"], {"columns": ("a", "b"), "units": "km/h,deg"}),
-        (["U [cm/s],V [cm/s]", "400,0"], {}),
-        (["v,temperature,u", "0,21,4"], {}),
+        (["a,b", "270,14.4"], {"columns": ("speed=b", "direction=a"), "units": "speed=km/h"}),
+        (["a,b", "40,27"], {"columns": ("a", "b"), "units": "0.1m/s,direction=10deg"}),
+        (["WD,WS", "270,4"], {"columns": ("1", "2")}),
+        (["speed,direction", "14.4 km/h,westerly"], {}),
+        (["speed 0.1 m/s,dir (10s deg)", "40,27"], {}),
+        (["Speed (tenths of m/s),Dir (°)", "40,270"], {}),
+        (["WINDSPEEDMPH,WINDDIR", "8.947745,270"], {}),
+        (["ff,dd", "4,270"], {}),
+        (["Windgeschwindigkeit [km/h];Windrichtung [Grad]", "14,4;270"], {}),
+        (["u,v,w,speed,direction", "0,-4,0,4,270"], {}),
     ],
 )
 def test_a_west_wind_of_four_metres_a_second(read, save, lines, options):
-    assert_allclose(read(save(lines), **options).values, [[4, 0]], atol=1e-6)
+    fields = read(save(lines), **options).fields
+    assert_allclose([fields["speed"], fields["direction"]], [[4], [270]], atol=1e-5)
 
 
-def test_a_unit_in_every_cell_is_shown_and_not_dropped(read, save):
-    with pytest.raises(InputError, match=r"not numbers.*'14.4 km/h'"):
-        read(save(["speed,direction", "14.4 km/h,270"]))
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["U [cm/s],V [cm/s]", "400,0"],
+        ["v,temperature,u", "0,21,4"],
+        ["u,v,radiation_w_m2,battery_v,WS_1,WS_2", "4,0,500,12,4,4"],
+        ["u,v,w,speed,direction", "4,0,0,4,270"],
+    ],
+)
+def test_the_components_of_that_wind(read, save, lines):
+    assert read(save(lines)).fields["wind"].tolist() in ([[4, 0]], [[4, 0, 0]])
 
 
-def test_points_of_the_compass_among_degrees(read, save):
-    reading = read(save(["speed,direction", "4,W", "4,270", "0,CALM", "4,VRB"]))
-    assert_array_equal(reading.values, [[4, 0], [4, 0], [0, 0], [np.nan, np.nan]])
+def test_one_field_holds_components(read, save):
+    path = save(["speed,direction,up", "4,270,1"])
+    assert read(path, field="mast").fields["mast"].tolist() == [[4, 0]]
+    assert read(path, columns=("1", "2", "3")).fields["wind"].tolist() == [[4, 0, 1]]
+
+
+def test_words_among_numbers(read, save):
+    reading = read(save(["speed,direction", "Calm,", "4,W", "4,270", "0,CALM", "4,VRB"]))
+    assert_array_equal(reading.values, [[0, np.nan], [4, 270], [4, 270], [0, np.nan], [4, np.nan]])
+    assert reading.warnings == ""
 
 
 def test_what_was_assumed_is_one_line(read, save):
     assert read(save(flagged("diag_sonic", [0, 0, 0]))).assumed == (
-        "wind from Ux, Uy, Uz in m/s, faults from diag_sonic; "
+        "wind from Ux, Uy, Uz in m/s, faults from diag_sonic; directions are from the sensor's "
+        "own north, not by the compass (see axes and north_offset); "
         "time from TIMESTAMP in UTC (no zone is stated: see --timezone); 20 Hz by the stamps"
     )
 
@@ -91,7 +116,7 @@ def test_unknown_columns_are_listed_with_the_option_that_picks_them(read, save):
 
 
 def test_two_columns_of_one_name_are_not_guessed_between(read, save):
-    with pytest.raises(InputError, match=r"several columns are named 'u'.* 1 or 4"):
+    with pytest.raises(InputError, match="--columns u=1,v=v,w=w or --columns u=4,v=v,w=w"):
         read(save(["u,v,w,u", "1,2,3,4"]))
 
 

@@ -4,22 +4,31 @@ import re
 import shlex
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 from qstream.errors import InputError
-from qstream.formats.files.table import Column
 
-_BRACKETED = re.compile(r"\([^()]*\)|\[[^][]*\]")
+BRACKETED = re.compile(r"\([^()]*\)|\[[^][]*\]")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _MOST_LISTED = 60
 
 
+class Column(NamedTuple):
+    name: str
+    unit: str = ""
+    axis: str = ""
+    """The phase of a voltage or the axis of a wind, where the format says."""
+
+
+@lru_cache(4096)
 def words(name: str) -> tuple[str, ...]:
     """The words of a name in lower case, without what it has in brackets.
 
     >>> words("windSpeed_80m (km/h)")
     ('wind', 'speed', '80', 'm')
     """
-    plain = unicodedata.normalize("NFKD", _BRACKETED.sub(" ", name)).encode("ascii", "ignore")
+    plain = unicodedata.normalize("NFKD", BRACKETED.sub(" ", name[:200])).encode("ascii", "ignore")
     return tuple(word.lower() for word in _WORD.findall(plain.decode()))
 
 
@@ -30,7 +39,7 @@ def key(name: str) -> str:
 
 def stated_unit(column: Column) -> str:
     """All that is said of a column besides its name: its row of units, and its brackets."""
-    return " ".join([column.unit, *_BRACKETED.findall(column.name)]).strip()
+    return " ".join([column.unit, *BRACKETED.findall(column.name)]).strip()
 
 
 def named(columns: Sequence[Column], pattern: str) -> list[int]:
@@ -67,13 +76,14 @@ def printable(name: str) -> str:
     return name if name.isprintable() and len(name) <= 80 else repr(name[:80])
 
 
-def spell(columns: Sequence[Column], chosen: Iterable[int]) -> str:
-    """Columns as the value of an option, ready for a shell."""
+def spell(columns: Sequence[Column], chosen: Iterable[int], roles: Iterable[str] = ()) -> str:
+    """Columns, perhaps each after its role, as the value of an option ready for a shell."""
     names = [column.name for column in columns]
 
-    def one(at: int) -> str:
+    def one(at: int, role: str | None) -> str:
         name = names[at]
-        usable = printable(name) == name and "," not in name and names.count(name) == 1
-        return name if usable else str(at + 1)
+        usable = printable(name) == name and names.count(name) == 1 and not re.search("[,=]", name)
+        return f"{role}=" * bool(role) + (name if usable else str(at + 1))
 
-    return shlex.quote(",".join(map(one, chosen)))
+    roles = iter(roles)
+    return shlex.quote(",".join(one(at, next(roles, None)) for at in chosen))

@@ -1,0 +1,62 @@
+"""An Excel workbook. Its sheet is read as the text that saving it would give."""
+
+import csv
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import IO, Any
+from xml.etree.ElementTree import ParseError
+
+import openpyxl
+
+from qstream.formats.files.archive import File
+from qstream.formats.files.delimited import Delimited
+from qstream.formats.files.options import Options
+from qstream.formats.roles.spelling import is_number
+
+_FIRST_ROWS = 1000
+
+
+class Xlsx(Delimited):
+    def __init__(self, file: File, options: Options) -> None:
+        text = io.StringIO()
+        with file.open() as stream, warnings.catch_warnings(action="ignore"):
+            file.members(stream)  # Refuses one that unpacks to too much.
+            try:
+                book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+                sheet = _choose_sheet(book, options.sheet)
+                sheet.reset_dimensions()  # Some programs state them wrongly.
+                writer, width = csv.writer(text, delimiter="\t", lineterminator="\n"), 0
+                for row in sheet.values:
+                    width = max(width, len(row))
+                    writer.writerow([*row, *[None] * (width - len(row))])
+                    file.require_within_limit(text.tell())
+            except (LookupError, TypeError, AttributeError, ParseError) as error:
+                raise ValueError(f"the workbook is damaged: {error}") from None
+        self._text = text.getvalue()
+        self.remarks = (f"sheet {sheet.title!r}",) * (len(book.sheetnames) > 1)
+        super().__init__(file, options)
+
+    @contextmanager
+    def open(self, file: File) -> Iterator[IO[str]]:
+        yield io.StringIO(self._text)
+
+
+def _choose_sheet(book: Any, name: str | None) -> Any:
+    sheets = book.worksheets
+    if name is None:
+        found = [sheet for sheet in sheets if _has_table(sheet)] or sheets[:1]
+    else:
+        found = [sheet for sheet in sheets if sheet.title.casefold() == name.casefold()]
+    if len(found) != 1:
+        options = " or ".join(f"--sheet {sheet.title!r}" for sheet in found or sheets)
+        cause = "several sheets hold numbers" if found else f"there is no sheet {name!r}"
+        raise ValueError(f"{cause}; add {options}")
+    return found[0]
+
+
+def _has_table(sheet: Any) -> bool:
+    rows = islice(sheet.values, _FIRST_ROWS)
+    return sum(any(is_number(str(cell)) for cell in row) for row in rows) > 2

@@ -1,0 +1,91 @@
+"""The tables that weather services and loggers publish. A name is matched by its `names.key`."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from qstream.formats.roles import names
+from qstream.formats.roles.names import Column
+
+
+class Publisher(NamedTuple):
+    name: str
+    signature: str
+    """Patterns, separated by spaces, that must each match a column."""
+    speed: str = ""
+    """Likewise, for the columns that may have each role, the best first."""
+    gust: str = ""
+    direction: str = ""
+    deviation: str = ""
+    units: Mapping[str, str] = {}
+    """By a pattern of names, for columns that state none."""
+    no_direction: tuple[float, ...] = ()
+    """Codes for a calm."""
+    units_vary: bool = False
+    """The unit of speed is its user's choice, so it can't be assumed."""
+    unit_codes: tuple[str, Mapping[float, str]] | None = None
+    """A column whose values stand for the unit of speed."""
+
+    def rank(self, role: str, column: Column) -> int | None:
+        """How many patterns of a role are better than the one that the column matches."""
+        patterns, key = getattr(self, role).split(), names.key(column.name)
+        return next((at for at, each in enumerate(patterns) if re.fullmatch(each, key)), None)
+
+    def unit(self, column: Column) -> str | None:
+        key = names.key(column.name)
+        return next((unit for each, unit in self.units.items() if re.fullmatch(each, key)), None)
+
+
+PUBLISHERS = (
+    Publisher(
+        "NDBC", "wspd gst wdir|wd|dir", "wspd", "gst", "wdir wd dir",
+        units={"wspd|gst": "m/s", "wdir|wd|dir": "deg"},
+    ),
+    Publisher(
+        "Meteostat", "wspd wpgt", "wspd", "wpgt", "wdir", units={"wspd|wpgt": "km/h", "wdir": "deg"}
+    ),
+    Publisher(
+        "DWD", "messdatum", "ff10 ff f fm", "fx10 fx911 fx", "dd10 dd d dx10",
+        units={r"f[fxm]?\d*": "m/s", r"d[dx]?\d*": "deg"},
+    ),
+    Publisher(
+        "KNMI", "stn yyyymmdd", "fh ff fg fhvec", "fx fxx", "dd ddvec",
+        units={"f.*": "0.1m/s", "dd.*": "deg"}, no_direction=(0,),
+    ),
+    Publisher(
+        "ASOS", "sknt|sped", "sknt sped", "gust gustsknt gustmph", "drct",
+        units={"sknt|gust|gustsknt": "knots", "sped|gustmph": "mph", "drct": "deg"},
+    ),
+    Publisher(
+        "Environment Canada", "climateid|winddirflag windspd|spdofmaxgust",
+        "windspd", "spdofmaxgust", "winddir dirofmaxgust",
+        units={".*spd.*": "km/h", ".*dir.*": "10deg"}, no_direction=(0,),
+    ),
+    Publisher(
+        "NRG", r".*ch\d+anem.*avg.*", r".*ch\d+anem.*avg.*",
+        r".*ch\d+anem.*gust.* .*ch\d+anem.*max.*", r".*ch\d+vane.*avg.*", r".*ch\d+anem.*sd.*",
+    ),
+    Publisher(
+        "EddyPro", "uunrot maxwindspeed", "windspeed", "maxwindspeed", "winddir",
+        units={".*windspeed": "m/s", "winddir": "deg"},
+    ),
+    Publisher("Davis", "hispeed windrun", "windspeed", "hispeed", "winddir", units_vary=True),
+    Publisher(
+        "WeeWX", "usunits", "windspeed", "windgust", "winddir", units={"winddir": "deg"},
+        unit_codes=("usunits", {1: "mph", 16: "km/h", 17: "m/s"}),
+    ),
+    Publisher("Home Assistant", r"lastchanged|lastupdated sensor.*", units_vary=True),
+    Publisher(
+        "Signal K", ".*speed(?:true|overground) .*direction(?:true|magnetic)",
+        units={".*speed(?:true|overground)": "m/s", ".*direction(?:true|magnetic)": "rad"},
+    ),
+    Publisher("SYNOP", "ff dd", "ff", "fx", "dd"),
+)  # fmt: skip
+UNKNOWN = Publisher("", "")
+
+
+def recognise(columns: Sequence[Column]) -> Publisher:
+    for publisher in PUBLISHERS:
+        if all(names.named(columns, pattern) for pattern in publisher.signature.split()):
+            return publisher
+    return UNKNOWN

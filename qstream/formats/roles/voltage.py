@@ -1,0 +1,142 @@
+"""Which columns hold voltage waveforms: three phases, two or three line voltages, or one."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import permutations
+
+import numpy as np
+
+from qstream.arrays import Floats
+from qstream.errors import InputError
+from qstream.formats.roles import names
+from qstream.formats.roles.names import Column
+from qstream.formats.roles.role import ASSUMED, GIVEN, NAMED, STATED, Role, given_roles, given_units
+from qstream.formats.roles.units import VOLTS, Unit, find_unit
+
+PHASES = ("a", "b", "c")
+LINES = ("ab", "bc", "ca", "ba", "cb", "ac")
+_ALPHABETS = ("abc", "123", "rst", "ryb", "uvw", "012")
+_OTHER_UNIT = re.compile(r"\b[kmM]?(?:A|W|VA|var|Hz|deg)\b|[°%]")
+_VOLTAGE = r"(?:voltage|volts?|v|u)"
+_LETTER = "[abc0123rstyuvw]"
+_PAIR = r"[abcrstyuvw] ?[abcrstyuvw]|[123](?: ?l ?)?[123]"
+_PHASE = rf"(?:phase|ph|l)? ?({_PAIR}|{_LETTER})(?: ?[nge])?"
+_NAMED = (rf"\b{_VOLTAGE} ?{_PHASE}\b", rf"\b{_PHASE} {_VOLTAGE}\b")
+_DERIVED = {"angle", "ang", "thd", "freq", "frequency", "mag", "magnitude", "phasor"}
+_RESIDUAL = re.compile(r"\b[vu] ?[o0n]\b|resid|neutral")
+_ALIVE = 0.1
+"""A channel is dead below this share of a stronger one's swing."""
+_SECONDARY = 0.01
+"""Allows for a lone channel in primary volts beside a set in secondary ones."""
+
+
+def stated_unit(column: Column) -> Unit | None:
+    said = names.stated_unit(column) or "".join(re.findall(r"[_ ]([km]?v)$", column.name.lower()))
+    return find_unit(said.replace("rms", ""), "voltage")
+
+
+def is_voltage(column: Column) -> bool:
+    words = names.words(column.name)
+    if not _DERIVED.isdisjoint(words):
+        return False
+    if (
+        stated_unit(column)
+        or _OTHER_UNIT.search(names.stated_unit(column))
+        or find_unit(column.unit)
+    ):
+        return bool(stated_unit(column))
+    return any(re.search(pattern, " ".join(words)) for pattern in (*_NAMED, r"\bvolt|^[vu]$"))
+
+
+def as_given(columns: Sequence[Column], given: Sequence[str]) -> list[Role]:
+    """Columns that are listed without roles are phases, unless they are named as lines."""
+    roles = given_roles(columns, given, PHASES + LINES)
+    listed = [role.column for role in roles]
+    if not roles[0].name:
+        lines = (found for found in _sets(columns, listed) if found[0].name in LINES)
+        roles = next((found for found in lines if len(found) == len(listed)), [])
+        roles = roles or [Role(*pair) for pair in zip(PHASES, listed, strict=False)]
+    found = sorted(role.name for role in roles)
+    lines_fit = {*found} <= {*LINES} and len({frozenset(name) for name in found}) > 1
+    if len(roles) < len(listed) or not (len(found) == 1 or found == [*PHASES] or lines_fit):
+        raise InputError(
+            "--columns: voltage is one column, three phases (a=A,b=B,c=C), "
+            "or two or three line voltages (ab=A,bc=B)"
+        )
+    return sorted(roles)
+
+
+def choose(columns: Sequence[Column], swings: Mapping[int, float]) -> list[Role]:
+    """The first set that is alive, or else one channel. `swings` has the size of each waveform."""
+    sets = list(_sets(columns, list(swings)))
+    # A fault may take one phase, so a set is judged by its second strongest.
+    middles = [sorted(swings[role.column] for role in roles)[-2] for roles in sets]
+    strongest = max(swings.values(), default=0.0)
+    for roles, middle in zip(sets, middles, strict=True):
+        rivals = [*middles, *(swings[role.column] for role in roles), _SECONDARY * strongest]
+        if middle >= _ALIVE * max(rivals):
+            return roles
+    return [Role("a", at, NAMED) for at, size in swings.items() if size >= _ALIVE * strongest][:1]
+
+
+def with_units(columns: Sequence[Column], roles: list[Role], units: str | None) -> list[Role]:
+    given = given_units(units, {role.name: "voltage" for role in roles})
+
+    def complete(role: Role) -> Role:
+        column = columns[role.column]
+        unit, evidence = given.get(role.name), GIVEN
+        if unit is None:
+            unit, evidence = stated_unit(column), STATED
+        if unit is None and _OTHER_UNIT.search(said := names.stated_unit(column)):
+            raise InputError(
+                f"{names.printable(column.name)} is in {said!r:.40}, which is no unit of voltage; "
+                "to read it all the same, add --units V"
+            )
+        return role._replace(unit=unit or VOLTS, unit_evidence=evidence if unit else ASSUMED)
+
+    return list(map(complete, roles))
+
+
+def to_phases(roles: Sequence[Role]) -> Floats | None:
+    """The matrix that takes line voltages to phase voltages, which then have no zero sequence.
+
+    >>> (3 * to_phases([Role("ab", 0), Role("bc", 1)])).round().tolist()
+    [[2.0, -1.0, -1.0], [1.0, 1.0, -2.0]]
+    """
+    if len(roles) == 1 or roles[0].name in PHASES:
+        return None
+    lines = [[(role.name[0] == at) - (role.name[1] == at) for at in PHASES] for role in roles]
+    return np.asarray(np.linalg.pinv(lines).T)
+
+
+def _labels(column: Column) -> list[str]:
+    """The phase, or the pair of phases, by the name and by the format's own field."""
+    name = " ".join(names.words(column.name))
+    found = [re.search(pattern, name) for pattern in _NAMED]
+    found += [re.fullmatch(_PHASE, column.axis.lower())]
+    found += [re.search(rf"\b{_PHASE}(?: [km]? ?v)?$", name)]
+    said = [re.sub("[ l]", "", match[1]) if match else "" for match in found]
+    # Some relays put a channel's number where its phase belongs.
+    return [label for label in (said[2] * said[2].isalpha(), *said) if label]
+
+
+def _sets(columns: Sequence[Column], voltages: list[int]) -> Iterator[list[Role]]:
+    """Phases first, since only they hold the zero sequence."""
+    labels = {at: next(iter(_labels(columns[at])), "") for at in voltages}
+    for letters in _ALPHABETS:
+        each = ([at for at in voltages if labels[at] == letter] for letter in letters)
+        for found in zip(*each, strict=False):
+            yield [Role(*pair, NAMED) for pair in zip(PHASES, found, strict=True)]
+    paired = False
+    for letters in _ALPHABETS[:-1]:
+        phase = dict(zip(letters, PHASES, strict=True))
+        pairs = {a + b: phase[a] + phase[b] for a, b in permutations(letters, 2)}
+        lines: dict[frozenset[str], Role] = {}
+        for at in (at for at in voltages if labels[at] in pairs):
+            lines.setdefault(frozenset(labels[at]), Role(pairs[labels[at]], at, NAMED))
+        paired |= bool(lines)
+        if len(lines) > 1:
+            yield list(lines.values())
+    residual = any(_RESIDUAL.search(" ".join(names.words(columns[at].name))) for at in voltages)
+    if len(voltages) == 3 and not paired and not residual:
+        yield [Role(*pair, ASSUMED) for pair in zip(PHASES, voltages, strict=True)]
