@@ -12,14 +12,15 @@ import numpy as np
 from qstream.arrays import Array, Floats
 from qstream.frame import Frame
 
-NO_TIMES, FIRST_TIME, EACH_TIME = range(3)
+POSITIONS, NO_TIMES, FIRST_TIME, EACH_TIME = range(-1, 3)
+"""Which times a frame stated. With none, its positions or else its arrival stand in."""
 SEGMENT = np.dtype(
     [
         ("first", np.int64),
         ("count", np.int64),
         ("seq", np.int64),  # −1 if it has none.
         ("run", np.int64),  # See `run_number`.
-        ("stamps", np.int64),  # Which times the frame stated.
+        ("stamps", np.int64),
         ("t", np.float64),
         ("dt", np.float64),  # As stated, or 0.
         # The pipeline fills in the rest.
@@ -95,7 +96,7 @@ class Batch:
         first, count, seq, _, stamps, _, dt, *_ = self.segments[index].item()
         rows = slice(first, first + count)
         fields = {name: values[rows] for name, values in self.fields.items()}
-        t = self.t[rows] if stamps == EACH_TIME else self.t.item(first)
+        t = self.t[rows] if stamps in (EACH_TIME, POSITIONS) else self.t.item(first)
         return Frame(self.streams[index], fields, seq, t, dt or None, self.runs[index])
 
     def select(self, indices: list[int]) -> "Batch":

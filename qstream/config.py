@@ -102,7 +102,7 @@ class Config(Section):
     def _check_stages(self) -> Self:
         if not self.stages:
             raise ValueError("there is no stage; add a table such as [stages.ahead]")
-        Graph(self.stages)
+        Graph(self.stages).check()
         return self
 
     @model_validator(mode="after")
@@ -142,16 +142,14 @@ def parse(tables: Mapping[str, Any], folder: Path = Path()) -> Config:
         raise InputError(explain(error)) from None
 
 
-def load(path: Path, *, live: bool = True) -> Config:
-    """The configuration in a file. One for a daemon, which is `live`, needs a source."""
+def read_tables(path: Path) -> dict[str, Any]:
+    """The tables in a file, unchecked."""
     try:
         with path.open("rb") as file:
             data = file.read(LARGEST_FILE + 1)
         if len(data) > LARGEST_FILE:
             raise InputError(f"a configuration has at most {LARGEST_FILE} bytes")
-        config = parse(tomllib.loads(data.decode("utf-8-sig")), path.absolute().parent)
-        if live and not (config.sources or config.cluster):
-            raise InputError("there is no source; add a table such as [sources.masts]")
+        return tomllib.loads(data.decode("utf-8-sig"))
     except OSError as error:
         raise InputError(f"can't read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
@@ -159,5 +157,16 @@ def load(path: Path, *, live: bool = True) -> Config:
     except RecursionError:
         raise InputError(f"{path}: it is nested too deeply") from None
     except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def load(path: Path) -> Config:
+    """A daemon's configuration."""
+    tables = read_tables(path)
+    try:
+        config = parse(tables, path.absolute().parent)
+        if not (config.sources or config.cluster):
+            raise InputError("there is no source; add a table such as [sources.masts]")
+    except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return config

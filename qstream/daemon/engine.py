@@ -79,7 +79,7 @@ class LocalEngine:
                     task.cancel()
         finally:
             await self._publish_events()
-            await self._checkpointer.stop(self._router)
+            await self._checkpointer.close(self._router)
 
     async def start(self) -> None:
         """It needs nothing from outside."""
@@ -133,7 +133,9 @@ class LocalEngine:
 
     async def _publish_events(self) -> None:
         if count := len(self._unrecorded):
-            events = Results(events=[each for results in self._unrecorded for each in results.events])
+            events = Results(
+                events=[each for results in self._unrecorded for each in results.events]
+            )
             if changes := events.alarm_events():
                 await self._checkpointer.record(changes)
             log_alarms(events)

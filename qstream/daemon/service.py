@@ -83,9 +83,9 @@ def _choose_engine(config: Config, status: Status, offer: Offer) -> Engine:
 
         return Worker(config.cluster, config, status, offer)
     if config.node:
-        from qstream.daemon.node.engine import RingNode
+        from qstream.daemon.node.engine import NodeEngine
 
-        return RingNode(config.node, config, status, offer)
+        return NodeEngine(config.node, config, status, offer)
     return LocalEngine(config, status, offer)
 
 

@@ -29,7 +29,9 @@ def rehearse(name: str, task: Task, limits: Limits) -> None:
             )
             for node, stream in enumerate(task.ring)
         ]
-    router = Router({name: task if task.ring else task.model_copy(update={"streams": ("*",)})}, limits)
+    router = Router(
+        {name: task if task.ring else task.model_copy(update={"streams": ("*",)})}, limits
+    )
     router.process(frames, 0.0)
     router.tick(0.0, flush=True)
     for group in router.groups.values():

@@ -5,8 +5,8 @@ import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from qstream.pipeline.router import Router
 from qstream.pipeline.results import Results
+from qstream.pipeline.router import Router
 from qstream.transports.link import Link
 
 LATENCY_BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1.0, 5.0)

@@ -103,7 +103,7 @@ class Aligner(Queue):
 
     def _choose_clock(self, placed: Placed) -> None:
         frame, segment = placed.frame, placed.segment
-        timed = not segment["numbered"] or (segment["stamps"] != NO_TIMES and frame.dt is not None)
+        timed = not segment["numbered"] or (segment["stamps"] > NO_TIMES and frame.dt is not None)
         if self._task.align == "time" or (self._task.align is None and timed):
             if not (dt := frame.dt or float(segment["measured"])):
                 raise RefusalError("rate", "aligning by time needs `dt`, or the stage's `rate`")

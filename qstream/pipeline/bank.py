@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,8 @@ from qstream.pipeline.slots import Slots, select
 from qstream.stages.counters import NODE_COUNTERS
 from qstream.stages.task import Column, Layout, Segment, Stream, Task
 
+_MOST_GROWTH, _MOST_FLOATS = 64, 2**24
+"""Results that are so many times their input are limited, or a small message could fill memory."""
 _INDEX, _ROW, _DROPS = 0, 1, 2
 """The places in a loop's `progress`: its segment and row, then each node's drops before them."""
 
@@ -35,6 +38,11 @@ class Bank:
         self._flag = outputs.get("flag", Column())
         self.outputs = {name: column for name, column in outputs.items() if name != "flag"}
         self._edges = [0, *itertools.accumulate(map(_width, self.outputs.values()))]
+        given, made = (
+            sum(map(_width, self._inputs.values())),
+            self._edges[-1] * (self._rows or (1,))[0],
+        )
+        self.most_rows = int(_MOST_FLOATS / made) if made > _MOST_GROWTH * given else sys.maxsize
         self._constants = task.constants(layout)
         self._loop = _loop_for(task.run)
         self.slots = Slots((state, np.zeros(self.nodes, NODE_COUNTERS)))

@@ -1,5 +1,6 @@
 """What became of a stream's samples at a stage: received = used + queued + dropped."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -53,6 +54,18 @@ class Report(NamedTuple):
     last_seen: float
     silent_after: float
     """Seconds without a frame after which the stream counts as silent."""
+
+    def since(self, before: "Report") -> "Report":
+        """The counts from an earlier report on."""
+        changes: dict[str, Any] = {
+            name: getattr(self, name) - getattr(before, name) for name in _SUMS
+        }
+        dropped = dict(Counter(self.dropped) - Counter(before.dropped))
+        events = {name: count - before.events[name] for name, count in self.events.items()}
+        return self._replace(dropped=dropped, events=events, **changes)
+
+
+_SUMS = ("received", "used", "lost", "passed_over", "scored", "squared_error", "squared_signal")
 
 
 @compiled

@@ -4,7 +4,7 @@ import graphlib
 from collections.abc import Mapping
 
 from qstream.errors import InputError
-from qstream.settings import compile_patterns
+from qstream.settings import compile_patterns, suggest
 from qstream.stages.task import Task
 
 
@@ -28,6 +28,21 @@ class Graph:
         except graphlib.CycleError as error:
             loop = " -> ".join(error.args[1])
             raise InputError(f"stages take each other's results in a loop: {loop}") from None
+
+    def check(self) -> None:
+        """Refuse a stage that follows the results of one that is not there."""
+        for name, task in self._tasks.items():
+            for stream in task.side_streams("*"):
+                if stream.endswith("/*") and not self.producer(stream, name):
+                    advice = suggest(wanted := stream.removesuffix("/*"), list(self._tasks))
+                    raise InputError(
+                        f"stage {name} follows {wanted!r}, which is no other stage; {advice}"
+                    )
+
+    def reads_sensors(self, stage: str) -> bool:
+        """Whether a stage takes any stream that is not another's results."""
+        task = self._tasks[stage]
+        return not all(self.producer(each, stage) for each in task.ring or task.streams)
 
     def _upstream(self, name: str) -> list[str]:
         task = self._tasks[name]

@@ -99,7 +99,9 @@ def judge(
             if bypassed:
                 state, reason = _bypass(rule, alarm, seen, t[row], step, gap, now), KNOWN
             else:
-                if (overdue := _overdue(rule, alarm, segment.pace * (alarm.rows_apart + 1), step)) > 0:
+                if (
+                    overdue := _overdue(rule, alarm, segment.pace * (alarm.rows_apart + 1), step)
+                ) > 0:
                     reason = SILENT if overdue <= step - segment.pace else UNUSABLE
                     count = _change(
                         rule, alarm, changes, count, index, t[row] - overdue, UNKNOWN, reason, now
@@ -189,7 +191,9 @@ def _follow_uploads(alarm: Any, segment: Any) -> None:
     alarm.last_arrival = now
     steady = now - alarm.upload_began > alarm.pause / 2
     alarm.covered = 0.0 if steady else min(alarm.covered + segment.span, alarm.pause)
-    alarm.interval = max(segment.pace * (alarm.rows_apart + 1), min(alarm.covered, alarm.covered_before))
+    alarm.interval = max(
+        segment.pace * (alarm.rows_apart + 1), min(alarm.covered, alarm.covered_before)
+    )
 
 
 @compiled

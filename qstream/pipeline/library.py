@@ -41,7 +41,7 @@ class Pipeline:
         self, stages: Mapping[str, Task | Mapping[str, Any]], limits: Mapping[str, Any] = {}
     ) -> None:
         tasks = {name: read_task(stage) for name, stage in stages.items()}
-        self._router = Router(tasks, Limits(**limits))
+        self._router = Router(tasks, Limits(**limits), live=False)
         self._samples: dict[str, int] = defaultdict(int)
 
     def run(
@@ -65,12 +65,10 @@ class Pipeline:
         if len(lengths | ({len(times)} if times is not None and times.ndim else set())) != 1:
             raise InputError("the fields, and times for each sample, must be equally long")
         frame = Frame(stream, arrays, seq, dt=dt)
-        if times is None:
-            frame.seq = self._samples[stream] if seq is None else seq
-            rates = (task.rate for task in self._router.tasks.values() if task.rate)
-            frame.t = frame.seq * (dt or 1 / next(rates, np.inf))
-        else:
+        if times is not None:
             frame.t = times if times.ndim else float(times)
+        elif seq is None:
+            frame.seq = self._samples[stream]
         self._samples[stream] = (frame.seq or 0) + len(frame)
 
         unmatched = self._router.unmatched

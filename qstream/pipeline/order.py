@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from qstream.arrays import Array, Floats
-from qstream.batch import EACH_TIME, FIRST_TIME, NO_TIMES
+from qstream.batch import EACH_TIME, FIRST_TIME, NO_TIMES, POSITIONS
 from qstream.compiler import compiled, kernel
 from qstream.pipeline.counters import count_arrival
 from qstream.pipeline.rate import RATE, measure_rate
@@ -67,7 +67,7 @@ def place(
         order, counts = orders[segment.slot], counters[segment.slot]
         count_arrival(counts, segment.count, segment.count * segment.dt, segment.arrival)
         order.unsaved = 1
-        wrong_times = _fill_times(segment, t)
+        wrong_times = _fill_times(segment, t, order.samples)
         if words.shape[1]:
             counts.events_clock_jump += wrong_times
             _place(segment, words, t, order, counts, hashes)
@@ -79,19 +79,24 @@ def place(
             | (WRONG_TIMES if wrong_times else 0)
             | (ERRATIC if order.disorder > _MOST_DISORDER else 0)
         )
-        segment.measured = order.measured if segment.stamps != NO_TIMES else 0.0
+        segment.measured = order.measured if segment.stamps > NO_TIMES else 0.0
 
 
 @compiled
-def _fill_times(segment: Any, t: Floats) -> bool:
-    """Write each row's time: its own, or else that of arrival. Says if its own were wrong."""
+def _fill_times(segment: Any, t: Floats, samples: int) -> bool:
+    """Write each row's time: its own, or else what stands in. Says if its own were wrong."""
     first, count, wrong = segment.first, segment.count, False
-    if segment.stamps != NO_TIMES:
+    if segment.stamps > NO_TIMES:
         for n in range(count):
             if segment.stamps == FIRST_TIME:
                 t[first + n] = segment.t + n * segment.dt
             wrong |= not abs(t[first + n]) < LATEST_TIME
-    if wrong or segment.stamps == NO_TIMES:
+    if segment.stamps == POSITIONS:
+        for n in range(count):
+            t[first + n] = ((segment.seq if segment.seq >= 0 else samples) + n) * (
+                segment.dt or 1.0
+            )
+    elif wrong or segment.stamps == NO_TIMES:
         segment.stamps = NO_TIMES
         start = segment.arrival - (count - 1) * segment.dt
         for n in range(count):
@@ -103,7 +108,7 @@ def _fill_times(segment: Any, t: Floats) -> bool:
 def _place(segment: Any, words: Array, t: Floats, order: Any, counts: Any, hashes: Array) -> None:
     head, numbered = order.next_seq, segment.seq >= 0
     segment.numbered = numbered
-    by_time = not numbered and segment.stamps != NO_TIMES
+    by_time = not numbered and segment.stamps > NO_TIMES
     gap = seen = 0
     if head < 0 or segment.run != order.run:
         gap, order.run, order.last_time = (0 if head < 0 else RESTART), segment.run, math.nan
@@ -152,7 +157,7 @@ def _look_back(
     if late:
         order.late_frames += 1
         stalled = segment.arrival - order.advanced > max(2.0, 3 * counts.interval)
-        newer = segment.stamps != NO_TIMES and t[first] > order.last_time
+        newer = segment.stamps > NO_TIMES and t[first] > order.last_time
         if newer or (order.late_frames > _LATE_FRAMES and (order.unconfirmed or stalled)):
             return 0, RESTART
         for n in range(max(oldest - seq, 0), seen):
@@ -186,8 +191,8 @@ def _follow_clock(
     """Count jumps of the clock. Only where there is no `seq` do they change the gap."""
     first, last = t[segment.first], t[segment.first + segment.count - 1]
     step = first - order.last_time
-    order.last_time = math.nan if segment.stamps == NO_TIMES else last
-    if segment.stamps == NO_TIMES or math.isnan(step) or gap == RESTART:
+    order.last_time = math.nan if segment.stamps <= NO_TIMES else last
+    if segment.stamps <= NO_TIMES or math.isnan(step) or gap == RESTART:
         return gap
     learned = order.steps >= _STEPS_TO_LEARN and (segment.count == 1 or last > first)
     dt = segment.dt or (max(order.interval, 0.0) if learned else 0.0)
@@ -224,7 +229,7 @@ def _advance(
         counts.lost += gap
         for missed in range(seq - min(gap, order.remembered), seq):
             hashes[_cell(order, missed)] = _MISSED
-    by_time = not numbered and segment.stamps != NO_TIMES
+    by_time = not numbered and segment.stamps > NO_TIMES
     for n in range(max(count - order.remembered, 0), count):
         hashes[_cell(order, seq + n)] = _hash(words, first + n, t, seq + n, by_time)
     for n in range(0 if segment.dt else count if segment.stamps == EACH_TIME else 1):

@@ -1,5 +1,6 @@
 """What one call of the pipeline gives."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -21,6 +22,16 @@ class Event(NamedTuple):
     """The batch and segment of the results that it came of."""
 
 
+class Rows(NamedTuple):
+    """One segment's results, with the events that they caused."""
+
+    key: Key
+    published: Frame
+    in_full: Frame
+    alarms: dict[str, Frame]
+    events: Frame | None
+
+
 @dataclass(slots=True)
 class Results(Sequence[Frame]):
     """It iterates as frames, events first, since they are the more urgent."""
@@ -40,6 +51,18 @@ class Results(Sequence[Frame]):
 
     def __getitem__(self, index: Any) -> Any:
         return list(self)[index]
+
+    def rows(self) -> Iterator[Rows]:
+        caused: defaultdict[object, dict[str | None, Frame]] = defaultdict(dict)
+        for event in self.events:
+            caused[event.cause][event.alarm] = event.frame
+        for number, batch in enumerate(self.batches):
+            for index, (frame, in_full) in enumerate(zip(batch, batch.in_full(), strict=True)):
+                events = caused.get((number, index), {})
+                alarms = {name: each for name, each in events.items() if name is not None}
+                yield Rows(
+                    Key(*frame.stream.split("/", 1)), frame, in_full, alarms, events.get(None)
+                )
 
     def by_origin(self) -> list[tuple[int, Frame]]:
         """Each frame beside its `origin`, in an order that does not depend on the batching."""

@@ -35,8 +35,15 @@ class Router:
     """The one path from samples to results, with no I/O and no clock, under every driver."""
 
     def __init__(
-        self, tasks: Mapping[str, Task], limits: Limits | None = None, load: Load = lambda _: None
+        self,
+        tasks: Mapping[str, Task],
+        limits: Limits | None = None,
+        load: Load = lambda _: None,
+        *,
+        live: bool = True,
     ) -> None:
+        """A sample with no time takes that of its arrival if `live`, and otherwise its position."""
+        self._live = live
         self.groups: dict[Key, Group] = {}
         self.evicted: dict[Key, Evicted] = {}
         """Oldest first."""
@@ -59,7 +66,9 @@ class Router:
         kept = {name: stage for name, stage in kept.items() if stage.task == tasks.get(name)}
         before, groups, streams = self._stages, self.groups, self.streams
         self.tasks, self.limits = dict(tasks), limits
-        self._stages = {n: kept.get(n) or Stage(n, tasks[n], limits) for n in self.graph.order}
+        self._stages = {
+            n: kept.get(n) or Stage(n, tasks[n], limits, live=self._live) for n in self.graph.order
+        }
         self._inboxes: dict[str, list[Arrival]] = {name: [] for name in self._stages}
         self._result_routes: dict[str, _Route] = {}
         self.groups, self._routes = {}, {}
@@ -152,6 +161,9 @@ class Router:
             if (member := self.graph.member(name, stream, is_result=is_result)) is not None:
                 yield Key(name, RING if task.ring else stream), member
 
+    def takes(self, stream: str) -> bool:
+        return any(self.destinations(stream)) or any(self._side_of(stream, False))
+
     def _side_of(self, stream: str, is_result: bool) -> Iterator[str]:
         """The stages to which a stream is a side stream."""
         for name, stage in self._stages.items():
@@ -162,7 +174,7 @@ class Router:
 
     def _admit(self, frame: Frame, now: float) -> _Route:
         stream = frame.stream
-        if not (any(self.destinations(stream)) or any(self._side_of(stream, False))):
+        if not self.takes(stream):
             self.unmatched += len(frame)
             log.warning("no stage matches the stream %r", stream)
             return []

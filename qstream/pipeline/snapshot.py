@@ -25,7 +25,7 @@ that frame gives the layout under the present settings.
 
 from typing import Any, NamedTuple, TypeAlias
 
-from qstream.pipeline.judge import UNKNOWN
+from qstream.pipeline.judge import REASONS, UNKNOWN
 
 Snapshot: TypeAlias = dict[str, Any]
 """Its arrays may be live: encode it before the group takes another frame."""
@@ -58,7 +58,7 @@ def with_event(saved: Snapshot | None, event: AlarmEvent) -> Snapshot:
     alarm = saved.setdefault("alarms", {}).setdefault(event.alarm, {})
     if event.number >= alarm.get("events", 0):
         alarm |= {"events": event.number + 1, "state": event.state, "changed": event.t}
-        alarm |= {"value": event.value, "held": float("nan")}
+        alarm |= {"value": event.value, "reason": REASONS.index(event.reason), "held": float("nan")}
         if event.state != UNKNOWN:
             alarm["latch"] = event.state
     return saved

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qstream.batch import NO_TIMES, Batch
+from qstream.batch import NO_TIMES, POSITIONS, Batch
 from qstream.errors import RefusalError
 from qstream.frame import Frame
 from qstream.pipeline import order
@@ -52,8 +52,8 @@ class Arrival(NamedTuple):
 
 
 class Stage:
-    def __init__(self, name: str, task: Task, limits: Limits) -> None:
-        self.name, self.task = name, task
+    def __init__(self, name: str, task: Task, limits: Limits, *, live: bool) -> None:
+        self.name, self.task, self._live = name, task, live
         self.alarms = [Alarm(alarm, task) for alarm in task.alarms]
         self._members, self._banks = Members(), Banks(task, limits.filter_bytes)
         self._tables = Tables(task, limits, self._members, self._banks, self.alarms)
@@ -130,6 +130,8 @@ class Stage:
         if first.dt is None or first.dt > _LONGEST_INTERVAL:
             first = dataclasses.replace(first, dt=1 / self.task.rate if self.task.rate else None)
             segments["dt"] = first.dt or 0.0
+        if not self._live:
+            segments["stamps"][segments["stamps"] == NO_TIMES] = POSITIONS
         segments["origin"], segments["arrival"] = origins, times
         segments["slot"] = [group.members[k] for group, k in zip(groups, members, strict=True)]
         main = next((name for name in self.task.input_fields if name in batch.fields), None)
@@ -139,6 +141,8 @@ class Stage:
         unusual = segments["trouble"] != 0
         if first.dt is None:
             unusual |= segments["measured"] != segments["measured"][0]
+        if isinstance(bank, Bank) and len(batch.t) > bank.most_rows:
+            unusual[:] = True
         for index in np.flatnonzero(unusual).tolist():
             groups[index].steady = None
         for frame, group in zip(frames, groups, strict=True):
@@ -202,7 +206,11 @@ class Stage:
             log.warning("stage %r can't use the input %r: %s", self.name, frame.stream, error)
             return
         dt = frame.dt or (1 / self.task.rate if self.task.rate else None)
-        t = arrival.time - (len(frame) - 1) * (dt or 0.0) if frame.t is None else frame.t
+        t = frame.t
+        if t is None and self._live:
+            t = arrival.time - (len(frame) - 1) * (dt or 0.0)
+        elif t is None:
+            t = ((frame.seq or 0) + np.arange(len(frame))) * (dt or 1.0)
         times = dataclasses.replace(frame, t=t, dt=dt).times()
         if np.all(np.abs(times) < order.LATEST_TIME):
             joins = (group.queue for group in users.values() if isinstance(group.queue, Join))
@@ -227,7 +235,7 @@ class Stage:
         """Hold a frame if the task needs a rate that its times have yet to show."""
         answer, segment = self._find(placed.frame, 0.0), placed.segment
         needs_rate = isinstance(answer, RefusalError) and answer.reason == "rate"
-        if needs_rate and not (placed.frame.dt or self.task.ring) and segment["stamps"] != NO_TIMES:
+        if needs_rate and not (placed.frame.dt or self.task.ring) and segment["stamps"] > NO_TIMES:
             if not segment["measured"] or group.unrated.waiting():
                 group.unrated.add(0, placed)
                 self._waiting[group.key] = group
@@ -245,6 +253,8 @@ class Stage:
         try:
             if isinstance(bank, RefusalError):
                 raise RefusalError(bank.reason, str(bank))
+            if len(placed.frame) > bank.most_rows:
+                raise RefusalError("size", f"its results limit a frame to {bank.most_rows} samples")
             if bank is not group.bank:
                 self._run_ready()
                 group.move(bank, placed)

@@ -17,7 +17,7 @@ class Figure(NamedTuple):
     column: str = ""
     """The format of its column in the table, such as ".1%"."""
     text: str = ""
-    """Lines to print below the table."""
+    """Lines to print below the table. Each that is not indented gets the stream's name."""
 
 
 class Summary:

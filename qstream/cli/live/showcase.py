@@ -16,15 +16,19 @@ from qstream.cli.terminal import busy, say
 from qstream.config import Config, LogSettings, parse, split_listen
 from qstream.daemon import logs
 from qstream.daemon.service import Daemon
-from qstream.daemon.warmup import warm_up
-from qstream.stages.task import StageSettings
+from qstream.daemon.warmup import rehearse
+from qstream.settings import Limits
+from qstream.stages.task import Task
 from qstream.transports.client import Publisher, pace
 
+_PUBLISHED = {"taps": 16, "mu": 2.5e-4}
 STAGES = {
-    "beamform": {"task": "beamform", "streams": "array"},
     "forecast": {"task": "forecast", "streams": "mast/*"},
+    "qlms": {"task": "forecast", "streams": "mast/*", "filter": {"type": "qlms", **_PUBLISHED}},
+    "aqlms": {"task": "forecast", "streams": "mast/*", "filter": {"type": "aqlms", **_PUBLISHED}},
+    "beamform": {"task": "beamform", "streams": "array", "filter": {"type": "qlms", "mu": 1e-6}},
+    "incaapa": {"task": "identify", "streams": "network", "filter": "incaapa"},
     "frequency": {"task": "frequency", "streams": "grid"},
-    "identify": {"task": "identify", "streams": "network"},
 }
 _EVERY = 0.5
 
@@ -77,7 +81,7 @@ def _free_addresses() -> list[str]:
 
 
 @contextmanager
-def _compiling(stages: Iterable[StageSettings]) -> Iterator[list[BaseProcess]]:
+def _compiling(stages: Iterable[Task]) -> Iterator[list[BaseProcess]]:
     """Fill the cache of kernels on every core, since one process compiles one at a time."""
     # No thread has started yet, so a fork is safe, and it spares each child the imports.
     fork = multiprocessing.get_context("fork")
@@ -94,9 +98,9 @@ def _compiling(stages: Iterable[StageSettings]) -> Iterator[list[BaseProcess]]:
             started.join()
 
 
-def _compile(stage: StageSettings) -> None:
+def _compile(stage: Task) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it without a traceback.
-    asyncio.run(warm_up([stage]))
+    rehearse(stage.task, stage, Limits())
 
 
 @asynccontextmanager

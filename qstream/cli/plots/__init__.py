@@ -1,8 +1,1 @@
-"""The picture that `replay --plot` draws of each task."""
-
-PLOTS = {
-    "forecast": "qstream.cli.plots.forecast:ForecastPlot",
-    "beamform": "qstream.cli.plots.beamform:BeamformPlot",
-    "frequency": "qstream.cli.plots.frequency:FrequencyPlot",
-    "identify": "qstream.cli.plots.identify:IdentifyPlot",
-}
+"""The picture that `replay --plot` draws of each task, which names its own as `plot`."""

@@ -14,6 +14,8 @@ _COLOURS = {
     Flag.TRANSIENT: "gold",
     Flag.MISSING: "C4",
     Flag.SPIKE: "C6",
+    Flag.STUCK: "C6",
+    Flag.BAD_VANE: "C9",
     Flag.RESET: "C5",
     Flag.NO_SIGNAL: "C3",
     Flag.BAD_REFERENCE: "C3",
@@ -25,7 +27,8 @@ class Shading:
         self._flags = Trace()
 
     def add(self, result: Frame) -> None:
-        self._flags.add(result.times(), result.fields["flag"][:, None] & list(_COLOURS) != 0)
+        flags = np.bitwise_or.reduce(result.fields["flag"].reshape(len(result), -1), axis=1)
+        self._flags.add(result.times(), flags[:, None] & list(_COLOURS) != 0)
 
     def draw(self, axes: Axes, clock: Clock) -> list[Patch]:
         """Shade each bin in which a flag was set. Gives a legend's entry for each such flag."""

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from qstream.cli import reading
+from qstream.errors import InputError
 
 
 @reading.with_options
@@ -16,16 +17,23 @@ def replay(
         Option(
             "--task",
             metavar="TASK",
-            help="forecast (the default), frequency, beamform, direction or identify.",
+            help="forecast (the default), frequency, beamform, direction, identify or package:Class.",
         ),
     ] = None,
     horizon: Annotated[
-        str | None, Option(metavar="N", help="How far ahead: samples (2), or a time such as 60s.")
+        str | None,
+        Option(metavar="N", help="How far ahead: samples (2), a time such as 60s, or several."),
     ] = None,
     target: Annotated[str | None, Option(metavar="wind|gust", help="What to forecast.")] = None,
     filters: Annotated[
         str | None, Option("--filter", metavar="A,B", help="A filter, or several to compare.")
     ] = None,
+    levels: Annotated[
+        str | None, Option(metavar="A,B", help="Give the probability of passing each of these.")
+    ] = None,
+    neighbours: Annotated[
+        bool, Option("--neighbours", help="Give each stream of --by the others as inputs.")
+    ] = False,
     ring: Annotated[bool, Option("--ring", help="Join the streams of --by in one ring.")] = False,
     alarm_above: Annotated[
         list[str] | None,
@@ -45,29 +53,46 @@ def replay(
         Path | None, Option(metavar="CSV", help="Write every result; or to NAME.sigmf-meta.")
     ] = None,
     plot: Annotated[Path | None, Option(metavar="PNG", help="Draw the results.")] = None,
+    events: Annotated[Path | None, Option(metavar="CSV", help="Write every event.")] = None,
+    start: Annotated[
+        str | None, Option("--from", metavar="TIME", help="Before this, only learn: 2024-05-14.")
+    ] = None,
+    stop: Annotated[str | None, Option("--to", metavar="TIME", help="Stop before this.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
     stream: reading.Stream = None,
     **given: str | None,
 ) -> None:
     """Run recordings through the same stages as the daemon."""
     from qstream.cli.replay import outputs, report
-    from qstream.cli.replay.plan import Plan
+    from qstream.cli.replay.period import read_time
+    from qstream.cli.replay.plan import Plan, read_value
     from qstream.cli.replay.playback import Playback
 
+    if ring and neighbours:
+        raise InputError("give either --ring or --neighbours")
+    horizons = list(reading.split(horizon))
     plan = Plan(
         config=config,
         task=task,
         filters=reading.split(filters),
-        forecast={"horizon": horizon, "target": target},
-        levels={"above": (alarm_above or [None])[-1], "below": (alarm_below or [None])[-1]},
+        options={
+            "horizon": horizons if horizons[1:] else horizon,
+            "target": target,
+            "levels": list(map(read_value, reading.split(levels))) or None,
+        },
+        levels={"above": alarm_above or (), "below": alarm_below or ()},
         assignments=assignments or (),
-        ring=ring,
     )
-    outputs.check_paths(out, plot, inputs=[*files, config] if config else files)
-    recording = reading.read(files, kind=plan.kind, limits=plan.limits, **given)
-    playback = Playback(recording, reading.stream_names(recording, stream, given["by"]), plan)
-    with outputs.opened(out, plot, playback) as writers:
-        playback.run(writers)
+    outputs.check_paths(out, plot, events, inputs=[*files, config] if config else files)
+    recording = reading.read(files, limits=plan.limits, **plan.wanted, **given)
+    names = reading.stream_names(recording, stream, given["by"])
+    playback = Playback(
+        recording, names, plan, "ring" if ring else "inputs" if neighbours else None
+    )
+    first = read_time("--from", start, playback.clock, given["timezone"])
+    last = read_time("--to", stop, playback.clock, given["timezone"])
+    with outputs.opened(out, plot, events, playback) as writers:
+        playback.run(writers, first, last)
         reading.warn(recording)
         entries = report.entries(playback)
     print(report.as_json(entries) if as_json else report.as_text(entries))

@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import itertools
 import os
 import shutil
 import tempfile
@@ -17,25 +18,29 @@ from qstream.cli.terminal import busy
 from qstream.errors import InputError
 from qstream.formats.columns import Cell, columns, csv_text
 from qstream.frame import Frame
-from qstream.pipeline.group import Key
+from qstream.pipeline.results import Rows
 
 _PICTURES = (".png", ".svg", ".pdf")
 _SIGMF = (".sigmf-data", ".sigmf-meta")
 _PAIRED = (".cfg", ".dat", *_SIGMF)
 """A file with one of these endings is read along with another of the same name."""
+_OF_LIVE_STATES = ("expires", "repeat")
 _CELLS_AT_ONCE = 2**16
 _SAMPLES_AT_ONCE = 2**16
 
 
-def check_paths(out: Path | None, plot: Path | None, inputs: Sequence[Path]) -> None:
+def check_paths(
+    out: Path | None, plot: Path | None, events: Path | None, inputs: Sequence[Path]
+) -> None:
     """Refuse what could not be written, or would be written over an input."""
     if plot is not None and plot.suffix.lower() not in _PICTURES:
         raise InputError(f"--plot {plot}: the name must end in {', '.join(_PICTURES)}")
-    if out is not None and plot is not None and out.resolve() == plot.resolve():
-        raise InputError(f"--out and --plot are both {out}")
-    outs = [] if out is None else _pair(out) if out.suffix in _SIGMF else [out]
-    for option, paths in (("--out", outs), ("--plot", [plot] if plot else [])):
-        for path in paths:
+    given = {"--out": out, "--plot": plot, "--events": events}
+    for (first, one), (second, other) in itertools.combinations(given.items(), 2):
+        if one and other and one.resolve() == other.resolve():
+            raise InputError(f"{first} and {second} are both {one}")
+    for option, named in given.items():
+        for path in [] if named is None else _pair(named) if named.suffix in _SIGMF else [named]:
             try:
                 _check_path(path, inputs)
             except (OSError, InputError) as error:
@@ -74,18 +79,20 @@ def _scratch_folder(path: Path) -> Path | None:
 
 
 @contextmanager
-def opened(out: Path | None, plot: Path | None, playback: Playback) -> Iterator[list[Writer]]:
+def opened(
+    out: Path | None, plot: Path | None, events: Path | None, playback: Playback
+) -> Iterator[list[Writer]]:
     """The writers of these files, which are saved if the block ends well."""
     with ExitStack() as stack:
         writers: list[Writer] = []
-        if out is not None:
-            folder = tempfile.TemporaryDirectory(prefix=".qstream-", dir=_scratch_folder(out))
+        for path in filter(None, (out, events)):
+            folder = tempfile.TemporaryDirectory(prefix=".qstream-", dir=_scratch_folder(path))
             draft = Path(stack.enter_context(folder), "draft")
-            if out.suffix in _SIGMF:
-                writers.append(_SigmfFile(out, draft, playback))
+            if path is out and path.suffix in _SIGMF:
+                writers.append(_SigmfFile(path, draft, playback))
             else:
                 rows = stack.enter_context(_open_text(draft, "w+"))
-                writers.append(_CsvFile(out, rows, playback.clock))
+                writers.append(_CsvFile(path, rows, playback.clock, of_events=path is events))
         if plot is not None:
             from qstream.cli.replay.picture import Picture
 
@@ -101,14 +108,24 @@ def _open_text(path: Path, mode: str) -> IO[str]:
 
 
 class _CsvFile(Writer):
-    """All results in one table. Where stages differ in their columns, cells are left empty."""
+    """All results, or all events, in one table. Where stages differ in their columns, cells are left empty."""
 
-    def __init__(self, path: Path, rows: IO[str], clock: Clock) -> None:
-        self._path, self._rows, self._clock = path, rows, clock
+    def __init__(self, path: Path, rows: IO[str], clock: Clock, *, of_events: bool) -> None:
+        self._path, self._rows, self._clock, self._of_events = path, rows, clock, of_events
         self._header: dict[str, None] = {}
         self._widths: set[int] = set()
 
-    def add(self, key: Key, result: Frame) -> None:
+    def add(self, rows: Rows) -> None:
+        if not self._of_events:
+            self._write(rows.published)
+            return
+        for events in filter(None, (*rows.alarms.values(), rows.events)):
+            fields = {
+                name: each for name, each in events.fields.items() if name not in _OF_LIVE_STATES
+            }
+            self._write(dataclasses.replace(events, fields=fields))
+
+    def _write(self, result: Frame) -> None:
         width = sum(values[0].size for values in result.fields.values())
         for piece in pieces(result, _CELLS_AT_ONCE // width):
             table = columns(piece, dated=self._clock is Clock.DATES)
@@ -138,15 +155,20 @@ class _SigmfFile(Writer):
     def __init__(self, path: Path, draft: Path, playback: Playback) -> None:
         from qstream.transports.sigmf_files import SigmfSink
 
-        first, *others = playback.groups
-        if others or playback.stages[first.stage].task != "beamform":
+        self._groups = [
+            key for key in playback.groups if playback.tasks[key.stage].task == "beamform"
+        ]
+        if len(self._groups) != 1:
             raise InputError(f"--out {path}: SigMF takes one beamform stage on one stream")
         self._path, self._draft, self._clock = path, draft, playback.clock
         self._volume = SigmfSink.volume(draft)
         self._waiting: list[Frame] = []
         self._samples = 0
 
-    def add(self, key: Key, result: Frame) -> None:
+    def add(self, rows: Rows) -> None:
+        if rows.key not in self._groups:
+            return
+        result = rows.published
         t = result.t if self._clock is Clock.DATES else None
         fields = {"output": result.fields["output"]}
         self._waiting.append(dataclasses.replace(result, fields=fields, t=t))

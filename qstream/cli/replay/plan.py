@@ -1,28 +1,22 @@
-"""The stages that a replay runs: from its options or a configuration, then fitted to the file."""
+"""The stages that a replay runs: a configuration's tables, with the options written into them."""
 
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from qstream.cli.reading import KINDS, kind_of
 from qstream.cli.terminal import say
-from qstream.config import load, parse
+from qstream.config import parse, read_tables
 from qstream.errors import InputError
-from qstream.formats.files.options import Kind
-from qstream.settings import Limits, compile_patterns
-from qstream.stages.task import StageSettings
+from qstream.formats.recording import Recording
+from qstream.pipeline.graph import Graph
+from qstream.stages.registry import task_class
+from qstream.stages.task import Task
 
 Table: TypeAlias = dict[str, Any]
 
 _BASELINES = ("persistence", "mean")
 _ALARM_NAMES = {"above": "high", "below": "low"}
-_ALARM_FIELDS = {
-    "forecast": "speed",
-    "frequency": "frequency_hz",
-    "beamform": "output",
-    "identify": "error",
-}
 
 
 class Plan:
@@ -34,85 +28,125 @@ class Plan:
         config: Path | None,
         task: str | None,
         filters: Sequence[str],
-        forecast: Mapping[str, str | None],
-        levels: Mapping[str, float | None],
+        options: Mapping[str, object],
+        levels: Mapping[str, Sequence[str]],
         assignments: Sequence[str],
-        ring: bool,
     ) -> None:
-        self._ring = ring
+        """`options` are settings that the command has options for; None where not given."""
+        self._folder = config.absolute().parent if config else Path()
+        self._tables: dict[str, Table] = {}
+        self._limits: Table = {}
         self._if_rated: set[str] = set()
         """Stages that were not asked for, and that need a rate."""
-        self.limits = Limits()
         if task is not None:
-            kind_of(task)
+            task_class(task)
         if config is None:
-            self._tables: dict[str, Table] = {task or "forecast": {"task": task or "forecast"}}
+            self._tables[(task or "forecast").rpartition(":")[2].lower()] = {
+                "task": task or "forecast"
+            }
         else:
-            self._tables = self._configured(config, task)
+            self._configure(config, task)
         if filters:
             self._tables = self._compared(filters, configured=config is not None)
-        given = {key: value for key, value in forecast.items() if value is not None}
-        forecasters = [table for table in self._tables.values() if table["task"] == "forecast"]
-        if given and not forecasters:
-            raise InputError(f"--{next(iter(given))} is for the forecast task")
-        for table in forecasters:
-            table |= given
+        for key, value in options.items():
+            takers = [t for t in self._tables.values() if key in task_class(t["task"]).model_fields]
+            if value is not None and not takers:
+                raise InputError(f"--{key} is for the forecast task")
+            for table in takers if value is not None else ():
+                table[key] = value
         changes = [_read_assignment(text) for text in assignments]
         for name, table in self._tables.items():
-            for side, level in levels.items():
-                if level is not None:
-                    _assign(table, ["alarms", _ALARM_NAMES[side], side], level)
+            for side, given in levels.items():
+                for number, level in enumerate(given, 1):
+                    alarm = _ALARM_NAMES[side] + f"-{number}" * (number > 1)
+                    _assign(table, ["alarms", alarm, side], read_value(level))
             for keys, value in changes:
                 self._change(name, keys, value)
-            _choose_alarm_fields(table)
-        _parse(self._tables)
+        checked = parse({"stages": self._tables, "limits": self._limits}, self._folder)
+        self.limits, self._tasks = checked.limits, checked.stages
+        graph = Graph(self._tasks)
+        self._readers = {n: task for n, task in self._tasks.items() if graph.reads_sensors(n)}
 
     @property
-    def kind(self) -> Kind | None:
-        """The samples to look for, unless the stages differ in that."""
-        first, *others = {KINDS[table["task"]] for table in self._tables.values()}
-        return None if others else first
+    def wanted(self) -> dict[str, Any]:
+        """The reader's options for the samples to look for, unless the stages differ in that."""
+        kinds = {task.roles for task in self._readers.values()}
+        if kinds != {"columns"}:
+            return {"kind": kinds.pop() if len(kinds) == 1 else None}
+        fields = (field for task in self._readers.values() for field in task.input_fields)
+        return {"kind": "columns", "inputs": tuple(dict.fromkeys(fields))}
 
-    def stages(self, kind: Kind, streams: Sequence[str], rated: bool) -> dict[str, StageSettings]:
-        """The stages for a recording, which is `rated` if it states or shows its rate."""
-        tables = {n: t.copy() for n, t in self._tables.items() if KINDS[t["task"]] == kind}
-        if not tables:
-            raise InputError(f"no stage takes the file's {kind} samples; choose with --task")
-        for name in self._if_rated & tables.keys():
-            if not (rated or "rate" in tables[name]):
+    def tasks(
+        self, recording: Recording, streams: Sequence[str], *, rated: bool, join: str | None
+    ) -> dict[str, Task]:
+        """The stages for a recording. `join` is a setting that is to list all of its streams."""
+        others = {name for name, task in self._readers.items() if task.roles != recording.kind}
+        if others == self._readers.keys():
+            raise InputError(f"no stage takes the file's {recording.kind} samples; see --task")
+        for name in self._if_rated - others:
+            if not (rated or self._tasks[name].rate):
                 say("The ten-minute mean is left out, since it needs --rate")
-                del tables[name]
-        if self._ring and len(streams) < 2:
-            raise InputError("--ring needs two or more streams: split the table with --by")
-        for table in tables.values():
-            # A file's columns are chosen by --columns and --reference, whatever a feed calls them.
-            for key in ("input", "reference"):
-                table.pop(key, None)
-            if self._ring:
-                table.pop("streams", None)
-                table["ring"] = streams
-        return _matching(_parse(tables), streams)
+                others.add(name)
+        if join and len(streams) < 2:
+            option = "--ring" if join == "ring" else "--neighbours"
+            raise InputError(f"{option} needs two or more streams: split the table with --by")
 
-    def _configured(self, path: Path, task: str | None) -> dict[str, Table]:
-        config = load(path, live=False)
-        self.limits = config.limits
-        tables = {
-            name: stage.model_dump(exclude_unset=True)
-            for name, stage in config.stages.items()
-            if task in (None, stage.task)
-        }
-        if not tables:
+        tables = {name: table.copy() for name, table in self._tables.items() if name not in others}
+        for name in tables.keys() & self._readers.keys():
+            table, task = tables[name], self._tasks[name]
+            if table.pop("history", None):
+                say(f"The stage {name} starts without its history: give those files too")
+            # A file's columns are chosen by --columns and --reference, whatever a feed calls them.
+            for key in () if task.roles == "columns" else ("input", "reference"):
+                table.pop(key, None)
+            for key, value in recording.orientation.items():
+                if key in type(task).model_fields:
+                    table.setdefault(key, value)
+            if join:
+                table.pop("streams", None)
+                table[join] = streams
+        return self._matching(parse({"stages": tables}, self._folder).stages, streams)
+
+    def _matching(self, tasks: dict[str, Task], streams: Sequence[str]) -> dict[str, Task]:
+        """The stages that name any of the streams. If none does, a file's name should not matter."""
+        graph, readers = Graph(tasks), [name for name in tasks if name in self._readers]
+        idle = [n for n in readers if all(graph.member(n, stream) is None for stream in streams)]
+        anywhere = [name for name in readers if not tasks[name].ring] if idle == readers else []
+        if idle == readers and not anywhere:
+            found = ", ".join(map(repr, streams[:8]))
+            raise InputError(
+                f"no ring has any of the streams {found}; see --by, --stream and --ring"
+            )
+        if anywhere:
+            say(f"No stage matches these streams by name, so all go to {', '.join(anywhere)}")
+        for name in idle:
+            if name in anywhere:
+                tasks[name] = tasks[name].model_copy(update={"streams": ("*",)})
+            else:
+                say(f"The stage {name} matches no stream, so it is left out (see --stream)")
+                del tasks[name]
+        return tasks
+
+    def _configure(self, path: Path, task: str | None) -> None:
+        tables = read_tables(path)
+        try:
+            stages = parse(tables, self._folder).stages
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        self._limits = tables.get("limits", {})
+        self._tables = {n: tables["stages"][n] for n in stages if task in (None, stages[n].task)}
+        if not self._tables:
             raise InputError(f"{path} has no stage with the task {task}")
-        return tables
 
     def _compared(self, filters: Sequence[str], configured: bool) -> dict[str, Table]:
         """A stage for each filter, and for each baseline beside several forecasters."""
-        tables, asked = {}, dict.fromkeys(name.lower() for name in filters)
+        tables = {}
+        asked = {name.rpartition(":")[2].lower(): name for name in filters}
         for stage, table in self._tables.items():
             prefix = f"{stage}-" if configured else ""
             beside = _BASELINES if len(asked) > 1 and table["task"] == "forecast" else ()
-            for name in (*asked, *beside):
-                tables[prefix + name] = table | {"filter": name}
+            for label, name in (*asked.items(), *zip(beside, beside, strict=True)):
+                tables[prefix + label] = table | {"filter": name}
             if beside and "mean" not in asked:
                 self._if_rated.add(f"{prefix}mean")
         return tables
@@ -131,7 +165,7 @@ class Plan:
 
 
 def _read_assignment(text: str) -> tuple[list[str], object]:
-    """The keys and the value in `a.b=VALUE`. A value that is not TOML is text.
+    """The keys and the value in `a.b=VALUE`.
 
     >>> _read_assignment("filter.mu=1e-3"), _read_assignment("invert=b")
     ((['filter', 'mu'], 0.001), (['invert'], 'b'))
@@ -142,10 +176,15 @@ def _read_assignment(text: str) -> tuple[list[str], object]:
         raise InputError(f"--set takes KEY=VALUE, such as coverage=0.95, got {text!r}")
     if "task" in (keys[0], keys[-1]):
         raise InputError("choose the task with --task")
+    return keys, read_value(value)
+
+
+def read_value(text: str) -> object:
+    """A value that is not TOML is text."""
     try:
-        return keys, tomllib.loads(f"value = {value}")["value"]
+        return tomllib.loads(f"value = {text}")["value"]
     except (ValueError, RecursionError):
-        return keys, value
+        return text
 
 
 def _assign(table: Table, keys: Sequence[str], value: object) -> None:
@@ -156,36 +195,3 @@ def _assign(table: Table, keys: Sequence[str], value: object) -> None:
         table[key] = dict(inner) if isinstance(inner, dict) else {"type": inner}
         table = table[key]
     table[last] = value
-
-
-def _choose_alarm_fields(table: Table) -> None:
-    field = "upper" if table.get("target") == "gust" else _ALARM_FIELDS[table["task"]]
-    alarms = table.get("alarms")
-    for alarm in alarms.values() if isinstance(alarms, dict) else ():
-        if isinstance(alarm, dict):
-            alarm.setdefault("field", field)
-
-
-def _parse(tables: Mapping[str, Table]) -> dict[str, StageSettings]:
-    return parse({"stages": tables}).stages
-
-
-def _matching(stages: dict[str, StageSettings], streams: Sequence[str]) -> dict[str, StageSettings]:
-    """The stages that name any of the streams. If none does, a file's name should not matter."""
-
-    def matches(stage: StageSettings) -> bool:
-        if stage.ring:
-            return not set(stage.ring).isdisjoint(streams)
-        return any(map(compile_patterns(stage.streams).fullmatch, streams))
-
-    if chosen := {name: stage for name, stage in stages.items() if matches(stage)}:
-        for name in stages:
-            if name not in chosen:
-                say(f"The stage {name} matches no stream, so it is left out (see --stream)")
-        return chosen
-    chosen = {n: s.model_copy(update={"streams": ("*",)}) for n, s in stages.items() if not s.ring}
-    if not chosen:
-        found = ", ".join(map(repr, streams[:8]))
-        raise InputError(f"no ring has any of the streams {found}; see --by, --stream and --ring")
-    say(f"No stage matches these streams by name, so all go to {', '.join(chosen)}")
-    return chosen

@@ -1,29 +1,27 @@
-"""Drives the pipeline with a recording's frames, and hands on the results."""
+"""Drives the router with a recording's frames, and hands on the results."""
 
-import dataclasses
 import logging
+import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 
-import numpy as np
-
 from qstream.cli.clock import Clock
 from qstream.cli.interleaving import interleaved
 from qstream.cli.reading import renamed
-from qstream.cli.replay.events import EventLog
+from qstream.cli.replay.events import AlarmLog
+from qstream.cli.replay.period import between
 from qstream.cli.replay.plan import Plan
 from qstream.cli.terminal import Progressing, say, tracked
 from qstream.errors import InputError
 from qstream.formats.recording import Recording
 from qstream.frame import Frame
-from qstream.pipeline.group import RING, Key
-from qstream.pipeline.router import Pipeline
-from qstream.settings import compile_patterns
-
-_NOW = 0.0
-"""No time passes in a replay, so that no ring stops waiting and no alarm goes stale by itself."""
+from qstream.pipeline.counters import Report
+from qstream.pipeline.results import Results, Rows
+from qstream.pipeline.router import Router
+from qstream.pipeline.snapshot import Key
+from qstream.stages.summary import Summary
 
 
 class Writer(ABC):
@@ -33,7 +31,7 @@ class Writer(ABC):
         """Take a frame on its way to a group."""
 
     @abstractmethod
-    def add(self, key: Key, result: Frame) -> None:
+    def add(self, rows: Rows) -> None:
         """Take a group's next results."""
 
     @abstractmethod
@@ -44,82 +42,76 @@ class Writer(ABC):
 class Playback:
     """`names` gives each stream of the recording the name that the stages know it by."""
 
-    def __init__(self, recording: Recording, names: Mapping[str, str], plan: Plan) -> None:
+    def __init__(
+        self, recording: Recording, names: Mapping[str, str], plan: Plan, join: str | None
+    ) -> None:
         self.recording, self.names = recording, names
         first = next(iter(recording))
-        streams = list(names.values())
-        self.stages = plan.stages(recording.kind, streams, rated=first.dt is not None)
-        self.pipeline = Pipeline(self.stages, plan.limits)
-        self.routes = {stream: list(self._groups_of(stream)) for stream in streams}
-        self.alarms: defaultdict[Key, dict[str, EventLog]] = defaultdict(dict)
+        self.tasks = plan.tasks(recording, list(names.values()), rated=bool(first.dt), join=join)
+        self.router = Router(self.tasks, plan.limits, live=False)
+        self.summaries: dict[Key, Summary] = {}
+        self.alarms: defaultdict[tuple[Key, str], AlarmLog] = defaultdict(AlarmLog)
+        self.before: dict[Key, list[Report]] = {}
+        """The counts when the period began."""
 
-        rate = next((stage.rate for stage in self.stages.values() if stage.rate), None)
+        rate = next((task.rate for task in self.tasks.values() if task.rate), None)
         self._interval = 1 / rate if rate else 1.0
         """Between samples that have no times."""
-        self.clock = (
-            Clock.SECONDS if first.t is None and rate else Clock.starting_at(first.times()[0])
-        )
-        for stage in self.stages.values() if self.clock is Clock.SAMPLES else ():
-            if any(
-                alarm.hold or alarm.clear_hold or alarm.stale for alarm in stage.alarms.values()
-            ):
-                raise InputError("an alarm's times need the sampling rate: give --rate")
+        has_seconds = first.t is None and (rate or first.dt)
+        self.clock = Clock.SECONDS if has_seconds else Clock.starting_at(first.times()[0])
+        alarms = [alarm for task in self.tasks.values() for alarm in task.alarms.values()]
+        if self.clock is Clock.SAMPLES and any(a.hold or a.clear_hold or a.stale for a in alarms):
+            raise InputError("an alarm's times need the sampling rate: give --rate")
 
     @property
     def groups(self) -> list[Key]:
-        """The groups that will run, stream by stream."""
-        return list(dict.fromkeys(key for keys in self.routes.values() for key in keys))
+        """Those that the recording's streams go to, stream by stream; then any further down."""
+        found = (
+            key for stream in self.names.values() for key, _ in self.router.destinations(stream)
+        )
+        return list(dict.fromkeys([*found, *self.router.groups]))
 
-    def run(self, writers: Sequence[Writer]) -> None:
-        for stream, keys in self.routes.items():
-            if not keys:
+    def run(self, writers: Sequence[Writer], start: float, stop: float) -> None:
+        """What comes before `start` is learned from, and no more."""
+        for stream in self.names.values():
+            if not self.router.takes(stream):
                 say(f"No stage matches the stream {stream}")
+        if start > -math.inf:
+            for frame in self._frames(-math.inf, start, "Learning"):
+                for event in self.router.process([frame], 0.0).events:
+                    if event.alarm:
+                        self.alarms[event.key, event.alarm].begin_with(event.frame)
+            self.before = {key: list(group.reports()) for key, group in self.router.groups.items()}
+        played = False
+        for frame in self._frames(start, stop, "Replaying"):
+            for key, _ in self.router.destinations(frame.stream) if writers else ():
+                for writer in writers:
+                    writer.observe(key, frame)
+            self._hand_on(self.router.process([frame], 0.0), writers)
+            played = True
+        if not played:
+            raise InputError("the recording has no samples between --from and --to")
+        self._hand_on(self.router.tick(0.0, flush=True), writers)
+
+    def _frames(self, start: float, stop: float, title: str) -> Iterator[Frame]:
         with ExitStack() as stack:
-            # The pipeline would warn of every refused frame; the report says it once.
+            # The router would warn of every refused frame; the report says it once.
             logging.disable(logging.WARNING)
             stack.callback(logging.disable, logging.NOTSET)
             frames: Progressing = self.recording
-            if any(stage.ring for stage in self.stages.values()):
+            joined = any(task.ring or task.side_streams("*") for task in self.tasks.values())
+            if joined and len(self.names) > 1:
                 frames = stack.enter_context(interleaved(frames))
-            shown = stack.enter_context(tracked(frames, "Replaying"))
-            for frame in map(self._timed, renamed(shown, self.names)):
-                for key in self.routes[frame.stream]:
-                    for writer in writers:
-                        writer.observe(key, frame)
-                self._hand_on(self.pipeline.process([frame], _NOW), writers)
-            self._hand_on(self.pipeline.tick(_NOW, flush=True), writers)
+            shown = stack.enter_context(tracked(frames, title))
+            yield from between(renamed(shown, self.names), start, stop, self._interval)
 
-    def _groups_of(self, stream: str) -> Iterator[Key]:
-        for name, stage in self.stages.items():
-            if stream in stage.ring:
-                yield Key(name, RING)
-            elif not stage.ring and compile_patterns(stage.streams).fullmatch(stream):
-                yield Key(name, stream)
-
-    def _timed(self, frame: Frame) -> Frame:
-        """The frame with times, since the pipeline would stamp it with `_NOW`."""
-        if frame.t is not None:
-            return frame
-        positions = (frame.seq or 0) + np.arange(len(frame), dtype=np.float64)
-        return dataclasses.replace(frame, t=positions * self._interval)
-
-    def _hand_on(self, frames: list[Frame], writers: Sequence[Writer]) -> None:
-        for result, events in _with_events(frames):
-            key = Key(*result.stream.split("/", 1))
-            for name, alarm in self.stages[key.stage].alarms.items():
-                if name not in self.alarms[key]:
-                    self.alarms[key][name] = EventLog(alarm)
-                self.alarms[key][name].update(result, events.get(f"{result.stream}/alarms/{name}"))
+    def _hand_on(self, results: Results, writers: Sequence[Writer]) -> None:
+        for event in results.events:
+            if event.alarm:
+                self.alarms[event.key, event.alarm].add(event.frame)
+        for rows in results.rows():
+            if rows.key not in self.summaries:
+                self.summaries[rows.key] = self.tasks[rows.key.stage].summary()
+            self.summaries[rows.key].add(rows.in_full, rows.alarms, rows.events)
             for writer in writers:
-                writer.add(key, result)
-
-
-def _with_events(frames: list[Frame]) -> list[tuple[Frame, dict[str, Frame]]]:
-    """Each result, with the events that follow it, by their stream."""
-    results: list[tuple[Frame, dict[str, Frame]]] = []
-    for frame in frames:
-        if frame.is_event:
-            results[-1][1][frame.stream] = frame
-        else:
-            results.append((frame, {}))
-    return results
+                writer.add(rows)
