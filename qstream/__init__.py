@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from qstream.frame import Frame as Frame
     from qstream.pipeline.library import Pipeline as Pipeline
     from qstream.stages.counters import Flag as Flag
-    from qstream.stages.forecast import forecast as forecast
+    from qstream.pipeline.forecasts import forecast as forecast
     from qstream.stages.task import Column as Column
     from qstream.stages.task import Columns as Columns
     from qstream.stages.task import Gauge as Gauge
@@ -34,7 +34,7 @@ _HOMES = {
     "InputError": "errors",
     "Publisher": "transports.client",
     "Subscriber": "transports.client",
-    "forecast": "stages.forecast",
+    "forecast": "pipeline.forecasts",
 }
 
 

@@ -63,14 +63,14 @@ class Alarm:
         """The fields of its record."""
         return as_dict(self._slots.arrays[slot])
 
-    def judge(self, rows: Batch, results: Results, *, bypassed: bool = False) -> None:
+    def judge(self, rows: Batch, nodes: int, results: Results, *, bypassed: bool = False) -> None:
         """Take results whose slots are ours. Unless they `bypassed` it, they are the last batch."""
         field, _, measured, _ = self.evidence
-        values, flag = _as_floats(rows, field), rows.fields["flag"].reshape(len(rows.t), -1)
+        values, flag = _as_floats(rows, field, nodes), rows.fields["flag"].reshape(len(rows.t), -1)
         if not (bypassed or self._warned):
-            self._warn_if_blind(rows, values.shape[1], flag.shape[1])
+            self._warn_if_blind(rows, values.shape[2])
         changes = np.empty(2 * len(flag), CHANGE)
-        columns = rows.t, values, _as_floats(rows, measured), flag
+        columns = rows.t, values, _as_floats(rows, measured, nodes), flag
         records = self._slots.arrays
         count = judge.judge(self._rule, records, rows.segments, *columns, bypassed, changes)
         first = 0
@@ -80,8 +80,8 @@ class Alarm:
             key, frame = self._publish(segment["slot"], changes[start:first], repeat=False)
             results.events.append(Event(int(segment["origin"]), key, self.name, frame, cause))
 
-    def _warn_if_blind(self, rows: Batch, width: int, nodes: int) -> None:
-        each, component = width // nodes if width % nodes == 0 else width, self.settings.component
+    def _warn_if_blind(self, rows: Batch, each: int) -> None:
+        component = self.settings.component
         if each <= (component or 0):
             self._warned = True
             lack = f"has no component {component}" if each else "is not in the results"
@@ -166,10 +166,11 @@ class Alarm:
             self.withdraw(slot, judge.CHANGED, now, results)
 
 
-def _as_floats(rows: Batch, name: str | None) -> Floats:
-    """A column as (rows, values); a complex one by its size."""
+def _as_floats(rows: Batch, name: str | None, nodes: int) -> Floats:
+    """A column as (rows, nodes or 1, components); a complex one by its size."""
     values = rows.fields.get(name or "", rows.unpublished.get(name or ""))
     if values is None:
-        return np.empty((len(rows.t), 0))
+        return np.empty((len(rows.t), 1, 0))
     real = np.abs(values) if values.dtype.kind == "c" else values
-    return np.ascontiguousarray(real, float).reshape(len(real), real.size // len(real))
+    nodes = nodes if real.shape[1:2] == (nodes,) else 1
+    return np.ascontiguousarray(real, float).reshape(len(real), nodes, real[0].size // nodes)

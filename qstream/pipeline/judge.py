@@ -9,14 +9,23 @@ from typing import Any
 import numpy as np
 
 from qstream.arrays import Array, Floats, Integers
-from qstream.compiler import compiled, kernel
+from qstream.compiler import borrow, compiled, kernel
 from qstream.stages.counters import Flag
 from qstream.stages.task import RESTART
 
 RAISED, CLEARED, UNKNOWN = 1, 0, -1
-REASONS = ("", "no samples yet", "warming up", "silent", "unusable samples", "changed", "removed")
+REASONS = (
+    "",
+    "no samples yet",
+    "warming up",
+    "silent",
+    "unusable samples",
+    "changed",
+    "removed",
+    "no signal",
+)
 """Why a state is unknown."""
-KNOWN, NO_SAMPLES, WARMING_UP, SILENT, UNUSABLE, CHANGED, REMOVED = range(len(REASONS))
+KNOWN, NO_SAMPLES, WARMING_UP, SILENT, UNUSABLE, CHANGED, REMOVED, NO_SIGNAL = range(len(REASONS))
 STALE_INTERVALS, STALE_SECONDS = 3.0, 30.0
 """Unless told otherwise, evidence is stale after the longer of these."""
 
@@ -66,7 +75,7 @@ CHANGE = np.dtype(
     [(name, np.int64) for name in ("segment", "number", "state", "reason")]
     + [(name, np.float64) for name in ("t", "value", "expires")]
 )
-_WARMING_UP = int(Flag.WARMING_UP)
+_WARMING_UP, _NO_SIGNAL = int(Flag.WARMING_UP), int(Flag.NO_SIGNAL)
 _CLOCK_SLACK = 1.0
 """By how many seconds a sensor's clock may lag ours before ours ends a hold."""
 
@@ -83,38 +92,43 @@ def judge(
     bypassed: bool,
     changes: Array,
 ) -> int:
-    """Judge results by one rule, and count the `changes`. Rows that `bypassed` can only raise."""
-    rule, count = rules[0], 0
-    for index, segment in enumerate(segments):
+    """Judge results by one rule, and count the `changes`. Rows that `bypassed` can only raise.
+
+    `values` and `measured` are (rows, nodes, components), and `flag` is (rows, nodes or 1).
+    """
+    rules, alarms, values, measured, flag, changes = borrow(
+        (rules, alarms, values, measured, flag, changes)
+    )
+    rule, count = rules[0], np.int64(0)
+    for index in range(len(segments)):
+        segment = segments[index]
         alarm, now = alarms[segment.slot], segment.arrival
-        if segment.count:
-            _follow_uploads(alarm, segment)
+        _follow_uploads(alarm, segment)
         for row in range(segment.first, segment.first + segment.count):
             gap = segment.gap if row == segment.first else 0
             before = alarm.bypass_time if bypassed else alarm.last_time
             # Positions are steadier than times, which may stand still or jump.
             step = (gap + 1) * segment.dt if segment.dt and gap < RESTART else t[row] - before
             step = step if step > 0 else 0.0
-            seen = _worst(rule, measured, flag, row, 0, measured.shape[1] == values.shape[1])
+            overdue = 0.0 if bypassed else _overdue(rule, alarm, segment.pace, step)
+            if overdue > 0 and alarm.state != UNKNOWN:
+                alarm.reason = UNUSABLE if alarm.rows_without else SILENT
+                _change(rule, alarm, changes[count], index, t[row] - overdue, UNKNOWN, now)
+                count += 1
+
+            value, seen, flags = _worst(rule, values[row], measured[row], flag[row])
             if bypassed:
-                state, reason = _bypass(rule, alarm, seen, t[row], step, gap, now), KNOWN
+                state = _bypass(rule, alarm, seen, t[row], step, gap, now)
             else:
-                if (
-                    overdue := _overdue(rule, alarm, segment.pace * (alarm.rows_apart + 1), step)
-                ) > 0:
-                    reason = SILENT if overdue <= step - segment.pace else UNUSABLE
-                    count = _change(
-                        rule, alarm, changes, count, index, t[row] - overdue, UNKNOWN, reason, now
-                    )
-                value = _worst(rule, values, flag, row, rule.unusable, True)
-                state, reason = _weigh(rule, alarm, value, seen, t[row], step, now), KNOWN
-                if value == -math.inf and state != RAISED and _is_warming_up(rule, flag, row):
-                    state, reason = UNKNOWN, WARMING_UP
-                elif state == UNKNOWN:
-                    reason = UNUSABLE if alarm.reason == NO_SAMPLES else alarm.reason
-            if state != UNKNOWN or not bypassed:
-                count = _change(rule, alarm, changes, count, index, t[row], state, reason, now)
-    return count
+                state = _weigh(rule, alarm, value, seen, t[row], step, now)
+                if value == -math.inf and state != RAISED and flags & (_WARMING_UP | _NO_SIGNAL):
+                    state, alarm.reason = UNKNOWN, NO_SIGNAL if flags & _NO_SIGNAL else WARMING_UP
+            if state != alarm.state:
+                _change(rule, alarm, changes[count], index, t[row], state, now)
+                count += 1
+            elif alarm.reason == NO_SAMPLES:
+                alarm.reason = UNUSABLE
+    return int(count)
 
 
 @compiled
@@ -172,7 +186,7 @@ def _bypass(rule: Any, alarm: Any, seen: float, t: float, step: float, gap: int,
 def _overdue(rule: Any, alarm: Any, pace: float, step: float) -> float:
     """By how much of the stream's own time the evidence has gone stale, as a replay sees it."""
     alarm.blind += step
-    overdue: float = alarm.blind - patience(rule, pace) - 1e-6
+    overdue: float = alarm.blind - patience(rule, pace * (alarm.rows_apart + 1)) - 1e-6
     if overdue <= 0 or not (pace or rule.stale):
         return 0.0
     # After a jump of the clock, only our own may end a hold.
@@ -203,49 +217,32 @@ def patience(rule: Any, interval: float) -> float:
 
 
 @compiled
-def _worst(
-    rule: Any, values: Floats, flag: Integers, row: int, unusable: int, choose: bool
-) -> float:
-    """The highest signed value at the nodes whose flags allow it, or −∞."""
-    width, worst = values.shape[1], -math.inf
-    each = width // flag.shape[1] if width % flag.shape[1] == 0 else width
-    for node in range(flag.shape[1]):
-        if not flag[row, node] & unusable:
-            for component in range(each):
-                value = rule.sign * values[row, (node * each if each < width else 0) + component]
-                if abs(value) < math.inf and (not choose or rule.component in (-1, component)):
-                    worst = max(worst, value)
-    return worst
-
-
-@compiled
-def _is_warming_up(rule: Any, flag: Integers, row: int) -> bool:
-    bits = 0
-    for node in range(flag.shape[1]):
-        bits |= flag[row, node]
-    return bool(bits & rule.unusable & _WARMING_UP)
+def _worst(rule: Any, values: Floats, measured: Floats, flag: Integers) -> tuple[float, float, int]:
+    """A row's highest signed value where its flags allow, and its highest measured one, or −∞ for
+    none; and the flags that kept any value out."""
+    value, seen, flags = -math.inf, -math.inf, 0
+    for node in range(len(values)):
+        unusable = flag[min(node, len(flag) - 1)] & rule.unusable
+        flags |= unusable
+        for k in range(0 if unusable else values.shape[1]):
+            if abs(values[node, k]) < math.inf and (rule.component < 0 or rule.component == k):
+                value = max(value, rule.sign * values[node, k])
+    every = rule.component < 0 or measured.shape[1] != values.shape[1]
+    for node in range(len(measured)):
+        for k in range(measured.shape[1]):
+            if abs(measured[node, k]) < math.inf and (every or rule.component == k):
+                seen = max(seen, rule.sign * measured[node, k])
+    return value, seen, flags
 
 
 @compiled
 def _change(
-    rule: Any,
-    alarm: Any,
-    changes: Array,
-    count: int,
-    segment: int,
-    t: float,
-    state: int,
-    reason: int,
-    now: float,
-) -> int:
-    alarm.reason = reason if state == UNKNOWN else KNOWN
-    if alarm.state == state:
-        return count
+    rule: Any, alarm: Any, change: Any, segment: int, t: float, state: int, now: float
+) -> None:
+    alarm.reason = alarm.reason if state == UNKNOWN else KNOWN
     alarm.state, alarm.changed, alarm.announced = state, t, now
     alarm.expires = (now if state == UNKNOWN else alarm.heard) + patience(rule, alarm.interval)
-    change = changes[count]
     change.segment, change.number, change.t = segment, alarm.events, t
     change.state, change.reason, change.expires = state, alarm.reason, alarm.expires
     change.value = math.nan if state == UNKNOWN else alarm.value
     alarm.events += 1
-    return count + 1

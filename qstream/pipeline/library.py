@@ -59,7 +59,7 @@ class Pipeline:
         time of the first sample or of each, and `dt` their interval. Without `t` or `seq`, the
         samples follow on from the last, and time starts at 0.
         """
-        arrays = {name: _as_samples(name, values) for name, values in fields.items()}
+        arrays = {name: as_samples(name, values) for name, values in fields.items()}
         times = None if t is None else np.asarray(t, float)
         lengths = {len(values) for values in arrays.values()}
         if len(lengths | ({len(times)} if times is not None and times.ndim else set())) != 1:
@@ -114,7 +114,7 @@ def _joined(frames: list[Frame]) -> Frame:
     return first
 
 
-def _as_samples(name: str, given: ArrayLike) -> Array:
+def as_samples(name: str, given: ArrayLike) -> Array:
     try:
         values = np.asanyarray(given)
         values = values.astype(complex if values.dtype.kind == "c" else float, "C", copy=False)

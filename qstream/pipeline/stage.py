@@ -235,15 +235,15 @@ class Stage:
         """Hold a frame if the task needs a rate that its times have yet to show."""
         answer, segment = self._find(placed.frame, 0.0), placed.segment
         needs_rate = isinstance(answer, RefusalError) and answer.reason == "rate"
-        if needs_rate and not (placed.frame.dt or self.task.ring) and segment["stamps"] > NO_TIMES:
-            if not segment["measured"] or group.unrated.waiting():
-                group.unrated.add(0, placed)
-                self._waiting[group.key] = group
-                for ready in group.unrated.release(float(segment["arrival"])):
-                    ready.segment["origin"] = segment["origin"]
-                    self._admit(group, ready)
-                return
-        self._admit(group, placed)
+        may_show = segment["stamps"] > NO_TIMES and not (placed.frame.dt or self.task.ring)
+        if not (needs_rate and may_show and (group.unrated.waiting() or not segment["measured"])):
+            self._admit(group, placed)
+            return
+        group.unrated.add(0, placed)
+        self._waiting[group.key] = group
+        for ready in group.unrated.release(float(segment["arrival"])):
+            ready.segment["origin"] = segment["origin"]
+            self._admit(group, ready)
 
     def _admit(self, group: Group, placed: Placed) -> None:
         bank = self._find(placed.frame, measured := float(placed.segment["measured"]))
@@ -314,7 +314,7 @@ class Stage:
             if self.alarms:
                 rows.segments["slot"] = [group.alarm_slot for group in groups]
             for alarm in self.alarms:
-                alarm.judge(rows, self._results)
+                alarm.judge(rows, bank.nodes, self._results)
             if type(self.task).events is not Task.events:
                 self._publish_events(rows, groups)
         return failed
@@ -359,7 +359,7 @@ class Stage:
         rows.segments["slot"] = group.alarm_slot
         for alarm in self.alarms if len(rows.t) else ():
             if alarm.evidence.measured:
-                alarm.judge(rows, self._results, bypassed=True)
+                alarm.judge(rows, bank.nodes, self._results, bypassed=True)
 
 
 def _by_signature(arrivals: list[Arrival]) -> Iterable[list[Arrival]]:

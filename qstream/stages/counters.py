@@ -38,12 +38,12 @@ RECENT_SAMPLES = 1000
 
 
 @compiled
-def score(counters: Any, squared_error: float, squared_signal: float) -> None:
-    """Add one error to a node's record, beside the signal's squared distance from its mean."""
-    counters["scored"] += 1
-    counters["error"] += squared_error
-    counters["signal"] += squared_signal
-    rate = 1.0 / min(counters["scored"], RECENT_SAMPLES)
+def score(counters: Any, squared_error: float, squared_signal: float, samples: int = 1) -> None:
+    """Add some samples' mean squared error to a node's record, beside the signal's variance."""
+    counters["scored"] += samples
+    counters["error"] += samples * squared_error
+    counters["signal"] += samples * squared_signal
+    rate = min(samples / min(counters["scored"], RECENT_SAMPLES), 1.0)
     counters["recent_error"] = _decay(counters["recent_error"], squared_error, rate)
     counters["recent_signal"] = _decay(counters["recent_signal"], squared_signal, rate)
 

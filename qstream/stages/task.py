@@ -245,7 +245,7 @@ class Task(StageSettings, ABC):
         """Such as "upper above 40 knots (20.5778 m/s)"."""
         unit, level = self.evidence(alarm).unit, alarm.level
         plain = f"{alarm.levels(unit)[0]:g} {unit or ''}".strip()
-        shown = f"{level} ({plain})" if isinstance(level, str) and level[-1].isalpha() else plain
+        shown = f"{level} ({plain})" if isinstance(level, str) and level.lower() != plain.lower() else plain
         return f"{alarm.field or self.alarm_field} {alarm.side} {shown}"
 
     @model_validator(mode="after")
