@@ -44,9 +44,11 @@ class Outbox:
         for frame in filter(len, frames):
             if self.rows.is_full:
                 self.link.miss(frame)
+            elif (size := footprint(frame)) <= BATCH_BYTES:
+                self.rows.put(frame, size)
             else:
                 # Small pieces keep each turn of the work on them short.
-                for piece in pieces(frame, footprint(frame), BATCH_BYTES):
+                for piece in pieces(frame, size, BATCH_BYTES):
                     self.rows.put(piece, footprint(piece))
         self._wake()
 

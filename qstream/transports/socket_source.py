@@ -11,9 +11,17 @@ import zmq
 from qstream.errors import RefusalError
 from qstream.frame import Frame
 from qstream.transports.link import BATCH_BYTES, BATCH_MESSAGES, Batches, Link, Received
-from qstream.transports.sockets import NOW, POLL_SECONDS, Endpoint, Parts, Socket, opened
+from qstream.transports.sockets import (
+    NOW,
+    POLL_SECONDS,
+    RECEIVE_QUEUE,
+    Endpoint,
+    Parts,
+    Socket,
+    opened,
+)
 
-_GATHER_SECONDS = 0.001
+_GATHER_SECONDS = 0.003
 
 
 @asynccontextmanager
@@ -24,21 +32,14 @@ async def receiving(
 
     async def batches(socket: Socket) -> Batches:
         while True:
-            frames = Received((), time.monotonic())
-            messages, full = _drain(socket)
-            link.messages += len(messages)
-            for parts in messages:
-                try:
-                    frames.append(read(parts))
-                except RefusalError as refusal:
-                    name = parts[0][:80].decode(errors="replace") if parts[1:] else ""
-                    link.reject(refusal, name)
+            frames, full = _drain(socket, link, read)
             yield frames
             if full:
                 await asyncio.sleep(0)  # A flood must leave the other tasks their turn.
             elif len(frames) > 1:
-                # Waking costs more than a message, so a busy feed is left to gather a few.
-                await asyncio.sleep(_GATHER_SECONDS)
+                # Waking costs more than a message, so a busy feed is left to gather a few;
+                # only briefly once a producer's queue may be filling.
+                await asyncio.sleep(_GATHER_SECONDS if len(frames) < RECEIVE_QUEUE else 0.001)
             else:
                 await _readable(socket)
 
@@ -46,25 +47,31 @@ async def receiving(
         yield batches(socket)
 
 
-def _drain(socket: Socket) -> tuple[list[Parts], bool]:
-    """The messages that are waiting, and whether there may be more."""
-    messages: list[Parts] = []
-    receive, size = socket.recv, 0
-    try:
-        for _ in range(BATCH_MESSAGES):
+def _drain(socket: Socket, link: Link, read: Callable[[Parts], Frame]) -> tuple[Received, bool]:
+    """The frames that are waiting, and whether there may be more.
+
+    Each is decoded as it is read, which gives ZeroMQ's thread the time to refill its short queue.
+    """
+    frames, receive, size = Received((), time.monotonic()), socket.recv, 0
+    for _ in range(BATCH_MESSAGES):
+        try:
             # Uncopied parts know whether more follow, which is slow to ask of the socket.
             part = receive(NOW, False)
-            parts = [part.bytes]
-            while part.more:
-                part = receive(NOW, False)
-                parts[2:] = [part.bytes]  # Whatever follows the third part replaces it.
-            messages.append(parts)
-            size += len(parts[0]) + len(parts[-1])
-            if size >= BATCH_BYTES:
-                break
-    except zmq.Again:
-        return messages, False
-    return messages, True
+        except zmq.Again:
+            return frames, False
+        parts = [part.bytes]
+        while part.more:
+            part = receive(NOW, False)
+            parts[2:] = [part.bytes]  # Whatever follows the third part replaces it.
+        link.messages += 1
+        try:
+            frames.append(read(parts))
+        except RefusalError as refusal:
+            link.reject(refusal, parts[0][:80].decode(errors="replace") if parts[1:] else "")
+        size += len(parts[-1])
+        if size >= BATCH_BYTES:
+            break
+    return frames, True
 
 
 async def _readable(socket: Socket) -> None:

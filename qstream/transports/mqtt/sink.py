@@ -103,13 +103,15 @@ class _Publisher:
     def _take(self, room: int) -> list[Frame]:
         """Frames for at most `room` messages."""
         frames, budget, by_row = [], BATCH_BYTES, self._settings.format == "json"
-        while room > 0 and budget > 0 and (frame := self._outbox.pop()):
+        while room > 0 and budget > 0 and (frame := self._outbox.pop()) is not None:
             if by_row and len(frame) > room:
                 self._outbox.put_back([frame.cut(room)])
                 frame = frame.cut(0, room)
             frames.append(frame)
-            room -= len(frame) if by_row else 1
-            budget -= footprint(frame)
+            if by_row:
+                room -= len(frame)
+            else:
+                room, budget = room - 1, budget - footprint(frame)
         return frames
 
     def _encode(self, frames: list[Frame]) -> Iterator[_Message]:
