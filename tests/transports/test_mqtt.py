@@ -79,7 +79,7 @@ async def test_a_lone_part_is_released_when_its_wait_ends(mosquitto):
         await until(lambda: link.connected)
         mosquitto.publish("mast/1/s", "0")
         (calm,) = await take(batches, 1)
-    assert (calm.stream, calm.fields["wind"].tolist()) == ("mast/1", [[0, 0]])
+    assert (calm.stream, calm.fields["speed"].tolist()) == ("mast/1", [0])
 
 
 async def test_a_flood_at_qos_0_is_bounded_and_every_message_is_accounted_for(mosquitto):
@@ -330,8 +330,8 @@ async def test_an_alarm_that_the_broker_will_not_take_blocks_nothing(mosquitto):
     link = Link("out")
     async with offering(sink(mosquitto, format="json", status_topic=""), link) as offer:
         offer([alarm("x" * 150, 1, 1), alarm("y" * 150, 1, 1), alarm("a", 1, 1), result()])
-        await until(lambda: not link.queued_bytes)
-    assert link.missed_events >= 2
+        await until(lambda: link.messages >= 3)  # The alarm, its repeat and the row.
+    assert link.missed == link.missed_events >= 2
     assert {topic for topic, _ in mosquitto.read("#", link.messages)} == {
         "gusts/a/alarms/high",
         "ahead/mast/1",
