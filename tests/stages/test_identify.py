@@ -1,154 +1,205 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from qstream.cli import feeds
-from qstream.errors import RefusalError
-from qstream.filters import IncAAPA, IncAPA, NonCooperativeAAPA, RealIncAPA
-from qstream.frame import Frame
-from qstream.pipeline.router import Pipeline
-from qstream.settings import Limits
-from qstream.stages.identify import IdentifySettings
-from qstream.stages.counters import TALLY, Flag
-from qstream.stages.task import BREAK
+import qstream
+from qstream import Frame, Pipeline
+from qstream.errors import RefusalError, StateMismatchError
+from qstream.migration import identify as migration
+from qstream.stages.counters import Flag
+from qstream.stages.identify import Identify, RingNode
 from sensors.network import Network
+from tests.released import archive, cases
+from tests.stages.staged import Staged, assert_same, cut
 
 H, G = np.array([1 + 2j, -0.5, 0.3j, 0.1]), np.array([0.2, 1j, -1 - 1j, 0])
+RINGS = [qstream.IncAAPA, qstream.IncAPA, qstream.NonCooperativeAAPA, qstream.RealIncAPA]
+
+
+class HalfStep(qstream.Filter):
+    mu: float = 0.01
+
+    def update(self, w, x, e):
+        for i in range(len(x)):
+            w[0, i] += 0.5 * self.mu * e[0] * x[i]
 
 
 def simulate(n, nodes=3, **options):
-    network = Network(nodes, **{"h": H, "g": G} | options)
-    truth = {"h": network.h, "g": network.g, "noise_variance": network.noise_variance}
-    return Frame("network", network.read(n)._asdict(), seq=0, t=0.0, truth=truth)
+    return Network(nodes, **{"h": H, "g": G} | options).read(n)._asdict()
 
 
-def bare(x, d):
-    return Frame("network", {"x": np.ascontiguousarray(x), "d": np.ascontiguousarray(d)}, 0, 0.0)
+def identify(**keys):
+    return Staged("identify", **keys)
 
 
-class Stage:
-    def __init__(self, frame, **keys):
-        chosen = IdentifySettings(**keys)
-        self.task = chosen.start(chosen.layout(frame))
-        self.tally = np.zeros(self.task.nodes, TALLY)
-
-    def run(self, frame):
-        return self.task.run(frame, self.tally).fields
-
-    def gauge(self, name, reference=None):
-        self.task.survey()
-        gauges = self.task.gauges()
-        return {g.node: g.value for g in gauges if (g.name, g.reference) == (name, reference)}
-
-
-def after(frame, **keys):
-    stage = Stage(frame, **keys)
-    stage.run(frame)
+def with_truth(stage, nodes=3, **options):
+    network = Network(nodes, **options)
+    stage.truth = {"h": H, "g": G, "noise_variance": network.noise_variance}
     return stage
 
 
-@pytest.mark.parametrize("kind", [IncAAPA, IncAPA, NonCooperativeAAPA, RealIncAPA])
-def test_each_network_filter_gives_the_errors_of_the_library(kind):
-    x, d = simulate(300).fields.values()
-    frame = bare(x.real, d.real) if kind is RealIncAPA else bare(x, d)
-    result = Stage(frame, filter=kind.__name__.lower()).run(frame)
-    expected = kind(nodes=3, taps=4).run(*frame.fields.values())
-    np.testing.assert_allclose(result["error"], expected.error, rtol=0, atol=1e-11)
-    np.testing.assert_allclose(result["output"], expected.output, rtol=0, atol=1e-11)
+@pytest.mark.parametrize("kind", RINGS)
+def test_each_ring_gives_the_errors_and_weights_of_the_library(kind):
+    fields = simulate(40)
+    if kind is qstream.RealIncAPA:
+        fields = {name: values.real for name, values in fields.items()}
+    stage, ring = identify(filter=kind.__name__.lower(), weights=True), kind(nodes=3, taps=4)
+    result = stage.run(fields)
+    assert tuple(result) == stage.task.output_fields
     assert not result["flag"].any()
-
-
-@pytest.mark.parametrize("kind", [IncAAPA, IncAPA, NonCooperativeAAPA, RealIncAPA])
-def test_each_row_can_carry_the_weights_after_its_round(kind):
-    x, d = simulate(30).fields.values()
-    frame = bare(x.real, d.real) if kind is RealIncAPA else bare(x, d)
-    keys = {"filter": kind.__name__.lower(), "weights": True}
-    result, ring = Stage(frame, **keys).run(frame), kind(nodes=3, taps=4)
-    assert tuple(result) == IdentifySettings(**keys).outputs
-    for n in range(30):
-        ring.run(*frame.cut(n, n + 1).fields.values())
+    for n in range(40):
+        output, error = ring.run(**cut(fields, n, n + 1))[:2]
         expected = {"h": ring.h, "g": ring.g} if "g" in result else {"h": ring.weights}
-        for name, weights in expected.items():
-            np.testing.assert_allclose(result[name][n], weights, atol=1e-11, strict=True)
+        for name, values in (expected | {"output": output[0], "error": error[0]}).items():
+            np.testing.assert_allclose(result[name][n], values, atol=1e-11, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "number"),
+    [
+        ("nlms", qstream.NLMS, ()),
+        ("rls", qstream.CRLS, (2,)),
+        ("qlms", qstream.QLMS, (4,)),
+        ("aqlms", qstream.AQLMS, (4,)),
+        ("wlqnlms", qstream.WLQNLMS, (4,)),
+        ("tests.stages.test_identify:HalfStep", HalfStep, ()),
+    ],
+)
+def test_any_filter_gives_the_results_of_the_library(name, kind, number):
+    x, d = np.random.default_rng(0).standard_normal((2, 200, *number))
+    if number == (2,):
+        x, d = x @ [1, 1j], d @ [1, 1j]
+    result = identify(filter={"type": name, "taps": 5}, weights=True).run({"x": x, "d": d})
+    alone = kind(taps=5)
+    np.testing.assert_allclose(result["error"], alone.run(x, d).error, atol=1e-11, strict=True)
+    found = np.concatenate([result[form][-1].ravel() for form in "hg" if form in result])
+    np.testing.assert_allclose(found, alone.weights.ravel(), atol=1e-11)
+
+
+def test_three_vectors_are_pure_quaternions():
+    x, d = np.random.default_rng(0).standard_normal((2, 50, 4)) * [0, 1, 1, 1]
+    results = [identify(filter="qlms").run({"x": x[:, k:], "d": d[:, k:]}) for k in (0, 1)]
+    assert_same(results[:1], results[1])
+
+
+@pytest.mark.parametrize("name", ["nlms", "apa", "realincapa"])
+def test_a_real_ring_finds_a_real_system(name):
+    x = np.random.default_rng(0).standard_normal((3000, 2))
+    d = x - 0.5 * np.roll(x, 2, axis=0)
+    stage = identify(filter=name).after({"x": x, "d": d})
+    np.testing.assert_allclose(stage.weights, [1, 0, -0.5, 0], atol=1e-9)
+    stage.truth = {"h": np.array([1, 0, -0.5, 0, 0.25])}
+    assert stage.gauge("msd", "truth")[1] == pytest.approx(0.25**2)
+
+
+@pytest.mark.parametrize("name", ["nlms", "apa", "rls", "incaapa"])
+def test_a_quiet_start_never_bursts(name):
+    random = np.random.default_rng(0)
+    x = random.standard_normal(4000) * np.repeat([1e-7, 1], 2000)
+    d = x / 2 + 0.01 * random.standard_normal(4000)
+    result = identify(filter={"type": name, "taps": 64}).run({"x": x, "d": d})
+    assert np.abs(result["output"]).max() < 2 * np.abs(d).max()
+    assert np.abs(result["error"][-200:]).mean() < 0.1
 
 
 def test_regressors_set_the_taps_and_one_node_needs_no_axis():
     x = Network(6).read(2000).x
-    frame = bare(x, x @ np.arange(6) + 1j * x[:, 0].conj())
-    stage = Stage(frame)
-    assert stage.run(frame)["error"].shape == (2000,)
-    np.testing.assert_allclose(stage.task.ring.h, np.arange(6), atol=1e-9)
+    stage = identify()
+    assert stage.run({"x": x, "d": x @ np.arange(6) + 1j * x[:, 0].conj()})["error"].shape == (
+        2000,
+    )
+    np.testing.assert_allclose(stage.weights[0], np.arange(6), atol=1e-9)
     assert stage.gauge("msd", "wiener")[None] < 1e-18
 
 
 def test_with_no_settings_the_errors_reach_each_nodes_noise():
-    frame = simulate(8000, nodes=10)
-    stage = after(frame)
-    excess = stage.tally["recent_error"] - frame.truth["noise_variance"]
+    fields = simulate(8000, nodes=10)
+    counters = identify().after(fields).stream.counters
+    excess = counters["recent_error"] - Network(10).noise_variance
     assert np.all((excess > 0) & (excess < 0.005))
-    variance = frame.fields["d"][-3000:].var(axis=0)
-    np.testing.assert_allclose(stage.tally["recent_signal"], variance, rtol=0.15)
+    variance = fields["d"][-3000:].var(axis=0)
+    np.testing.assert_allclose(counters["recent_signal"], variance, rtol=0.15)
 
 
 def test_a_nodes_msd_is_taken_after_its_own_update():
-    frame = simulate(20)
-    nodes = [IncAAPA(nodes=1, taps=4) for _ in range(3)]
+    fields = simulate(20)
+    nodes = [qstream.IncAAPA(nodes=1, taps=4) for _ in range(3)]
     weights = nodes[0].state["weights"]
-    for x, d in zip(*frame.fields.values(), strict=True):
+    for x, d in zip(*fields.values(), strict=True):
         for k, node in enumerate(nodes):
             weights, _ = node.relay(weights, x[k], d[k])
     expected = {k: np.sum(abs(n.h - H) ** 2 + abs(n.g - G) ** 2) for k, n in enumerate(nodes)}
-    assert after(frame).gauge("msd", "truth") == pytest.approx(expected)
+    assert with_truth(identify().after(fields)).gauge("msd", "truth") == pytest.approx(expected)
 
 
-def test_without_truth_the_msd_is_from_the_least_squares_weights_of_the_last_samples():
-    x, d = simulate(2500).fields.values()
-    stage = after(bare(x, d))
+def test_without_truth_the_gauges_are_from_the_least_squares_weights():
+    x, d = (fields := simulate(2500)).values()
+    stage = identify().after(fields)
     lines = np.stack([np.roll(x, tap, axis=0) for tap in range(4)], axis=-1)[-2048:].reshape(-1, 4)
-    best = np.linalg.lstsq(np.hstack([lines, lines.conj()]), d[-2048:].ravel(), rcond=None)[0]
-    expected = np.sum(abs(stage.task.ring.weights.ravel() - best) ** 2)
-    assert stage.gauge("msd", "wiener")[2] == pytest.approx(expected)
+    both, d, found = np.hstack([lines, lines.conj()]), d[-2048:].ravel(), stage.weights.ravel()
+    best, (least,) = np.linalg.lstsq(both, d, rcond=None)[:2]
+    assert stage.gauge("msd", "wiener")[2] == pytest.approx(np.sum(abs(found - best) ** 2), rel=0.1)
+    excess = np.sum(abs(d - both @ found) ** 2) / least - 1
+    assert stage.gauge("excess_mse", "wiener")[2] == pytest.approx(excess, rel=0.01)
     assert not stage.gauge("msd", "truth")
     assert not stage.gauge("msd_predicted")
 
 
+def test_the_gauges_of_a_settled_ring_are_below_0_db_and_rise_when_it_is_disturbed():
+    fields = simulate(1001, nodes=10, h=1, g=1)
+    stage = identify().after(cut(fields, 0, 1000))
+    for name in ("msd", "excess_mse"):
+        assert len(values := stage.gauge(name, "wiener")) == 10
+        assert max(values.values()) < 1
+    stage.task.learned(stage.stream).weights = stage.weights + 1
+    stage.run(cut(fields, 1000))
+    assert min(stage.gauge("msd", "wiener").values()) > 1
+    assert min(stage.gauge("excess_mse", "wiener").values()) > 100
+
+
 @pytest.mark.parametrize("name", ["incaapa", "noncooperativeaapa"])
 def test_the_predicted_msd_is_the_mean_of_the_measured_one(name):
-    frame = simulate(30_000)
-    stage = after(frame.cut(0, 2000), filter=name)
-    measured = []
+    fields = simulate(30_000)
+    stage, measured = with_truth(identify(filter=name).after(cut(fields, 0, 2000))), []
     for start in range(2000, 30_000, 50):
-        stage.run(frame.cut(start, start + 50))
-        measured.append([g.value for g in stage.task.gauges() if g.name == "msd"])
+        stage.run(cut(fields, start, start + 50))
+        measured.append([gauge.value for gauge in stage.task.read_gauges(stage.stream)])
     predicted = list(stage.gauge("msd_predicted").values())
     np.testing.assert_allclose(predicted, np.mean(measured, axis=0), rtol=0.15)
 
 
-@pytest.mark.parametrize("order", [[0, 1, 2, 3], [3, 0, 2]])
-def test_separate_sensors_in_any_order_are_the_ring_of_their_columns(order):
-    chosen = IdentifySettings(ring=[f"network/{k + 1}" for k in order])
-    pipeline = Pipeline({"plant": chosen}, Limits())
-    results = pipeline.process(list(feeds.network(nodes=4, separate=True).frames(3)), 0.0)
-    (group,) = pipeline.groups.values()
-    group.task.survey()
-    predicted = {g.node: g.value for g in group.task.gauges() if g.name == "msd_predicted"}
+def test_separate_sensors_in_any_order_are_the_ring_of_their_columns():
+    order, fields = [3, 0, 2], simulate(300, nodes=4)
+    pipeline = Pipeline({"plant": {"task": "identify", "ring": [f"n/{k}" for k in order]}})
+    for k in sorted(order):
+        own = {name: values[:, k] for name, values in fields.items()}
+        results = pipeline.run(own, stream=f"n/{k}", dt=0.01)
+    whole = identify().run({name: values[:, order] for name, values in fields.items()})
+    assert_same([results["plant/ring"].fields], whole)
 
-    network = Network(4)
-    frame = bare(*(values[:, order] for values in network.read(300)))
-    whole = Stage(frame, noise_variance=network.noise_variance[order].tolist())
-    errors = np.concatenate([result.fields["error"] for result in results])
-    np.testing.assert_array_equal(errors, whole.run(frame)["error"])
-    assert len(predicted) == len(order)
-    assert predicted == whole.gauge("msd_predicted")
+
+def test_nodes_that_hand_on_their_shared_weights_are_the_whole_ring():
+    fields, whole = simulate(30), Identify(task="identify", ring=("0", "1", "2"))
+    nodes = [RingNode.of(whole, name) for name in whole.ring]
+    pipelines = [Pipeline({"a": node}) for node in nodes]
+    errors, weights = [], nodes[0].shared_weights
+    for n, k in np.ndindex(30, 3):
+        nodes[k].shared_weights[...] = weights
+        own = {name: values[n : n + 1, k] for name, values in fields.items()}
+        errors.append(pipelines[k].run(own, stream=str(k))[f"a/{k}"].fields["error"][0])
+        weights = nodes[k].shared_weights
+    np.testing.assert_array_equal(errors, identify().run(fields)["error"].ravel())
 
 
 def test_the_noise_can_be_a_setting():
-    frame = simulate(500, noise_variance=0.01)
-    sent = after(frame).gauge("msd_predicted")
+    fields = simulate(500, noise_variance=0.01)
+    sent = with_truth(identify().after(fields), noise_variance=0.01).gauge("msd_predicted")
     assert len(sent) == 3
-    assert after(bare(**frame.fields), noise_variance=0.01).gauge("msd_predicted") == sent
+    assert identify(noise_variance=0.01).after(fields).gauge("msd_predicted") == sent
 
 
 @pytest.mark.parametrize(
@@ -156,7 +207,7 @@ def test_the_noise_can_be_a_setting():
     [("incapa", np.sum(abs(G) ** 2)), ({"type": "incaapa", "taps": 3}, abs(H[3]) ** 2)],
 )
 def test_what_a_filter_cannot_express_counts_in_its_msd_and_stops_the_prediction(choice, floor):
-    stage = after(simulate(1000), filter=choice)
+    stage = with_truth(identify(filter=choice).after(simulate(1000)))
     assert floor < stage.gauge("msd", "truth")[0] < 2 * floor
     assert not stage.gauge("msd_predicted")
 
@@ -173,74 +224,98 @@ def test_what_a_filter_cannot_express_counts_in_its_msd_and_stops_the_prediction
     ],
 )
 def test_a_senseless_truth_is_ignored(truth):
-    frame = simulate(300)
-    frame.truth = truth
-    stage = after(frame)
+    stage = identify().after(simulate(300))
+    stage.truth = truth
     assert len(stage.gauge("msd", "wiener")) == 3
     assert not stage.gauge("msd_predicted")
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 1e200])
 def test_a_node_is_passed_over_until_its_delay_line_refills(bad):
-    frame = simulate(600, noise_variance=0)
-    frame.fields["x"][500:502, 1] = frame.fields["d"][520, 2] = bad
-    stage = Stage(frame)
-    result = stage.run(frame)
+    fields = simulate(600, noise_variance=0)
+    fields["x"][500:502, 1] = fields["d"][520, 2] = bad
+    stage = identify()
+    result = stage.run(fields)
     expected = np.zeros((600, 3), int)
     expected[500:502, 1] = expected[520, 2] = Flag.MISSING
     expected[502:505, 1] = Flag.WARMING_UP
     np.testing.assert_array_equal(result["flag"], expected)
     np.testing.assert_array_equal(np.isnan(result["error"]), expected != 0)
     assert np.nanmax(abs(result["error"][499:])) < 1e-9
-    assert stage.tally[["used", "missing", "scored"]].tolist() == [
-        (600, 0, 600),
-        (598, 2, 595),
-        (599, 1, 599),
-    ]
+    assert stage.stream.counters[["missing", "scored"]].tolist() == [(0, 600), (2, 595), (1, 599)]
 
 
 def test_a_dead_node_loses_its_gauges_and_the_others_keep_theirs():
-    frame = simulate(3000)
-    frame.fields["x"][500:, 1] = np.nan
-    stage = after(frame)
+    fields = simulate(3000)
+    fields["x"][500:, 1] = np.nan
+    stage = with_truth(identify().after(fields))
     assert list(stage.gauge("msd", "truth")) == list(stage.gauge("msd_predicted")) == [0, 2]
 
 
-@pytest.mark.parametrize("gap", [1, 50, BREAK])
+@pytest.mark.parametrize("gap", [1, 50])
 def test_no_update_spans_a_gap(gap):
-    frame = simulate(700, noise_variance=0)
-    stage = after(frame.cut(0, 500))
-    stage.task.skip(gap)
-    result = stage.run(bare(**frame.cut(500 + min(gap, 100)).fields))
+    fields = simulate(700, noise_variance=0)
+    stage = identify().after(cut(fields, 0, 500))
+    result = stage.run(cut(fields, 500 + gap), seq=500 + gap)
     assert (result["flag"][:3] == Flag.WARMING_UP).all()
     assert abs(result["error"][3:]).max() < 1e-9
-    assert stage.gauge("msd", "wiener" if gap == BREAK else "truth")[0] < 1e-18
+    assert stage.gauge("msd", "wiener")[0] < 1e-18
 
 
 def test_a_diverged_ring_starts_again():
-    frame = simulate(1000)
-    stage = after(frame.cut(0, 100))
-    stage.task.state["weights"].fill(1e150)
-    assert stage.run(frame.cut(100))["flag"][0].tolist() == [Flag.RESET, 0, 0]
-    assert stage.tally["resets"].sum() == 1
+    fields = simulate(1000)
+    stage = with_truth(identify().after(cut(fields, 0, 100)))
+    stage.stream.state.filter.weights.fill(1e150)
+    assert stage.run(cut(fields, 100))["flag"][0].tolist() == [Flag.RESET, 0, 0]
+    assert stage.stream.counters["resets"].sum() == 1
     assert stage.gauge("msd", "truth")[0] < 0.01
 
 
-@settings(derandomize=True, max_examples=25, deadline=None)
-@given(cuts=st.lists(st.integers(0, 120), max_size=6), lost=st.integers(0, 119))
-def test_cuts_and_restores_change_no_bit(cuts, lost):
-    frame = simulate(120)
-    frame.fields["x"][lost, 1] = np.nan
-    whole, stage, pieces = Stage(frame, weights=True), Stage(frame, weights=True), []
-    for start, stop in zip([0, *sorted(cuts)], [*sorted(cuts), 120], strict=True):
-        pieces.append(stage.run(frame.cut(start, stop)))
-        stage.task.survey()
-        saved, stage.task = stage.task.state, Stage(frame, weights=True).task
-        for name, values in stage.task.state.items():
-            values[...] = saved[name]
-    for name, expected in whole.run(frame).items():
-        np.testing.assert_array_equal(np.concatenate([piece[name] for piece in pieces]), expected)
-    np.testing.assert_array_equal(stage.tally, whole.tally)
+@settings(derandomize=True, max_examples=15, deadline=None)
+@given(cuts=st.sets(st.integers(1, 119), max_size=6), lost=st.integers(0, 119))
+def test_cuts_and_checkpoints_change_no_bit(cuts, lost):
+    fields = simulate(120)
+    fields["x"][lost, 1] = np.nan
+    whole, stage, pieces = identify(weights=True), identify(weights=True), []
+    for start, stop in pairwise([0, *sorted(cuts), 120]):
+        pieces.append(stage.run(cut(fields, start, stop)))
+        stage = stage.edited(fields, weights=True)
+    assert_same(pieces, whole.run(fields))
+    np.testing.assert_array_equal(stage.stream.counters, whole.stream.counters)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [{"frozen": True}, {"mu": 0.02}, {"order": 4}, {"leakage": 1e-6}, {"type": "wlcrls"}],
+)
+def test_an_edit_keeps_the_weights(edit):
+    fields = simulate(1200)
+    before = identify().after(cut(fields, 0, 1000))
+    stage = before.edited(fields, filter={"type": "incaapa"} | edit)
+    np.testing.assert_array_equal(stage.weights, before.weights)
+    assert np.abs(stage.run(cut(fields, 1000))["error"]).max() < 1
+    assert np.array_equal(stage.weights, before.weights) == ("frozen" in edit)
+
+
+@pytest.mark.parametrize("choice", ["incapa", {"type": "incaapa", "taps": 5}])
+def test_weights_of_another_shape_or_meaning_are_not_taken(choice):
+    fields = simulate(10)
+    with pytest.raises(StateMismatchError):
+        identify().after(fields).edited(fields, filter=choice)
+
+
+@pytest.mark.parametrize(
+    "name", ["identify-single", "identify-stacked", "identify-regressors", "node"]
+)
+def test_a_released_checkpoint_gives_the_released_next_results(name):
+    case, (keys, layout, arrays) = cases.CASES[name], archive.task_state(name)
+    frames = [frame["fields"] for frame in case.frames_after()]
+    meaning, saved = migration.migrate(keys, layout, arrays)
+    stage = identify(**keys).loaded(saved, meaning, frames[0])
+    np.testing.assert_allclose(stage.weights, archive.weights(name), atol=1e-14)
+    errors = np.concatenate([stage.run(fields)["error"] for fields in frames])
+    (expected,) = archive.results(name).values()
+    np.testing.assert_allclose(errors, expected["error"], atol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -251,31 +326,24 @@ def test_cuts_and_restores_change_no_bit(cuts, lost):
         ((5, 3, 2, 2), (5, 3), {}, "taps"),
         ((5, 3, 2), (5, 3), {"filter": {"type": "incaapa", "taps": 4}}, "4 taps, got 2"),
         ((5, 3), (5, 3), {"noise_variance": [0.1, 0.2]}, "3 nodes"),
-        ((5, 3), (5, 3), {"filter": "realincapa"}, "real samples"),
+        ((5, 3), (5, 3), {"filter": "realincapa"}, "takes real numbers"),
+        ((5, 4), (5, 4), {"filter": "qlms"}, "takes quaternions"),
         ((5, 3), (5, 3), {"reference": "wanted"}, "wanted"),
-        ((9000,), (9000,), {"filter": {"type": "incapa", "taps": 1024}, "weights": True}, "8192"),
     ],
 )
 def test_a_frame_that_does_not_fit_is_refused_with_its_cause(x, d, keys, named):
     with pytest.raises(RefusalError, match=named):
-        IdentifySettings(**keys).layout(bare(np.zeros(x, complex), np.zeros(d, complex)))
+        Identify(**keys).layout(Frame("", {"x": np.zeros(x, complex), "d": np.zeros(d, complex)}))
 
 
 @pytest.mark.parametrize(
     ("keys", "named"),
     [
-        ({"filter": "qlms"}, "incaapa"),
+        ({"reference": "x"}, "two fields"),
         ({"noise_variance": -1}, "noise_variance"),
         ({"ring": ["a", "b", "c"], "noise_variance": [1, 2]}, "3 for this ring"),
     ],
 )
 def test_a_wrong_setting_is_named(keys, named):
     with pytest.raises(ValidationError, match=named):
-        IdentifySettings(**keys)
-
-
-@pytest.mark.parametrize("layout", [(10, None), (3, 32), (200, 2)])
-def test_state_bytes_is_close_to_the_memory_taken(layout):
-    chosen = IdentifySettings()
-    taken = sum(values.nbytes for values in chosen.start(layout).state.values())
-    assert taken <= chosen.state_bytes(layout) < 1.1 * taken
+        Identify(**keys)

@@ -13,39 +13,39 @@ from qstream.cli.plots.flags import Shading
 from qstream.cli.plots.plot import Plot
 from qstream.cli.plots.trace import Trace, broken
 from qstream.frame import Frame
-from qstream.stages.beamform import BeamformSettings
-from qstream.stages.beamform.task import BeamformTask
-from qstream.stages.task import LARGEST_SAMPLE, StageSettings, Task
+from qstream.stages.beamform import Beamform
+from qstream.stages.beamform.report import pattern
+from qstream.stages.task import LARGEST_SAMPLE, Stream
 
 _PATTERN_DEPTH_DB = 70
 _ANGLES = 1441
 
 
 class BeamformPlot(Plot):
-    settings: BeamformSettings
+    task: Beamform
 
-    def __init__(self, settings: StageSettings, clock: Clock) -> None:
-        super().__init__(settings, clock)
+    def __init__(self, task: Beamform, clock: Clock) -> None:
+        super().__init__(task, clock)
         self._powers: defaultdict[str, Trace] = defaultdict(Trace)
         self._shading = Shading()
 
     def observe(self, frame: Frame) -> None:
-        x, main = frame.fields[self.settings.input], self.settings.main
-        if x.shape[1] > (main or 0):
+        x, main = frame.fields.get(self.task.input), self.task.main
+        if x is not None and x.ndim > 1 and x.shape[1] > (main or 0):
             name = "first sensor" if main is None else "main channel"
             self._powers[name].add(frame.times(), _power(x[:, main or 0]))
 
-    def add(self, result: Frame) -> None:
-        self._shading.add(result)
-        for name in self.settings.outputs[:-1]:
-            self._powers[name].add(result.times(), _power(result.fields[name]))
+    def add(self, results: Frame, alarms: dict[str, Frame], events: Frame | None) -> None:
+        self._shading.add(results)
+        for name in ("output",) if self.task.blind else ("output", "error"):
+            self._powers[name].add(results.times(), _power(results.fields[name]))
 
-    def draw(self, figure: SubFigure, task: Task) -> None:
-        assert isinstance(task, BeamformTask)
-        panels = figure.subplots(1, 1 if task.positions is None else 2, squeeze=False)[0]
+    def draw(self, figure: SubFigure, stream: Stream) -> None:
+        has_pattern = self.task.has_geometry and (stream.layout.parts > 1 or stream.layout.dt > 0)
+        panels = figure.subplots(1, 1 + has_pattern, squeeze=False)[0]
         self._draw_powers(panels[0])
-        if task.positions is not None:
-            self._draw_pattern(panels[1], task, task.positions)
+        if has_pattern:
+            self._draw_pattern(panels[1], stream)
 
     def _draw_powers(self, axes: Axes) -> None:
         lines = []
@@ -57,12 +57,14 @@ class BeamformPlot(Plot):
         axes.set_title("Power, dB", loc="left")
         self.clock.label(axes)
 
-    def _draw_pattern(self, axes: Axes, task: BeamformTask, positions: Floats) -> None:
-        look = None if self.settings.look is None else (self.settings.look + 180) % 360 - 180
+    def _draw_pattern(self, axes: Axes, stream: Stream) -> None:
+        aimed = stream.state.aim["look"][0] if self.task.follows else self.task.look
+        look = None if aimed is None else (float(aimed) + 180) % 360 - 180
+        positions = self.task.coordinates(stream.layout.sensors)
         # A line of sensors hears behind it just what it hears ahead.
         widest = 180 if np.ptp(positions[:, 1]) or abs(look or 0) > 90 else 90
         angles = np.linspace(-widest, widest, _ANGLES)
-        gains = _decibels(task.pattern(angles))
+        gains = _decibels(pattern(self.task, stream, angles))
         axes.plot(angles, gains)
         if look is not None:
             axes.axvline(look, color="C1", linestyle="--", label="look direction")

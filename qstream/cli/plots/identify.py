@@ -5,32 +5,37 @@ from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 from matplotlib.ticker import MaxNLocator
 
-from qstream.arrays import Array
+from qstream.arrays import Floats
 from qstream.cli.clock import Clock
 from qstream.cli.plots.plot import Plot
 from qstream.cli.plots.trace import Trace, broken
 from qstream.frame import Frame
-from qstream.stages.identify.task import Identify
-from qstream.stages.task import StageSettings, Task
+from qstream.stages.identify import Identify
+from qstream.stages.task import Stream
 
-_MOST_NODES = 32
+_MOST_NODES, _MOST_MARKERS = 32, 32
+_PARTS = {1: ("",), 2: ("Re ", "Im "), 4: ("Re ", "i ", "j ", "k ")}
 
 
 class IdentifyPlot(Plot):
-    def __init__(self, settings: StageSettings, clock: Clock) -> None:
-        super().__init__(settings, clock)
+    task: Identify
+
+    def __init__(self, task: Identify, clock: Clock) -> None:
+        super().__init__(task, clock)
         self._errors = Trace()
         """The squared error of each node."""
 
-    def add(self, result: Frame) -> None:
-        self._errors.add(result.times(), np.abs(result.fields["error"]) ** 2)
+    def add(self, results: Frame, alarms: dict[str, Frame], events: Frame | None) -> None:
+        squares = np.abs(results.fields["error"]) ** 2
+        self._errors.add(
+            results.times(), squares.reshape(*results.fields["flag"].shape, -1).sum(-1)
+        )
 
-    def draw(self, figure: SubFigure, task: Task) -> None:
-        assert isinstance(task, Identify)
+    def draw(self, figure: SubFigure, stream: Stream) -> None:
         curve, weights = figure.subplots(1, 2, width_ratios=(2, 1))
         self._draw_errors(curve)
-        found = task.ring.weights
-        _draw_weights(weights, found.reshape(-1, found.shape[-1]).mean(axis=0), task.ring.taps)
+        model = self.task.build(stream.layout).model
+        _draw_weights(weights, model.to_weights(stream.state.filter.weights.mean(axis=0)))
 
     def _draw_errors(self, axes: Axes) -> None:
         t, _, squares, _ = self._errors.bins()
@@ -46,14 +51,15 @@ class IdentifyPlot(Plot):
         self.clock.label(axes)
 
 
-def _draw_weights(axes: Axes, weights: Array, taps: int) -> None:
-    """A widely linear filter's weights are h, then g."""
-    for name, colour, values in zip("hg", ("C0", "C1"), weights.reshape(-1, taps), strict=False):
-        if values.dtype.kind == "c":
-            axes.plot(values.real, "o-", color=colour, label=f"Re {name}")
-            axes.plot(values.imag, "x--", color=colour, label=f"Im {name}")
-        else:
-            axes.plot(values, "o-", color=colour, label=name)
+def _draw_weights(axes: Axes, weights: Floats) -> None:
+    """Weights are (form, tap, part). A widely linear filter's first two forms are h and g."""
+    for name, colour, values in zip("hg", ("C0", "C1"), weights, strict=False):
+        styles = zip(
+            _PARTS[values.shape[1]], "ox+s", ("-", "--", ":", "-."), values.T, strict=False
+        )
+        for part, marker, line, series in styles:
+            style = marker * (len(series) <= _MOST_MARKERS) + line
+            axes.plot(series, style, color=colour, label=part + name)
     axes.set_title("Final weights", loc="left")
     axes.set(xlabel="tap", xmargin=0.05)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))

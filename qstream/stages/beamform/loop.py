@@ -5,203 +5,240 @@ target is the main beam or channel, and the output is what the other channels ca
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from qstream.arrays import Array, Complexes, Floats, Integers
-from qstream.compiler import compiled, kernel
-from qstream.filters.core import Core
-from qstream.filters.delay import push
-from qstream.filters.steps import adapt, clear, predict
+from qstream.arrays import Complexes, Floats
+from qstream.compiler import compiled
+from qstream.filters.steps import adapt, clear, predict, push
+from qstream.stages import recent
+from qstream.stages.beamform.follow import follow
+from qstream.stages.beamform.solver import is_due, solve
+from qstream.stages.beamform.state import NO_MAIN, Beam, Constants
 from qstream.stages.counters import Flag, score
-from qstream.stages.recent import next_row
-from qstream.stages.task import LARGEST_SAMPLE
+from qstream.stages.snapshots import MISSING, POWER_SAMPLES, SPIKE, accumulate, despike, power
+from qstream.stages.task import Segment
 
-PROGRESS = np.dtype(
-    [
-        ("clean", np.int64),  # Samples since one was unusable.
-        ("learned", np.int64),
-        ("status", np.int64),  # The flag that the weights deserve.
-        ("dither", np.uint64),
-        ("target", np.float64),  # Recent powers.
-        ("error", np.float64),
-        ("input_level", np.float64, 2),  # The usual power, and the spikes in a row.
-        ("reference_level", np.float64, 2),
-    ]
-)
-NO_MAIN = -1
+LOADING = 33.0
+"""The simulated leak over the expected one, in power. It holds the loss of SNR to about 0.15 dB."""
 
-_MISSING, _SPIKE, _RESET = int(Flag.MISSING), int(Flag.SPIKE), int(Flag.RESET)
-_WARMING_UP, _BAD_REFERENCE = int(Flag.WARMING_UP), int(Flag.BAD_REFERENCE)
-_POWER_SAMPLES = 256
+_RESET, _WARMING_UP, _BAD_REFERENCE = int(Flag.RESET), int(Flag.WARMING_UP), int(Flag.BAD_REFERENCE)
 # Samples after the filter's first convergence: before it is trusted, and before a reference is not.
 _SETTLING, _PATIENCE = 64, 500
-# One wild sample would rule a least-squares fit for many times its memory.
-_SPIKE_POWER, _LONGEST_SPIKE = 1e6, 3
-
-
-class Wiring(NamedTuple):
-    """How snapshots reach the filter. Lines are flat, newest first."""
-
-    beams: Complexes
-    """Sensors to the target and the channels; empty where the sensors are taken as they are."""
-    main: int
-    """The channel that is the target, or `NO_MAIN` for a reference."""
-    loading: float
-    min_coherence: float
-    channels: Floats
-    """The filter's regressor."""
-    targets: Floats
-    """The target's delay."""
-    scratch: Floats
-    progress: Array
-
-
-@kernel
-def combine(
-    core: Core,
-    wiring: Wiring,
-    x: Floats,
-    d: Floats,
-    recent: Floats,
-    tallies: Array,
-    results: Floats,
-    flags: Integers,
-) -> None:
-    """From x (n, sensors, parts) and d (n or 0, parts), fill in the output and error `results`."""
-    progress, tally = wiring.progress[0], tallies[0]
-    parts, line = x.shape[2], wiring.channels
-    target = wiring.targets[-parts:]
-    width = recent.shape[1] - parts
-    reach = max(len(line) // width, len(wiring.targets) // parts)
-    for n in range(len(x)):
-        output, error = results[0, n], results[1, n]
-        row = recent[next_row(recent)]
-        flag = _screen(x[n], progress["input_level"])
-        _split(x[n], wiring, row)
-        if wiring.main == NO_MAIN:
-            sent = len(d) > 0 and not _screen(d[n : n + 1], progress["reference_level"])
-            for p in range(parts):
-                row[p] = d[n, p] if sent else math.nan
-        if flag:
-            _fill(row, 0.0)
-        push(wiring.targets, row[:parts])
-        push(line, row[parts:])
-        progress["clean"] = 0 if flag else progress["clean"] + 1
-
-        # A reference of exactly zero is padding: learning it would null the wanted signal.
-        wanted = _power(target)
-        learning = progress["clean"] >= reach and wanted > 0
-        if not learning or wiring.loading:
-            predict(core, line, output)
-        if learning and not _learn(core, wiring, target, output, error):
-            clear(core)
-            tally["resets"] += 1
-            progress["learned"], progress["status"] = 0, _WARMING_UP
-            _fill(output, 0.0)
-            flag, learning = _RESET, False
-        for p in range(parts):
-            error[p] = target[p] - output[p]
-            row[p] = target[p] if learning else math.nan
-        if learning:
-            score(tally, _power(error), wanted)  # A carrier is signal too, so no mean is removed.
-            _judge(progress, wiring, len(line) // parts, _power(error), wanted)
-        for p in range(parts):
-            if flag & (_MISSING | _SPIKE):
-                output[p] = 0.0  # NaN would spread through whatever filters the output next.
-            elif wiring.main != NO_MAIN:
-                output[p] = error[p]
-            if not learning:
-                error[p] = math.nan
-        tally["missing"] += flag == _MISSING
-        tally["spike"] += flag == _SPIKE
-        tally["used"] += flag in (0, _RESET)
-        flags[n] = flag or (_WARMING_UP if progress["clean"] < reach else progress["status"])
-
-
-@compiled
-def _screen(sample: Floats, level: Floats) -> int:
-    """The flag of a sample (sensors, parts) that is missing or wild; else 0."""
-    power = 0.0
-    for m in range(sample.shape[0]):
-        for p in range(sample.shape[1]):
-            power += sample[m, p] * sample[m, p]
-    if not power <= LARGEST_SAMPLE**2:
-        return _MISSING
-    if power > _SPIKE_POWER * level[0]:
-        if level[0] > 0 and level[1] < _LONGEST_SPIKE:
-            level[1] += 1
-            return _SPIKE
-        level[0] = power
-    if power > 0:  # Silence says nothing of the scale.
-        level[0] += (power - level[0]) / _POWER_SAMPLES
-    level[1] = 0
-    return 0
-
-
-@compiled
-def _split(snapshot: Floats, wiring: Wiring, row: Floats) -> None:
-    """Write a snapshot as the target, then the channels. A reference's place is left free."""
-    sensors, parts = snapshot.shape
-    if len(wiring.beams) == 0:
-        for m in range(sensors):
-            place = 0 if m == wiring.main else m if 0 <= wiring.main < m else m + 1
-            for p in range(parts):
-                row[place * parts + p] = snapshot[m, p]
-        return
-    # A quaternion holds two dipoles, as the complex numbers in parts (0, 2) and (1, 3).
-    dipoles = parts // 2
-    for k in range(len(wiring.beams)):
-        for p in range(dipoles):
-            value = 0j
-            for m in range(sensors):
-                value += wiring.beams[k, m] * complex(snapshot[m, p], snapshot[m, p + dipoles])
-            row[k * parts + p], row[k * parts + p + dipoles] = value.real, value.imag
-
-
-@compiled
-def _learn(core: Core, wiring: Wiring, target: Floats, output: Floats, spare: Floats) -> bool:
-    """Update the filter. Without loading, that also gives the output."""
-    x, y = wiring.channels, output
-    if wiring.loading:
-        # Noise in the regressor is diagonal loading, whatever the filter's rule.
-        progress = wiring.progress[0]
-        size = math.sqrt(wiring.loading * progress["target"] / len(target))
-        for i in range(len(x)):
-            progress["dither"] = progress["dither"] * _LCG_MULTIPLIER + _LCG_INCREMENT
-            wiring.scratch[i] = x[i] + math.copysign(size, np.int64(progress["dither"]))
-        x, y = wiring.scratch, spare
-    return adapt(core, x, target, y, 1.0)
-
-
 _LCG_MULTIPLIER, _LCG_INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)
 
 
 @compiled
-def _judge(progress: Any, wiring: Wiring, weights: int, error: float, target: float) -> None:
+def run(constants: Constants, state: Beam, segment: Segment) -> None:
+    # Numba drops the one whose argument is None, so a stage compiles only the loop that it uses.
+    _run_solver(constants.forgetting, constants, state, segment)
+    _run_filter(constants.forgetting, constants, state, segment)
+
+
+@compiled
+def _run_solver(
+    forgetting: float | None, constants: Constants, state: Beam, segment: Segment
+) -> None:
+    """A narrowband look direction, whose weights are solved for now and then."""
+    if forgetting is None:
+        return
+    (x, _, side), (outputs, _, _) = segment.inputs, segment.outputs
+    progress, counters, combiner = state.progress[0], segment.counters[0], state.combiner
+    parts = outputs.shape[1]
+    for n in range(len(x)):
+        snapshot = x[n]
+        due = side.shape[1] > 0 and follow(constants.following, state.aim[0], side[n], state.beams)
+        flag = despike(power(snapshot), progress["input_level"])
+        wanted = left = 0.0
+        for p in range(parts):
+            output = target = 0.0
+            for i in range(len(snapshot)):
+                output += combiner[p, i] * snapshot[i]
+                target += combiner[parts + p, i] * snapshot[i]
+            outputs[n, p] = 0.0 if flag else output
+            wanted, left = wanted + target * target, left + output * output
+        if wanted > 0 and not flag:
+            score(counters, left, wanted)
+            _judge(progress, constants, len(state.beams) - 1, left, wanted)
+            if forgetting:
+                accumulate(state.covariance, snapshot)
+                due |= is_due(state.schedule[0], left, progress["error"])
+        if due:
+            solve(forgetting, constants, state)
+        _mark(state, segment, n, flag, progress["status"])
+
+
+@compiled
+def _run_filter(
+    forgetting: float | None, constants: Constants, state: Beam, segment: Segment
+) -> None:
+    if forgetting is not None:
+        return
+    (x, d, side), (outputs, errors, _) = segment.inputs, segment.outputs
+    progress, counters, beams = state.progress[0], segment.counters[0], state.beams
+    rule, main, line, targets = constants.filter, constants.main, state.channels, state.targets
+    parts = outputs.shape[1]
+    target, error = targets[len(targets) - parts :], constants.scratch[2, :parts]
+    width, weights = state.recent.shape[1] - parts, len(line) // parts
+    reach = max(len(line) // width, len(targets) // parts) + max(len(constants.delays) - 1, 0)
+    if segment.gap:
+        for values in (line, targets, state.outputs, state.history):
+            values.fill(0.0)
+        progress["clean"] = 0
+        recent.skip(state.recent, segment.gap)
+
+    for n in range(len(x)):
+        snapshot, output, row = x[n], outputs[n], state.recent[recent.next_row(state.recent)]
+        if side.shape[1]:
+            follow(constants.following, state.aim[0], side[n], beams)
+        flag = despike(power(snapshot), progress["input_level"])
+        if len(constants.delays):
+            snapshot = _align(constants, state.history, snapshot, flag == 0)
+        if len(beams):
+            _form_beams(snapshot, beams, row)
+        else:
+            _reorder(snapshot, main, parts, row)
+        if main == NO_MAIN:
+            sent = not despike(power(d[n]), progress["reference_level"])
+            for p in range(parts):
+                row[p] = d[n, p] if sent else math.nan
+        if flag:
+            row.fill(0.0)
+        push(targets, row[:parts])
+        push(line, row[parts:])
+        progress["clean"] = 0 if flag else progress["clean"] + 1
+
+        # A reference of exactly zero is padding: learning it would null the wanted signal.
+        wanted = power(target)
+        learning = progress["clean"] >= reach and wanted > 0
+        if not learning or len(beams):
+            predict(rule, state.filter, 0, line, output)
+        if learning and not _learn(constants, state, target, output):
+            clear(rule, state.filter, 0)
+            counters["resets"] += 1
+            progress["learned"], progress["status"] = 0, _WARMING_UP
+            output.fill(0.0)
+            flag, learning = _RESET, False
+        for p in range(parts):
+            error[p] = target[p] - output[p]
+            row[p] = target[p] if learning else math.nan
+            if flag & (MISSING | SPIKE):
+                output[p] = 0.0  # NaN would spread through whatever filters the output next.
+            elif main != NO_MAIN:
+                output[p] = error[p]
+            elif learning:
+                errors[n, p] = error[p]
+        if learning:
+            left = power(error)
+            score(counters, left, wanted)  # A carrier is signal too, so no mean is removed.
+            _judge(progress, constants, weights, left, wanted)
+        _mark(
+            state,
+            segment,
+            n,
+            flag,
+            progress["status"] if progress["clean"] >= reach else _WARMING_UP,
+        )
+
+
+@compiled
+def _mark(state: Beam, segment: Segment, n: int, flag: int, status: int) -> None:
+    """Write a row's flag and any look direction, and count a snapshot that was dropped."""
+    looks, look = segment.outputs[2], state.aim[0]["look"]
+    if looks.shape[1]:
+        looks[n, 0] = look
+        status = _WARMING_UP if math.isnan(look) else status
+    segment.flag[n, 0] = flag or status
+    if flag:
+        segment.counters[0]["missing"] += flag == MISSING
+        segment.counters[0]["spike"] += flag == SPIKE
+
+
+@compiled
+def _align(constants: Constants, history: Floats, snapshot: Floats, usable: bool) -> Floats:
+    """Delay each real channel, so that the wanted signal is the same in all."""
+    sensors, delays = len(snapshot), constants.delays
+    aligned = constants.scratch[1, :sensors]
+    push(history, snapshot)
+    for m in range(sensors):
+        history[m] = snapshot[m] if usable else 0.0
+        total = 0.0
+        for tap in range(len(delays)):
+            total += delays[tap, m] * history[tap * sensors + m]
+        aligned[m] = total
+    return aligned
+
+
+@compiled
+def _reorder(snapshot: Floats, main: int, parts: int, row: Floats) -> None:
+    """Write a snapshot as the target, then the channels. A reference's place is left free."""
+    first = main * parts
+    for i in range(len(snapshot)):
+        place = i + parts if main == NO_MAIN or i < first else i - first if i < first + parts else i
+        row[place] = snapshot[i]
+
+
+@compiled
+def _form_beams(snapshot: Floats, beams: Complexes, row: Floats) -> None:
+    """Write the main beam, then the blocked channels."""
+    count, sensors = beams.shape
+    parts = 1 if len(snapshot) == sensors else 2 if len(snapshot) == 2 * sensors else 4
+    dipoles = parts // 2
+    for k in range(count):
+        for p in range(max(dipoles, 1)):
+            value = 0j
+            for m in range(sensors):
+                at = m * parts + p
+                value += beams[k, m] * complex(snapshot[at], snapshot[at + dipoles])
+            row[k * parts + p + dipoles] = value.imag
+            row[k * parts + p] = (
+                value.real
+            )  # Last, since real samples and beams have no other part.
+
+
+@compiled
+def _learn(constants: Constants, state: Beam, target: Floats, estimate: Floats) -> bool:
+    """Update the filter. That gives the estimate, unless a look direction has it already.
+
+    Then the filter learns on channels to which the output is added with random signs, as if their
+    errors were large and ever changing. For any rule, that is diagonal loading in the wanted
+    signal's own spectrum.
+    """
+    x, y, progress, parts = state.channels, estimate, state.progress[0], len(target)
+    if len(state.beams):
+        x, y = constants.scratch[0, : len(x)], constants.scratch[1, :parts]
+        for p in range(parts):
+            y[p] = target[p] - estimate[p]
+        push(state.outputs, y)
+        size = math.sqrt(LOADING * constants.leak * state.beams.shape[1])
+        width = state.recent.shape[1] - parts
+        for first in range(0, width, parts):
+            progress["dither"] = progress["dither"] * _LCG_MULTIPLIER + _LCG_INCREMENT
+            error = size if np.int64(progress["dither"]) > 0 else -size
+            for tap in range(len(x) // width):
+                for p in range(parts):
+                    at = tap * width + first + p
+                    x[at] = state.channels[at] + error * state.outputs[tap * parts + p]
+    usable = adapt(constants.filter, state.filter, 0, x, target, y, 1.0)
+    if usable and len(state.beams):
+        probe = 0.0
+        for p in range(parts):
+            probe += (y[p] - estimate[p]) ** 2
+        progress["probe"] += (probe - progress["probe"]) / POWER_SAMPLES
+    return usable
+
+
+@compiled
+def _judge(progress: Any, constants: Constants, weights: int, error: float, target: float) -> None:
     """Follow the error, from when a least-squares fit has converged, and set the status."""
     progress["learned"] += 1
     judged = progress["learned"] - 2 * weights
-    rate = 1 / min(max(judged, 1), _POWER_SAMPLES)
+    rate = 1 / min(max(judged, 1), POWER_SAMPLES)
     progress["error"] += rate * (error - progress["error"])
     progress["target"] += rate * (target - progress["target"])
-    unmatched = progress["error"] > (1 - wiring.min_coherence) * progress["target"]
-    if wiring.main == NO_MAIN and unmatched:
+    unmatched = progress["error"] > (1 - constants.min_coherence) * progress["target"]
+    if constants.main == NO_MAIN and unmatched:
         progress["status"] = _WARMING_UP if judged < _PATIENCE else _BAD_REFERENCE
     else:
         progress["status"] = _WARMING_UP if judged < _SETTLING else 0
-
-
-@compiled
-def _power(number: Floats) -> float:
-    total = 0.0
-    for p in range(len(number)):
-        total += number[p] * number[p]
-    return total
-
-
-@compiled
-def _fill(values: Floats, value: float) -> None:
-    for i in range(len(values)):
-        values[i] = value

@@ -1,154 +1,395 @@
-"""The state of the `beamform` task, and what it reports."""
+"""The `beamform` task's settings, the frames that it takes, and what it keeps."""
 
 import contextlib
 import math
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
+from pydantic import Field, field_validator, model_validator
 
-from qstream.arrays import Array, Floats, State
-from qstream.errors import InputError
+from qstream.arrays import Array, Complexes, Floats
+from qstream.errors import InputError, RefusalError
+from qstream.filters import Filter
 from qstream.frame import Frame
-from qstream.stages.beamform.loop import NO_MAIN, PROGRESS, Wiring, combine
-from qstream.stages.beamform.steering import LOADING, split_beams, steer
-from qstream.stages.counters import TALLY, Flag
-from qstream.stages.recent import Recent
-from qstream.stages.task import Gauge, Task
+from qstream.stages import recent
+from qstream.stages.beamform import loop, report, steering
+from qstream.stages.beamform.follow import turn
+from qstream.stages.beamform.solver import FIRST_INTERVAL, LONGEST_INTERVAL
+from qstream.stages.beamform.state import (
+    AIM,
+    MOST_SOURCES,
+    NO_MAIN,
+    PROGRESS,
+    SCHEDULE,
+    Beam,
+    Constants,
+    Following,
+)
+from qstream.stages.counters import Flag
+from qstream.stages.filter_choice import FilterChoice
+from qstream.stages.filtering import (
+    DEVIATION_GAUGES,
+    NUMBERS,
+    TRUTH,
+    column,
+    for_numbers,
+    wiener_gauges,
+)
+from qstream.stages.geometry import ArrayTask, path_leads
+from qstream.stages.task import SIDE, Column, Columns, Gauge, Stream, read_field
 
-if TYPE_CHECKING:
-    from qstream.stages.beamform.settings import BeamformSettings
+Angle = Annotated[float, Field(ge=-360, le=360)]
+
+_WIDEBAND_TAPS = 16
+# Without a reference the wanted signal is in the error, and only a long memory averages it away.
+_FORGETTING, _BLIND_FORGETTING = 0.999, 0.9999
+_TOLERANCE, _PHASE_ERROR, _CALIBRATED_PHASE_ERROR = 2.0, 10.0, 3.0
+_SPEED_OF_SOUND = 343.0
+_WIENER_PER_WEIGHT, _WIENER_INPUTS = 4, 512
+_SOLVER = ("covariance", "schedule", "combiner")
+_AIM_KEYS = {
+    *("look", "near", "elevation", "tolerance", "speed"),
+    *("spacing", "positions", "wavelength", "calibration"),
+}
 
 
-class BeamformTask(Task):
-    """One array of `sensors`, each giving a number of `parts` floats."""
+class Shape(NamedTuple):
+    """A stream's layout."""
 
-    def __init__(self, settings: "BeamformSettings", sensors: int, parts: int) -> None:
-        self._settings, self._sensors, self._parts = settings, sensors, parts
-        self._taps, delay = settings.span
-        self.positions = settings.geometry(sensors) if parts > 1 else None
-        """In wavelengths, if they are known and the samples have a phase."""
-        main = NO_MAIN if settings.main is None else settings.main
-        beams, loading = np.empty((0, 0), np.complex128), 0.0
-        if settings.look is not None and self.positions is not None:
-            aim = settings.look, settings.elevation, settings.tolerance
-            beams, main, loading = split_beams(self.positions, *aim), 0, LOADING * sensors
-        channels = (len(beams) or sensors) - settings.blind
-        self.filter = settings.filter_for(parts).build(taps=channels * self._taps)
-        self._progress = np.zeros(1, PROGRESS)
-        self._progress["status"] = 0 if self.filter.frozen else Flag.WARMING_UP
-        self._wiring = Wiring(
-            np.ascontiguousarray(beams),
-            main,
-            loading,
-            float(settings.min_coherence),
-            channels=np.zeros(self.filter.inputs),
-            targets=np.zeros((delay + 1) * parts),
-            scratch=np.zeros(self.filter.inputs),
-            progress=self._progress,
-        )
-        self._recent = Recent((channels + 1) * parts, extra=self._taps - 1)
-        self._no_reference = np.empty((0, parts))
-        self._truth: Array | None = None
-        self._msd: Gauge | None = None
+    sensors: int
+    parts: int
+    dt: float = 0.0
+    """Only for real samples that are steered."""
+
+
+class Beamform(ArrayTask):
+    """Combine an array's sensors. It follows a reference unless `look` or `main` is set."""
+
+    gauges: ClassVar[dict[str, str]] = DEVIATION_GAUGES | {
+        "beamformer_gain_ratio": "Power of the reference or main beam over what is left of it, "
+        "less what the wanted signal may have lost.",
+        "reference_mismatch": "1 while a beamformer's reference does not match its array.",
+    }
+    plot: ClassVar[str] = "qstream.cli.plots.beamform:BeamformPlot"
+    unsaved: ClassVar[tuple[str, ...]] = ("filter", "recent")
+    side_width: ClassVar[int] = 2 * MOST_SOURCES
+
+    reference: str = "d"
+    min_coherence: float = Field(default=0.2, ge=0, lt=1)
+    """The least share of the reference's power that the array must explain."""
+    look: float | str | None = Field(default=None, union_mode="left_to_right")
+    """Degrees anticlockwise from straight ahead, or the name of a `direction` stage."""
+    near: Angle | None = None
+    """Of that stage's sources, follow the one nearest to this angle, not the strongest."""
+    tolerance: float | None = Field(default=None, ge=0, le=180)
+    """The degrees by which `look` or `near` may be wrong."""
+    phase_error: float | None = Field(default=None, ge=1, le=45)
+    """The degrees, RMS, by which the channels may be wrong."""
+    speed: float | None = Field(default=None, gt=0)
+    """Of the wave, for real samples: in the unit of `spacing` or `positions` a second."""
+    main: int | None = Field(default=None, ge=0)
+    """The channel, from 0, that holds the wanted signal."""
+    taps: int | None = Field(default=None, ge=1)
+    delay: int | None = Field(default=None, ge=0)
+    """Samples by which the reference, main beam or main channel is held back."""
+    filter: FilterChoice = FilterChoice(type="rls")
+
+    run = staticmethod(loop.run)
+
+    @field_validator("filter")
+    @classmethod
+    def _check_filter(cls, choice: FilterChoice) -> FilterChoice:
+        if choice.kind.networked:
+            raise ValueError(f"this task can't use {choice.type}, which is for a ring of nodes")
+        return choice
+
+    @model_validator(mode="after")
+    def _check_mode(self) -> Self:
+        if self.look is not None and self.main is not None:
+            raise ValueError("set 'look' or 'main', not both")
+        if self.look is not None and not self.has_geometry:
+            raise ValueError("'look' needs the array's geometry: set 'spacing' or 'positions'")
+        if isinstance(self.look, float) and (abs(self.look) > 360 or (self.tolerance or 0) > 45):
+            raise ValueError("'look' must be from -360 to 360, and its 'tolerance' at most 45")
+        if self.near is not None and not self.follows:
+            raise ValueError("'near' chooses among the sources of the stage that 'look' names")
+        if self.follows and self.tolerance is not None and self.near is None:
+            raise ValueError("for a beam that follows a stage, 'tolerance' is that of 'near'")
+        if self.look is None and (self.phase_error or self.speed):
+            raise ValueError("'phase_error' and 'speed' are for a beam with 'look'")
+        if self.calibration and not self.has_geometry:
+            raise ValueError("'calibration' needs the array's 'spacing' or 'positions'")
+        if self.input == self.reference and not self.blind:
+            raise ValueError("'input' and 'reference' must be two fields")
+        return self
 
     @property
-    def state(self) -> State:
-        lines = {"channels": self._wiring.channels, "targets": self._wiring.targets}
-        return self.filter.state | lines | {"progress": self._progress}
+    def blind(self) -> bool:
+        """Whether it works without a reference."""
+        return self.look is not None or self.main is not None
 
-    def run(self, frame: Frame, tally: Array) -> Frame:
-        settings, parts = self._settings, self._parts
-        x = frame.fields[settings.input].view(np.float64).reshape(-1, self._sensors, parts)
-        reference = None if settings.blind else frame.fields.get(settings.reference)
-        d = self._no_reference if reference is None else _as_parts(reference, parts)
-        results: Array = np.empty((2, len(x), parts))
-        flags = np.empty(len(x), np.int64)
-        combine(self.filter.core, self._wiring, x, d, self._recent.rows, tally, results, flags)
-        if parts < 4:
-            results = results.view(np.complex128 if parts == 2 else np.float64)[..., 0]
-        if settings.blind:
-            fields = {"output": results[0], "flag": flags}
-        else:
-            fields = {"output": results[0], "error": results[1], "flag": flags}
-            self._truth = frame.truth.get("weights") if frame.truth else self._truth
-        return Frame("", fields, frame.seq, frame.t, frame.dt)
+    @property
+    def follows(self) -> bool:
+        return isinstance(self.look, str)
 
-    def skip(self, positions: int) -> None:
-        self._wiring.channels.fill(0.0)
-        self._wiring.targets.fill(0.0)
-        self._progress["clean"] = 0
+    @property
+    def leak(self) -> float:
+        """The share of a signal's power that the channels' errors are expected to scatter."""
+        usual = _CALIBRATED_PHASE_ERROR if self.calibration else _PHASE_ERROR
+        return math.radians(self.phase_error or usual) ** 2
 
-    def pattern(self, angles: ArrayLike) -> Floats:
-        """The power gain towards a carrier from each angle, at the stage's elevation.
+    @property
+    def input_fields(self) -> tuple[str, ...]:
+        return (self.input,) if self.blind else (self.input, self.reference)
 
-        For crossed dipoles, the carrier is polarised vertically.
-        """
-        if self.positions is None:
-            raise InputError("a beam pattern needs complex samples, and 'spacing' or 'positions'")
-        probe = BeamformTask(self._settings, self._sensors, self._parts)
-        probe.filter.weights, probe.filter.frozen = self.filter.weights, True
-        taps, delay = self._settings.span
-        filling = max(taps, delay + 1)
-        x: Array = steer(self.positions, angles, self._settings.elevation).repeat(filling, axis=0)
-        if self._parts == 4:
-            x = _as_parts(x.ravel(), 4)
-        result = probe.run(Frame("", {self._settings.input: x}), np.zeros(1, TALLY))
-        squares = np.abs(result.fields["output"][filling - 1 :: filling]) ** 2
-        return np.asarray(squares.reshape(len(squares), -1).sum(axis=1))
+    @property
+    def output_fields(self) -> tuple[str, ...]:
+        more = ("look",) if self.follows else () if self.blind else ("error",)
+        return "output", *more, "flag"
 
-    def gauges(self) -> Iterator[Gauge]:
-        if gain := self._gain():
+    def side_streams(self, stream: str) -> tuple[str, ...]:
+        return (f"{self.look}/{stream}",) if self.follows else ()
+
+    def side_values(self, frame: Frame) -> Floats:
+        values = np.full((len(frame), 2, MOST_SOURCES), np.nan)
+        angles, snr_db = (read_field(frame, name) for name in ("directions", "snr_db"))
+        for place, found in enumerate((angles, 10 ** (snr_db / 10))):
+            values[:, place, : found.shape[1]] = found[:, :MOST_SOURCES]
+        return values.reshape(len(frame), self.side_width)
+
+    def example(self) -> Frame:
+        sensors = self.listed_sensors or max(2, (self.main or 0) + 1)
+        parts = self.filter.kind.model.parts
+        if parts == 1 and not self.speed and for_numbers(self.filter, 2):
+            parts = 2
+        shape, kind, _ = column((1, sensors), parts)
+        return Frame("", {self.input: np.zeros(shape, kind)}, dt=1.0)
+
+    def layout(self, frame: Frame) -> Shape:
+        sensors, parts = self.snapshot_shape(frame)
+        d = None if self.blind else frame.fields.get(self.reference)
+        if d is not None:
+            number = d.shape[1:] in ((), (1,)) and (parts > 1 or d.dtype.kind != "c")
+            if not (number or (parts == 4 and d.shape[1:] == (4,) and d.dtype.kind != "c")):
+                detail = f"{self.reference!r} must be a series of {NUMBERS[parts]}, like each "
+                raise RefusalError("shape", f"{detail}sensor, got {d.dtype} {d.shape}")
+        steered = parts == 1 and self.look is not None
+        if cause := self._unfit(Shape(sensors, parts, float(steered))):
+            raise self.misfit(sensors, cause)
+        if steered and not frame.dt:
+            detail = "real samples are steered by true delays, which need their sample rate"
+            raise RefusalError(
+                "rate", f"{detail}: the samples have no times, and 'rate' is not set"
+            )
+        # Rounding in a measured interval must not make a new layout.
+        return Shape(sensors, parts, float(f"{frame.dt:.7g}") if steered else 0.0)
+
+    def _unfit(self, layout: Shape) -> str | None:
+        sensors, parts, steered = layout
+        if self.blind and sensors < 2:
+            return "cancelling takes two or more"
+        if (self.main or 0) >= sensors:
+            return f"'main' is {self.main}, and counts from 0"
+        if for_numbers(self.filter, parts) is None:
+            return f"they give {NUMBERS[parts]}, which {self.filter.type} can't take"
+        if self.filter.taps not in (None, sensors * self.span(layout)[0]):
+            return f"'filter.taps' is {self.filter.taps}: leave it out, and set the stage's 'taps'"
+        if self.speed and parts > 1:
+            return "they are not real, so they are steered by 'wavelength' and not by 'speed'"
+        if steered and self.follows:
+            return "they are real, and a direction stage needs complex samples"
+        if steered and (self.wavelength != 1 or self.tolerance is not None):
+            return "they are real: set 'speed' and 'phase_error', not 'wavelength' or 'tolerance'"
+        if steered and self.gains(sensors).imag.any():
+            return "they are real, so the gains in 'calibration' must be real too"
+        return None
+
+    def span(self, layout: Shape) -> tuple[int, int]:
+        """The taps and the delay. A canceller reaches both ways in time unless told otherwise."""
+        taps = self.taps or (_WIDEBAND_TAPS if self.main is not None or layout.dt else 1)
+        return taps, taps // 2 * self.blind if self.delay is None else self.delay
+
+    def solves(self, layout: Shape) -> bool:
+        """Whether least squares comes from the covariance, in place of the recursion of RLS."""
+        given = self.filter.model_dump(exclude={"type", "taps", "forgetting"}, exclude_none=True)
+        plain = self.filter.type in ("rls", "crls", "qrls") and list(given) == ["frozen"]
+        return plain and self.look is not None and layout.parts > 1 and self.span(layout) == (1, 0)
+
+    def leads(self, layout: Shape, angles: ArrayLike) -> Floats:
+        """How early each sensor hears each angle: in cycles, or in samples if they are real."""
+        unit = (self.speed or _SPEED_OF_SOUND) * layout.dt or self.wavelength
+        return path_leads(self.coordinates(layout.sensors) / unit, angles, self.elevation)
+
+    def build(self, layout: Shape, channels: int) -> Filter:
+        """The filter on this many channels."""
+        fixed = self.blind and not self.follows
+        choice = for_numbers(self.filter, layout.parts) or self.filter
+        choice = choice.with_defaults(forgetting=_BLIND_FORGETTING if fixed else _FORGETTING)
+        return choice.build(taps=channels * self.span(layout)[0])
+
+    def learned(self, stream: Stream) -> Filter:
+        """A stream's filter, on its live arrays."""
+        channels = self._channels(stream.layout, stream.state.beams)
+        return self.build(stream.layout, channels).on(stream.state.filter)
+
+    def columns(self, layout: Shape) -> Columns:
+        number, nothing = column((), layout.parts), Column((0,))
+        inputs = {
+            self.input: column((layout.sensors,), layout.parts),
+            "" if self.blind else self.reference: nothing if self.blind else number,
+            SIDE: Column((1, 1 + self.side_width)) if self.follows else nothing,
+        }
+        outputs = {
+            "output": number,
+            "error": nothing if self.blind else number,
+            "look": Column() if self.follows else nothing,
+        }
+        return Columns(inputs, outputs)
+
+    def prepare(self, layout: Shape, fields: dict[str, Array]) -> dict[str, Array]:
+        d = None if self.blind else fields.get(self.reference)
+        if d is None or layout.parts < 4 or d.shape[1:] == (4,):
+            return fields
+        quaternions = np.zeros((len(d), 4))  # The complex unit is the quaternion j.
+        quaternions[:, 0], quaternions[:, 2] = d.real.ravel(), d.imag.ravel()
+        return fields | {self.reference: quaternions}
+
+    def constants(self, layout: Shape) -> Constants:
+        rule = self.build(layout, self._channels(layout, self._beams(layout)))
+        delays = np.zeros((0, layout.sensors))
+        if layout.dt:
+            leads = self.leads(layout, self.look or 0.0)[0]
+            delays = steering.fractional_delays(leads) / self.gains(layout.sensors).real
+        forgetting = 0.0 if rule.frozen else float(getattr(rule, "forgetting", 0.0))
+        return Constants(
+            rule.constants(),
+            main=(self.main or 0) if self.blind else NO_MAIN,
+            min_coherence=float(self.min_coherence),
+            leak=self.leak,
+            forgetting=forgetting if self.solves(layout) else None,
+            delays=delays,
+            following=self._following(layout),
+            scratch=np.zeros((3, max(rule.inputs, layout.sensors, 4))),
+        )
+
+    def state_bytes(self, layout: Shape) -> int:
+        (sensors, parts, _), (taps, delay) = layout, self.span(layout)
+        floats = parts * ((recent.WINDOW + 2 * taps) * (sensors + 1) + delay)
+        if self.look is not None:
+            floats += 4 * sensors**2
+        if layout.dt:
+            floats += sensors * steering.delay_taps(self.leads(layout, self.look or 0.0)[0])
+        return self.build(layout, sensors).state_bytes + 8 * floats
+
+    def start(self, layout: Shape) -> Beam:
+        (sensors, parts, _), (taps, delay), beams = layout, self.span(layout), self._beams(layout)
+        channels = self._channels(layout, beams)
+        rule, width = self.build(layout, channels), (channels + 1) * parts
+        progress, schedule, aim = np.zeros(1, PROGRESS), np.zeros(1, SCHEDULE), np.zeros(1, AIM)
+        progress["status"] = 0 if rule.frozen else Flag.WARMING_UP
+        schedule["interval"], aim["look"], aim["heard"] = FIRST_INTERVAL, np.nan, np.nan
+        history = steering.delay_taps(self.leads(layout, self.look or 0.0)[0]) if layout.dt else 0
+        return Beam(
+            rule.start(),
+            channels=np.zeros(rule.inputs),
+            targets=np.zeros((delay + 1) * parts),
+            outputs=np.zeros(taps * parts),
+            history=np.zeros(history * sensors),
+            beams=beams,
+            covariance=np.zeros((sensors * self.solves(layout),) * 2, np.complex128),
+            combiner=steering.combiner(beams, rule, 1) if self.solves(layout) else np.zeros((0, 0)),
+            progress=progress,
+            schedule=schedule,
+            aim=aim,
+            # The least-squares weights would cancel a look direction, so it keeps no window.
+            recent=recent.start(width, taps - 1 if self.look is None else 1 - recent.WINDOW),
+        )
+
+    def meaning(self, layout: Shape) -> dict[str, Any]:
+        """What the channels are, and how they are steered."""
+        channels = {"input": self.input, "parts": layout.parts, "span": list(self.span(layout))}
+        model = self.build(layout, 1).model.name
+        if self.look is None:
+            target = self.reference if self.main is None else self.main
+            return channels | {"model": model, "target": target}
+        aim = self.model_dump(mode="json", include=_AIM_KEYS, exclude_defaults=True)
+        if not self.follows and self.tolerance == _TOLERANCE:
+            del aim["tolerance"]
+        return channels | {"model": model, "dt": layout.dt, "aim": aim}
+
+    def save(self, stream: Stream) -> dict[str, Array]:
+        saved = super().save(stream) | self.learned(stream).save("filter.")
+        # Only a beam that follows has an aim, and beams that the settings don't give.
+        unused = () if self.follows else ("aim", "beams")
+        return {
+            name: each for name, each in saved.items() if each.size and not name.startswith(unused)
+        }
+
+    def load(self, stream: Stream, saved: Mapping[str, Array], meaning: dict[str, Any]) -> None:
+        now, state, rule = self.meaning(stream.layout), stream.state, self.learned(stream)
+        solves, solved = len(state.covariance) > 0, "covariance" in saved
+        if solves and solved and meaning != now and meaning | {"aim": now["aim"]} == now:
+            # The covariance holds for any aim, and the next snapshot solves from it.
+            kept = {name: saved[name] for name in saved if name.startswith(_SOLVER[:2])}
+            super().load(stream, kept, now)
+            state.schedule["interval"] = 0
+            return
+        others = ("filter.", *(() if solves == solved else _SOLVER))
+        super().load(stream, {n: saved[n] for n in saved if not n.startswith(others)}, meaning)
+        rule.load(saved, "filter.")
+        if solves and not solved:  # These weights stand until there is a covariance.
+            state.combiner[...] = steering.combiner(state.beams, rule, 1)
+            state.schedule["interval"] = LONGEST_INTERVAL
+
+    def read_gauges(self, stream: Stream) -> Iterator[Gauge]:
+        if gain := report.gain(self, stream):
             yield Gauge("beamformer_gain_ratio", gain)
-        if not self._settings.blind:
-            yield Gauge(
-                "reference_mismatch", float(self._progress["status"][0] == Flag.BAD_REFERENCE)
-            )
-        if self._msd is not None:
-            yield self._msd
+        if not self.blind:
+            status = stream.state.progress["status"][0]
+            yield Gauge("reference_mismatch", float(status == Flag.BAD_REFERENCE))
 
-    def survey(self) -> None:
-        if self._truth is not None:
+    def read_slow_gauges(self, stream: Stream) -> Iterator[Gauge]:
+        if self.look is not None:
+            return
+        rule, parts, (taps, _) = self.learned(stream), stream.layout.parts, self.span(stream.layout)
+        if "weights" in stream.truth and not self.blind:
             with contextlib.suppress(InputError):  # It is the truth of another kind of filter.
-                self._msd = Gauge("msd", self.filter.msd(self._truth), reference="truth")
+                yield Gauge("msd", rule.msd(stream.truth["weights"]), labels=TRUTH)
                 return
-        rows, parts = self._recent.ordered(), self._parts
-        if len(rows) > self._taps:
-            lines = sliding_window_view(rows[:, parts:], self._taps, axis=0)
-            x = lines[..., ::-1].transpose(0, 2, 1)
-            msd = self.filter.wiener_msd(x, rows[self._taps - 1 :, :parts])
-            self._msd = Gauge("msd", msd, reference="wiener") if math.isfinite(msd) else None
+        rows = recent.ordered(stream.state.recent)
+        if len(rows) > _WIENER_PER_WEIGHT * rule.taps and rule.inputs <= _WIENER_INPUTS:
+            x = sliding_window_view(rows[:, parts:], taps, axis=0)[..., ::-1].transpose(0, 2, 1)
+            yield from wiener_gauges(rule.deviation(x, rows[taps - 1 :, :parts]))
 
-    def summary(self) -> dict[str, float | str]:
-        progress, reference = self._progress[0], self._settings.reference
-        if not progress["learned"] and not self._settings.blind and progress["clean"]:
-            return {
-                "refusal": f"nothing says what is wanted: send a reference as {reference!r}, "
-                "or set 'look' or 'main'"
-            }
-        found: dict[str, float | str] = {}
-        if gain := self._gain():
-            found["gain_db"] = 10 * math.log10(gain)
-        if progress["status"] == Flag.BAD_REFERENCE:
-            found["finding"] = (
-                f"the reference {reference!r} does not correlate with the array, so the output is "
-                "nulled: check its timing ('taps', 'delay') and its frequency"
-            )
-        return found
+    def summary(self) -> report.BeamSummary:
+        return report.BeamSummary(self)
 
-    def _gain(self) -> float | None:
-        """The target's recent power over the error's."""
-        progress = self._progress[0]
-        return float(progress["target"] / progress["error"]) if progress["error"] > 0 else None
+    def _channels(self, layout: Shape, beams: Complexes) -> int:
+        return (len(beams) or layout.sensors) - self.blind
 
+    def _beams(self, layout: Shape) -> Complexes:
+        if self.look is None:
+            return np.zeros((0, layout.sensors), np.complex128)
+        if isinstance(self.look, str) or layout.dt:
+            beams = steering.aligned_beams(layout.sensors)
+            if self.follows:
+                turn(self._following(layout), self.near or 0.0, beams)
+            return beams
+        tolerance = _TOLERANCE if self.tolerance is None else self.tolerance
+        places = self.coordinates(layout.sensors) / self.wavelength
+        beams = steering.split_beams(places, self.look, self.elevation, tolerance)
+        return np.ascontiguousarray(beams / self.gains(layout.sensors))
 
-def _as_parts(series: Array, parts: int) -> Floats:
-    """Any narrower kind of number as (n, parts). The complex unit is the quaternion j."""
-    floats: Floats = np.ascontiguousarray(series).view(np.float64).reshape(len(series), -1)
-    if floats.shape[1] == parts:
-        return floats
-    wider = np.zeros((len(series), parts))
-    wider[:, :: parts // floats.shape[1]] = floats
-    return wider
+    def _following(self, layout: Shape) -> Following:
+        sensors, up = layout.sensors * self.follows, math.radians(self.elevation)
+        places = self.coordinates(sensors) if sensors else np.zeros((0, 3))
+        return Following(
+            places / self.wavelength * [math.cos(up), math.cos(up), math.sin(up)],
+            near=math.nan if self.near is None else float(self.near),
+            reach=180.0 if self.tolerance is None else float(self.tolerance),
+            gains=self.gains(layout.sensors),
+            aligned=steering.aligned_beams(sensors or 1),
+        )

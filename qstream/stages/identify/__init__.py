@@ -1,5 +1,6 @@
-"""The `identify` task: a network of nodes learns the one system that they all observe."""
+"""The `identify` task: one node or a network learns the system that it observes."""
 
-from qstream.stages.identify.settings import IdentifySettings
+from qstream.stages.identify.node import RingNode
+from qstream.stages.identify.task import Identify
 
-__all__ = ["IdentifySettings"]
+__all__ = ["Identify", "RingNode"]

@@ -1,197 +1,215 @@
-"""One network's filter, its compiled loop and its gauges."""
+"""The `identify` task's settings, the frames that it takes, and what it reports."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from pydantic import Field, model_validator
 
-from qstream.arrays import Array, Floats, Integers, State
-from qstream.compiler import compiled, kernel
+from qstream.arrays import Array
+from qstream.errors import RefusalError
 from qstream.filters import Filter
-from qstream.filters.core import Core, node_of
-from qstream.filters.delay import push
-from qstream.filters.equations import flush
-from qstream.filters.steps import adapt, clear
 from qstream.frame import Frame
-from qstream.stages.counters import RECENT_SAMPLES, Flag, score
-from qstream.stages.identify.deviation import Truth, predicted_msd, wiener_msd
-from qstream.stages.recent import Recent, next_row
-from qstream.stages.task import BREAK, LARGEST_SAMPLE, Gauge, Task
+from qstream.stages import recent
+from qstream.stages.filter_choice import FilterChoice
+from qstream.stages.filtering import (
+    DEVIATION_GAUGES,
+    NUMBERS,
+    TRUTH,
+    as_quaternions,
+    column,
+    for_numbers,
+    wiener_gauges,
+)
+from qstream.stages.identify import loop
+from qstream.stages.identify.deviation import Truth, predicted_msd, wiener
+from qstream.stages.task import Column, Columns, Gauge, Stream, Task, read_field
 from qstream.theory.regressors import delayed
 
-if TYPE_CHECKING:
-    from qstream.stages.identify.settings import IdentifySettings
-
+DEFAULT_TAPS = 4
 SILENT_ROUNDS = 100
 """A node's gauges go once it has been passed over this many times in a row."""
-_IDLE, _MEAN = 0, 1
-"""The places in a node's `watch`: the rounds since it last learned, then its reference's mean."""
+Variance = Annotated[float, Field(ge=0, lt=1e100)]
+
+
+class Shape(NamedTuple):
+    """A stream's layout."""
+
+    node_axis: tuple[int, ...]
+    """Empty for a single node that is sent without one."""
+    tap_axis: tuple[int, ...]
+    """Empty for a series."""
+    parts: int
+
+    @property
+    def nodes(self) -> int:
+        return sum(self.node_axis) or 1
+
+    @property
+    def sent(self) -> int:
+        """The taps that each sample brings."""
+        return sum(self.tap_axis) or 1
 
 
 class Identify(Task):
-    """`sent` is the count of taps that each sample brings: 1 for a series, else all of them."""
+    """Learn `reference` (n, nodes) from `input`: series (n, nodes), or (n, nodes, taps)."""
 
-    def __init__(self, settings: "IdentifySettings", ring: Filter, sent: int) -> None:
-        self.ring, self.nodes, self._settings = ring, ring.nodes, settings
-        self._parts = parts = ring.model.parts
-        self._dtype = np.dtype(np.complex128 if parts == 2 else np.float64)
-        self._lines = ring.state["line"]
-        self._estimates = np.zeros((self.nodes, *ring.core.weights.shape[1:]))
-        """The weights as each node last passed them on."""
-        self._watch = np.zeros((self.nodes, _MEAN + parts))
-        self._watch[:, _IDLE] = SILENT_ROUNDS
-        self._recent = Recent(self.nodes * (sent + 1) * parts, extra=ring.taps - sent)
-        self._truth: dict[str, Array] = {}
-        self._wiener = self._predicted = np.full(self.nodes, np.nan)
+    roles: ClassVar[str] = "network"
+    gauges: ClassVar[dict[str, str]] = DEVIATION_GAUGES | {
+        "msd_predicted": "The MSD at which theory expects a node to settle."
+    }
+    plot: ClassVar[str] = "qstream.cli.plots.identify:IdentifyPlot"
+    unsaved: ClassVar[tuple[str, ...]] = ("filter", "estimates", "recent")
+
+    input: str = "x"
+    reference: str = "d"
+    filter: FilterChoice = FilterChoice(type="incaapa")
+    noise_variance: Variance | Annotated[tuple[Variance, ...], Field(min_length=1)] | None = None
+    """Of the reference: one value, or one for each node. With it, the MSD is predicted too."""
+    weights: bool = False
+    """Whether each row of results also has the weights after that round."""
+
+    run = staticmethod(loop.run)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.input == self.reference:
+            raise ValueError("'input' and 'reference' must be two fields")
+        if self.ring and not self._noise_fits(len(self.ring)):
+            raise ValueError(f"noise_variance must be one value, or {len(self.ring)} for this ring")
+        return self
 
     @property
-    def state(self) -> State:
-        own = {"estimates": self._estimates, "watch": self._watch}
-        return self.ring.state | self._recent.state | own
+    def input_fields(self) -> tuple[str, ...]:
+        return self.input, self.reference
 
-    def run(self, frame: Frame, tally: Array) -> Frame:
-        x = frame.fields[self._settings.input].astype(self._dtype, copy=False)
-        d = frame.fields[self._settings.reference].astype(self._dtype, copy=False)
-        output, error, flag = np.empty_like(d), np.empty_like(d), np.empty(d.shape, np.int64)
-        self._truth = frame.truth or self._truth
-        xs, ds, ys, es = (values.ravel().view(np.float64) for values in (x, d, output, error))
-        memory = self._lines, self._estimates, self._watch, self._recent.rows
-        core = self.ring.core
-        history = np.empty((len(d) if self._settings.weights else 0, *core.weights.shape))
-        _identify(core, *memory, tally, xs, ds, ys, es, flag.ravel(), history)
-        weights = self._name_weights(history) if self._settings.weights else {}
-        fields = {"error": error, "output": output, **weights, "flag": flag}
-        return Frame("", fields, frame.seq, frame.t, frame.dt)
+    @property
+    def output_fields(self) -> tuple[str, ...]:
+        weights = "hg"[: self.filter.kind.model.forms] if self.weights else ""
+        return "error", "output", *weights, "flag"
 
-    def _name_weights(self, history: Floats) -> dict[str, Array]:
-        """h and any g, as (n, taps), or as (n, nodes, taps) where each node has its own."""
-        ring = self.ring
-        rows = history[..., : ring.inputs].reshape(*history.shape[:3], ring.taps, self._parts)
-        floats = ring.model.to_weights(rows[:, 0] if ring.cooperative else rows)
-        forms = np.moveaxis(floats, -3, 0).copy().view(self._dtype)[..., 0]
-        return dict(zip("hg", forms, strict=False))
+    def example(self) -> Frame:
+        number = (4,) if self.filter.kind.model.parts == 4 else ()
+        samples = np.ones((1, len(self.ring) or np.size(self.noise_variance or 1), *number))
+        return Frame("", dict.fromkeys(self.input_fields, samples), dt=1.0)
 
-    def skip(self, positions: int) -> None:
-        self._lines.fill(np.nan)
-        self._recent.skip(positions)
-        if positions >= BREAK:
-            self._truth = {}
+    def layout(self, frame: Frame) -> Shape:
+        x, d = read_field(frame, self.input), read_field(frame, self.reference)
+        parts, inputs, nodes = self.filter.kind.model.parts, x.shape[1:], d.shape[1:]
+        if "c" in (x.dtype.kind, d.dtype.kind):
+            if for_numbers(self.filter, 2) is None:
+                detail = f"{self.filter.type} takes {NUMBERS[parts]}, got complex samples"
+                raise RefusalError("field", detail)
+            parts = 2
+        numbers = parts < 4 or {inputs[-1:], nodes[-1:]} <= {(3,), (4,)}
+        if parts == 4:
+            inputs, nodes = inputs[:-1], nodes[:-1]
+        taps = inputs[len(nodes) :]
+        if not numbers or max(len(nodes), len(taps)) > 1 or inputs != nodes + taps or 0 in inputs:
+            raise RefusalError(
+                "shape",
+                f"expected {self.input!r} as (n, nodes) or (n, nodes, taps) and "
+                f"{self.reference!r} as (n, nodes){', each with a last axis of 4' * (parts == 4)}, "
+                f"got {x.shape} and {d.shape}",
+            )
+        shape = Shape(nodes, taps, parts)
+        if taps and self.filter.taps not in (None, shape.sent):
+            raise RefusalError("shape", f"expected {self.filter.taps} taps, got {shape.sent}")
+        if not self._noise_fits(shape.nodes):
+            raise RefusalError("shape", f"noise_variance is not for the {shape.nodes} nodes sent")
+        return shape
 
-    def gauges(self) -> Iterator[Gauge]:
-        truth = Truth.read(self._truth, self.ring)
-        msd = self._wiener if truth is None else truth.msd(self._estimates)
-        for node in np.flatnonzero(self._watch[:, _IDLE] < SILENT_ROUNDS).tolist():
-            label = node if self.nodes > 1 else None
-            if np.isfinite(msd[node]):
-                yield Gauge("msd", float(msd[node]), label, "truth" if truth else "wiener")
-            if np.isfinite(self._predicted[node]):
-                yield Gauge("msd_predicted", float(self._predicted[node]), label)
+    def build(self, layout: Shape) -> Filter:
+        """The filter of such streams."""
+        taps = sum(layout.tap_axis) or self.filter.taps or DEFAULT_TAPS
+        choice = for_numbers(self.filter, layout.parts) or self.filter
+        return choice.build(nodes=layout.nodes, taps=taps)
 
-    def survey(self) -> None:
-        rows = self._recent.ordered()
-        if len(rows) < self.ring.taps:
+    def columns(self, layout: Shape) -> Columns:
+        ring, each = self.build(layout), column(layout.node_axis, layout.parts)
+        x = column(layout.node_axis + layout.tap_axis, layout.parts)
+        sets, others = () if ring.cooperative else (ring.nodes,), ring.model.forms - 1
+        h = column((*sets, ring.taps * self.weights), layout.parts)
+        forms = () if others == 1 else (others,)
+        g = column((*sets, *forms, ring.taps * self.weights), layout.parts)
+        outputs = {"error": each, "output": each, "h": h, "g": g}
+        outputs["flag"] = Column(layout.node_axis, int)
+        return Columns({self.input: x, self.reference: each}, outputs, layout.nodes)
+
+    def prepare(self, layout: Shape, fields: dict[str, Array]) -> dict[str, Array]:
+        if layout.parts < 4:
+            return fields
+        return {name: as_quaternions(fields[name]) for name in self.input_fields}
+
+    def constants(self, layout: Shape) -> loop.Constants:
+        ring = self.build(layout)
+        tap = ring.shape[0], ring.shape[1] // ring.taps
+        shares = ring.model.to_weights(np.eye(tap[0] * tap[1]).reshape(*tap, *tap))[..., 0, :]
+        return loop.Constants(ring.constants(), shares.copy(), np.zeros((0, *ring.shape)))
+
+    def state_bytes(self, layout: Shape) -> int:
+        ring = self.build(layout)
+        window = (layout.sent + 1) * layout.parts * (recent.WINDOW + ring.taps)
+        return ring.state_bytes + 8 * ring.nodes * (window + (ring.shape[0] + 1) * ring.inputs + 8)
+
+    def start(self, layout: Shape) -> loop.Network:
+        ring, nodes = self.build(layout), layout.nodes
+        return loop.Network(
+            ring.start(),
+            lines=np.zeros((nodes, ring.inputs)),
+            means=np.zeros((nodes, layout.parts)),
+            idle=np.full(nodes, float(SILENT_ROUNDS)),
+            estimates=np.zeros((nodes, *ring.shape)),
+            recent=recent.start(nodes * (layout.sent + 1) * layout.parts, ring.taps - layout.sent),
+        )
+
+    def learned(self, stream: Stream) -> Filter:
+        """A stream's filter, on its live arrays."""
+        return self.build(stream.layout).on(stream.state.filter)
+
+    def meaning(self, layout: Shape) -> dict[str, Any]:
+        return {"fields": list(self.input_fields), "model": self.build(layout).model.name}
+
+    def save(self, stream: Stream) -> dict[str, Array]:
+        return super().save(stream) | self.learned(stream).save("filter.")
+
+    def load(self, stream: Stream, saved: Mapping[str, Array], meaning: dict[str, Any]) -> None:
+        own = {name: values for name, values in saved.items() if not name.startswith("filter.")}
+        super().load(stream, own, meaning)
+        self.learned(stream).load(saved, "filter.")
+        stream.state.estimates[...] = stream.state.filter.weights
+
+    def read_gauges(self, stream: Stream) -> Iterator[Gauge]:
+        if stream.truth and (truth := Truth.read(stream.truth, ring := self.build(stream.layout))):
+            msd = truth.msd(ring, stream.state.estimates)
+            for node, label in _active(stream):
+                if np.isfinite(msd[node]):
+                    yield Gauge("msd", float(msd[node]), label, TRUTH)
+
+    def read_slow_gauges(self, stream: Stream) -> Iterator[Gauge]:
+        ring, rows = self.build(stream.layout), recent.ordered(stream.state.recent)
+        if len(rows) < ring.taps:
             return
-        samples = rows.reshape(len(rows), self.nodes, -1, self._parts)
-        x, d = delayed(samples[:, :, 1:], self.ring.taps), samples[:, :, 0]
-        truth = Truth.read(self._truth, self.ring)
-        if truth is None:
-            self._wiener = wiener_msd(self.ring, self._estimates, x, d[len(d) - len(x) :])
+        samples = rows.reshape(len(rows), ring.nodes, -1, ring.model.parts)
+        x, d = delayed(samples[:, :, 1:], ring.taps), samples[:, :, 0]
+        truth = Truth.read(stream.truth, ring)
+        deviations = [] if truth else list(wiener(ring, stream.state.estimates, x, d))
         # Theory knows nothing of a system that the filter can't express.
-        chosen = self._settings.noise_variance
-        noise = self._truth.get("noise_variance") if chosen is None else chosen
-        self._predicted = predicted_msd(self.ring, x, None if truth and truth.unmodelled else noise)
+        chosen = self.noise_variance
+        noise = stream.truth.get("noise_variance") if chosen is None else chosen
+        predicted = predicted_msd(ring, x, None if truth and truth.unmodelled else noise)
+        for node, label in _active(stream):
+            if deviations:
+                yield from wiener_gauges(deviations[node], label)
+            if np.isfinite(predicted[node]):
+                yield Gauge("msd_predicted", float(predicted[node]), label)
+
+    def _noise_fits(self, nodes: int) -> bool:
+        return not isinstance(self.noise_variance, tuple) or len(self.noise_variance) in (1, nodes)
 
 
-@kernel
-def _identify(
-    ring: Core,
-    lines: Floats,
-    estimates: Floats,
-    watch: Floats,
-    recent: Floats,
-    tally: Array,
-    x: Floats,
-    d: Floats,
-    y: Floats,
-    e: Floats,
-    flag: Integers,
-    history: Floats,
-) -> None:
-    """Visit each node at each time. Samples and results are flat, in the order (time, node).
-
-    `history` gets the weights after each round, unless it is empty.
-    """
-    nodes, parts = len(lines), watch.shape[1] - _MEAN
-    width = recent.shape[1] // nodes
-    sent = width - parts
-    for n in range(len(flag) // nodes):
-        row = recent[next_row(recent)]
-        for k in range(nodes):
-            at = n * nodes + k
-            own = slice(at * parts, (at + 1) * parts)
-            target, sample = row[k * width : k * width + parts], row[k * width + parts :][:sent]
-            present = _admit(target, d[own]) & _admit(sample, x[at * sent : (at + 1) * sent])
-            push(lines[k], sample)
-            tally[k]["used"] += present
-            tally[k]["missing"] += not present
-
-            node = node_of(ring, k)
-            if adapt(node, lines[k], target, y[own], 1.0):
-                flag[at] = 0
-                _copy(estimates[k], node.weights)
-                _score(tally[k], watch[k], target, y[own], e[own])
-                continue
-            watch[k, _IDLE] += 1
-            for i in range(at * parts, (at + 1) * parts):
-                y[i] = e[i] = np.nan
-            if not present:
-                flag[at] = Flag.MISSING
-            elif _has_gap(lines[k]):
-                flag[at] = Flag.WARMING_UP
-            else:
-                flag[at] = Flag.RESET
-                tally[k]["resets"] += 1
-                clear(node)
-        if len(history):
-            for k in range(len(ring.weights)):
-                _copy(history[n, k], ring.weights[k])
-
-
-@compiled
-def _admit(kept: Floats, values: Floats) -> bool:
-    """Copy values, with NaN for any that is unusable, and say whether all were usable."""
-    whole = True
-    for i in range(len(values)):
-        usable = abs(values[i]) < LARGEST_SAMPLE
-        kept[i] = values[i] if usable else np.nan
-        whole &= usable
-    return whole
-
-
-@compiled
-def _has_gap(line: Floats) -> bool:
-    gap = False
-    for value in line:
-        gap |= np.isnan(value)
-    return gap
-
-
-@compiled
-def _copy(estimate: Floats, weights: Floats) -> None:
-    for row in range(weights.shape[0]):
-        for i in range(weights.shape[1]):
-            estimate[row, i] = weights[row, i]
-
-
-@compiled
-def _score(tally: Any, watch: Floats, d: Floats, y: Floats, e: Floats) -> None:
-    rate = 1.0 / min(tally["scored"] + 1, RECENT_SAMPLES)
-    squared_error = squared_signal = 0.0
-    for i in range(len(d)):
-        e[i] = d[i] - y[i]
-        deviation = flush(d[i] - watch[_MEAN + i])
-        watch[_MEAN + i] += rate * deviation
-        squared_error += e[i] ** 2
-        squared_signal += deviation**2
-    watch[_IDLE] = 0
-    score(tally, squared_error, squared_signal)
+def _active(stream: Stream) -> Iterator[tuple[int, int | None]]:
+    """Each node that has learned lately, and its label."""
+    idle = stream.state.idle
+    for node in np.flatnonzero(idle < SILENT_ROUNDS).tolist():
+        yield node, node if len(idle) > 1 else None

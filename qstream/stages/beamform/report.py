@@ -1,0 +1,114 @@
+"""What a beamformer has achieved: its gain, its pattern, and a replay's figures."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qstream.arrays import Floats
+from qstream.errors import InputError
+from qstream.stages.beamform import steering
+from qstream.stages.beamform.loop import LOADING
+from qstream.stages.counters import Flag
+from qstream.stages.summary import Figure, Summary
+from qstream.stages.task import Stream
+
+if TYPE_CHECKING:
+    from qstream.stages.beamform.task import Beamform
+
+_FREQUENCIES = 32
+
+
+def gain(task: "Beamform", stream: Stream) -> float | None:
+    """The target's recent power over the error's.
+
+    With a look direction, a fall in power could be the wanted signal's. So the most that channel
+    errors could have cost it is taken off, and there is no figure if that can't be bounded.
+    """
+    progress = stream.state.progress[0]
+    if not progress["error"] > 0 or (norm := _norm(task, stream)) > 1:
+        return None
+    kept = (1 - math.sqrt(task.leak * norm)) ** 2
+    return float(kept * progress["target"] / progress["error"])
+
+
+def _norm(task: "Beamform", stream: Stream) -> float:
+    """The squared norm of a look direction's adaptive weights, over that of its main beam."""
+    state, error = stream.state, stream.state.progress["error"][0]
+    if len(state.covariance):
+        return float(stream.layout.sensors * np.square(state.filter.weights).sum())
+    return float(state.progress["probe"][0] / (LOADING * task.leak * error)) if error else 0.0
+
+
+def pattern(task: "Beamform", stream: Stream, angles: ArrayLike) -> Floats:
+    """The power gain towards a carrier from each angle, at the stage's elevation.
+
+    For crossed dipoles it is polarised vertically. For real samples it is white noise.
+    """
+    (sensors, parts, dt), state = stream.layout, stream.state
+    if not task.has_geometry or (parts == 1 and not dt):
+        raise InputError("a beam pattern needs 'spacing' or 'positions', and 'look' if x is real")
+    rule, (taps, delay) = task.learned(stream), task.span(stream.layout)
+    leads, gains = task.leads(stream.layout, angles), task.gains(sensors)
+    if dt:
+        powers = []
+        for f in (np.arange(_FREQUENCIES) + 0.5) * steering.PASSBAND / _FREQUENCIES:
+            x = (
+                np.exp(2j * np.pi * f * leads)
+                * gains
+                * steering.transfer(stream.constants.delays, f)
+            )
+            beams = x @ state.beams.T
+            y = beams[:, 1:] @ steering.transfer(steering.responses(rule, taps)[:, 0], f)
+            powers.append(np.abs(beams[:, 0] * np.exp(-2j * np.pi * f * delay) - y) ** 2)
+        return np.asarray(np.mean(powers, axis=0))
+    if len(state.combiner):
+        whole = state.combiner[:parts]
+    elif task.blind:
+        beams = state.beams if len(state.beams) else np.eye(sensors, dtype=complex)
+        whole = steering.combiner(beams, rule, taps, task.main or 0)[:parts]
+    else:
+        whole = steering.responses(rule, taps).sum(axis=0)
+    x = np.exp(2j * np.pi * leads) * gains
+    y = x.real @ whole[:, ::parts].T + x.imag @ whole[:, parts // 2 :: parts].T
+    return np.asarray(np.square(y).sum(axis=1))
+
+
+class BeamSummary(Summary):
+    def __init__(self, task: "Beamform") -> None:
+        self._task = task
+
+    def figures(self, stream: Stream, node: int | None) -> Iterator[Figure]:
+        task, progress = self._task, stream.state.progress[0]
+        look = float(stream.state.aim["look"][0])
+        if not progress["learned"] and not task.blind and progress["clean"]:
+            advice = (
+                f"there is no reference {task.reference!r}, and neither 'look' nor 'main' is set"
+            )
+            yield Figure("refusal", f"nothing says what is wanted: {advice}")
+            return
+        if ratio := gain(task, stream):
+            yield Figure("gain_db", 10 * math.log10(ratio), ".1f")
+        if task.follows:
+            yield Figure("look", look, ".1f")
+        if stream.layout.dt:
+            aligning = steering.latency(task.leads(stream.layout, task.look or 0.0)[0])
+            lag = aligning + task.span(stream.layout)[1]
+            yield Figure("latency", lag, text=f"the output lags the first sensor by {lag} samples")
+        finding = ""
+        if progress["status"] == Flag.BAD_REFERENCE:
+            finding = (
+                f"the reference {task.reference!r} does not correlate with the array, so the "
+                "output is nulled: check its timing ('taps', 'delay') and its frequency"
+            )
+        elif task.follows and math.isnan(look):
+            finding = f"no source came from a direction stage named {task.look!r}"
+        elif _norm(task, stream) > 1:
+            finding = (
+                "a signal within the main lobe is cancelled, so no gain is stated. If it is the "
+                "wanted one, check 'look', and set 'calibration' or a larger 'phase_error'"
+            )
+        if finding:
+            yield Figure("finding", finding, text=finding)

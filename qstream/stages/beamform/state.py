@@ -1,0 +1,96 @@
+"""A beamformer as compiled code sees it. Delay lines are flat, newest first."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qstream.arrays import Array, Complexes, Floats
+from qstream.filters.steps import FilterConstants, FilterState
+
+NO_MAIN = -1
+MOST_SOURCES = 8
+"""Of a direction stage, the strongest that a beam considers."""
+
+PROGRESS = np.dtype(
+    [
+        ("clean", np.int64),  # Samples since one was unusable.
+        ("learned", np.int64),
+        ("status", np.int64),  # The flag that the weights deserve.
+        ("dither", np.uint64),
+        ("target", np.float64),  # Recent powers.
+        ("error", np.float64),
+        ("probe", np.float64),  # That of the filter's response to the simulated leak.
+        ("input_level", np.float64, 2),  # See `despike`.
+        ("reference_level", np.float64, 2),
+    ]
+)
+SCHEDULE = np.dtype(
+    [
+        ("pending", np.int64),  # Snapshots since the weights were solved for.
+        ("interval", np.int64),
+        ("weight", np.float64),  # The sum of the snapshots' weights, and of their squares.
+        ("squares", np.float64),
+        ("surge", np.float64),  # The output's power over a few samples.
+    ]
+)
+AIM = np.dtype(
+    [
+        ("look", np.float64),  # NaN until a source is found.
+        ("miss", np.float64),  # The degrees from `near` at which it was found.
+        ("followed", np.int64),  # Its place in `heard`, or -1 if it is not there.
+        ("heard", np.float64, 2 * MOST_SOURCES),  # The sources' angles, then their SNRs.
+    ]
+)
+
+
+class Following(NamedTuple):
+    """How a beam follows a direction stage. `positions` is empty if it does not."""
+
+    positions: Floats
+    """In wavelengths, scaled for the elevation: phases are 2π (y cos a − x sin a + z)."""
+    near: float
+    """NaN for the strongest source."""
+    reach: float
+    """The most degrees from `near` at which a source is taken up."""
+    gains: Complexes
+    aligned: Complexes
+    """The beams before they are steered."""
+
+
+class Constants(NamedTuple):
+    filter: FilterConstants
+    main: int
+    """The channel that is the target, or `NO_MAIN` for a reference."""
+    min_coherence: float
+    leak: float
+    """The share of the wanted signal's power that channel errors may put past the blocking."""
+    forgetting: float | None
+    """Of the covariance, or 0 if frozen. None if the filter's own rule learns."""
+    delays: Floats
+    """Filters (tap, sensor) that align real samples; usually empty."""
+    following: Following
+    scratch: Floats
+    """Rows for a regressor, a snapshot and a number."""
+
+
+class Beam(NamedTuple):
+    filter: FilterState
+    channels: Floats
+    """The filter's regressor."""
+    targets: Floats
+    """The target's delay line."""
+    outputs: Floats
+    """The last outputs, which stand for the wanted signal in a simulated leak."""
+    history: Floats
+    """The input of `delays`."""
+    beams: Complexes
+    """Sensors to the target and the channels; empty where the sensors are taken as they are."""
+    covariance: Complexes
+    """Of the sensors, in the lower triangle; empty unless the weights are solved for."""
+    combiner: Floats
+    """Likewise: a snapshot's floats to those of the output, and then of the main beam."""
+    progress: Array
+    schedule: Array
+    aim: Array
+    recent: Floats
+    """A row holds the target, then the channels."""

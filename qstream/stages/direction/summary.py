@@ -1,0 +1,80 @@
+"""The directions in a whole recording, and the calibration that it teaches."""
+
+import json
+from collections.abc import Iterator
+
+import numpy as np
+
+from qstream.arrays import Complexes
+from qstream.stages.direction.music import Source, live_channels
+from qstream.stages.summary import Figure, Summary
+from qstream.stages.task import Stream
+
+_DOMINANT = 4.0
+"""To calibrate, the largest eigenvalue must be this many times the next."""
+_MOVED = 3.0
+"""Degrees."""
+
+
+class DirectionSummary(Summary):
+    """Its directions come from the covariance of all the snapshots, equally weighted."""
+
+    def figures(self, stream: Stream, node: int | None) -> Iterator[Figure]:
+        finder, tracker = stream.constants, stream.state
+        whole, sensors = tracker.whole, len(finder.gains)
+        if (estimate := finder.estimate(whole)) is None:
+            few = f"{whole.snapshots:.0f} usable snapshots are too few: {2 * sensors} are needed"
+            yield Figure("refusal", few)
+            return
+        sources, raw = estimate.sources, whole.covariance(np.ones(sensors))
+        yield Figure("sources", None if estimate.unexplained else len(sources), "d")
+        yield Figure("directions", [each.angle for each in sources], text=_describe(sources))
+        yield Figure("snr_db", [10 * float(np.log10(each.snr)) for each in sources])
+        yield Figure("aliases", [each.aliases for each in sources])
+
+        findings = []
+        last = finder.estimate(tracker.recent)
+        final = [each.angle for each in last.sources] if last else []
+        yield Figure("final_directions", final)
+        if dead := np.flatnonzero(~live_channels(whole.covariance(finder.gains))).tolist():
+            findings.append(f"the channels {dead}, counted from 0, are silent and were left out")
+        if (known := finder.task.known_angle) is not None:
+            yield _calibration(raw, finder.music.steer(np.array([known]))[0])
+        elif estimate.unexplained:
+            findings.append(
+                "a signal arrives that fits no direction: check the geometry, 'wavelength' and "
+                "'elevation', and calibrate with 'known_angle'"
+            )
+        elif last and not last.unexplained and _differ([each.angle for each in sources], final):
+            ended = ", ".join(f"{angle:.1f}°" for angle in final) or "none"
+            findings.append(f"the directions change, and at the end were: {ended}")
+        if findings:
+            yield Figure("finding", "; ".join(findings), text="; ".join(findings))
+
+
+def _describe(sources: list[Source]) -> str:
+    lines = []
+    for angle, snr, aliases in sources:
+        others = " or ".join(f"{alias:.1f}°" for alias in aliases)
+        line = f"a source at {angle:.1f}°, SNR {10 * np.log10(snr):.0f} dB"
+        lines.append(f"{line}; the array can't tell it from {others}" if others else line)
+    return "\n".join(lines)
+
+
+def _differ(angles: list[float], final: list[float]) -> bool:
+    if not angles or not final:
+        return bool(final)
+    apart = np.abs((np.subtract.outer(angles, final) + 180) % 360 - 180)
+    return bool(max(apart.min(axis=0).max(), apart.min(axis=1).max()) > _MOVED)
+
+
+def _calibration(covariance: Complexes, steering: Complexes) -> Figure:
+    """The principal eigenvector over the steering vector: mean size 1, and channel 0 in phase."""
+    values, vectors = np.linalg.eigh(covariance)
+    if values[-1] < _DOMINANT * values[-2] or not live_channels(covariance).all():
+        need = "one source, in every channel, and 6 dB above all else at the array's output"
+        return Figure("refusal", f"calibrating with 'known_angle' takes {need}")
+    gains = vectors[:, -1] / steering
+    gains *= np.exp(-1j * np.angle(gains[0])) / np.abs(gains).mean()
+    pairs = (np.column_stack([gains.real, gains.imag]).round(5) + 0.0).tolist()
+    return Figure("calibration", pairs, text=f"calibration = {json.dumps(pairs)}")

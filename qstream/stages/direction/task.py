@@ -1,0 +1,187 @@
+"""The `direction` task's settings, and its rows of results."""
+
+import math
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from qstream.arrays import Complexes, Floats
+from qstream.frame import Frame
+from qstream.stages.counters import Flag
+from qstream.stages.direction.music import Estimate, Music, search_step, spectrum_angles
+from qstream.stages.direction.summary import DirectionSummary
+from qstream.stages.direction.tracker import PROGRESS, Sums, Tracker, gather
+from qstream.stages.geometry import ArrayTask
+from qstream.stages.task import RESTART, Column, Columns, Gauge, Layout, Segment, Stream
+
+MOST_ALIASES = 4
+"""In a row of results. A replay's summary names them all."""
+_EVERY, _ROWS_A_SECOND, _ROWS_REMEMBERED = 100, 50, 5
+
+
+class Finder(NamedTuple):
+    """A stage's settings, for one layout."""
+
+    task: "Direction"
+    music: Music
+    gains: Complexes
+
+    def estimate(self, sums: Sums) -> Estimate | None:
+        """None while the snapshots are too few to tell signal from noise."""
+        if sums.snapshots < 2 * len(self.gains):
+            return None
+        return self.music.estimate(sums.covariance(self.gains), sums.snapshots, self.task.sources)
+
+
+class Direction(ArrayTask):
+    """Count the sources that an array hears, and track their directions."""
+
+    gauges: ClassVar[dict[str, str]] = {
+        "sources": "The count of sources that an array hears.",
+        "direction_degrees": "A source's direction, anticlockwise from straight ahead.",
+    }
+    plot: ClassVar[str] = "qstream.cli.plots.direction:DirectionPlot"
+    unsaved: ClassVar[tuple[str, ...]] = ("total",)
+
+    sources: int | None = Field(default=None, ge=1)
+    """Their count, if it is known."""
+    every: int | None = Field(default=None, ge=1)
+    """Snapshots from one row of results to the next."""
+    memory: int | None = Field(default=None, ge=1)
+    """Snapshots after which one counts 1/e as much."""
+    known_angle: float | None = Field(default=None, ge=-360, le=360)
+    """That of the one source in a recording from which `replay` is to learn the calibration."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.has_geometry:
+            raise ValueError("directions need the array's geometry: set 'spacing' or 'positions'")
+        if self.positions and not np.ptp(self.coordinates(0)[:, :2], axis=0).any():
+            raise ValueError("'positions' must differ in x or y")
+        return self
+
+    @property
+    def input_fields(self) -> tuple[str, ...]:
+        return (self.input,)
+
+    @property
+    def output_fields(self) -> tuple[str, ...]:
+        return "directions", "sources", "snr_db", "aliases", "spectrum", "flag"
+
+    @property
+    def alarm_field(self) -> str:
+        return "sources"
+
+    def layout(self, frame: Frame) -> Layout:
+        sensors, parts = self.snapshot_shape(frame)
+        if parts == 1:
+            raise self.misfit(sensors, "they are real, and directions need complex (IQ) samples")
+        if sensors <= (count := self.sources or 1):
+            raise self.misfit(sensors, f"finding {count} source(s) takes {count + 1} or more")
+        if self.memory and self.memory < 2 * sensors:
+            raise self.misfit(sensors, f"'memory' is {self.memory}: it must be twice their count")
+        return sensors, parts
+
+    def columns(self, layout: Layout) -> Columns:
+        sensors, parts = layout
+        most = self.sources or sensors - 1
+        x = Column((sensors, 4)) if parts == 4 else Column((sensors,), complex)
+        outputs = {
+            "directions": Column((most,)),
+            "sources": Column(),
+            "snr_db": Column((most,)),
+            "aliases": Column((most, MOST_ALIASES)),
+            "spectrum": Column(spectrum_angles(self._places(sensors)).shape),
+            "seq": Column(dtype=int),
+            "t": Column(),
+            "flag": Column(dtype=int),
+        }
+        return Columns({self.input: x}, outputs, rows=(1 / (self.every or _EVERY), 2))
+
+    def constants(self, layout: Layout) -> Finder:
+        places = self._places(layout[0])
+        music = Music(places, self.elevation, spectrum_angles(places))
+        return Finder(self, music, self.gains(len(places)))
+
+    def state_bytes(self, layout: Layout) -> int:
+        sensors = int(layout[0])
+        points = math.ceil(360 / search_step(self._places(sensors)))
+        peaks = points // 16
+        return 16 * (3 * sensors**2 + 2 * points * sensors + peaks**2)
+
+    def start(self, layout: Layout) -> Tracker:
+        block, recent, total = (Sums.empty(layout[0]) for _ in range(3))
+        return Tracker(block, recent, total, np.zeros(1, PROGRESS))
+
+    def example(self) -> Frame:
+        sensors = self.listed_sensors or (self.sources or 1) + 1
+        return Frame("", {self.input: np.ones((1, sensors), np.complex128)}, dt=1.0)
+
+    @staticmethod
+    def run(finder: Finder, tracker: Tracker, segment: Segment) -> int:
+        (x,), progress = segment.inputs, tracker.progress[0]
+        every, memory = finder.task.pace(segment.dt, len(finder.gains))
+        if segment.gap:
+            tracker.forget(segment.gap, memory)
+        if segment.gap >= RESTART:
+            tracker.total.add(tracker.block)
+            tracker.block.scale(0.0)
+        rows = first = 0
+        while first < len(x):
+            last = min(first + max(every - progress["pending"], 1), len(x))
+            gather(x[first:last], *tracker.block, tracker.progress, segment.counters)
+            if progress["pending"] >= every:
+                usable = tracker.close_block(memory)
+                estimate = finder.estimate(tracker.recent) if usable else None
+                *found, seq, t = (output[rows] for output in segment.outputs)
+                seq[0], t[0] = progress["rows"], segment.t[last - 1]
+                if estimate is None:
+                    segment.flag[rows] = Flag.WARMING_UP if usable else Flag.MISSING
+                else:
+                    segment.flag[rows] = _write(estimate, *found)
+                progress["rows"] += 1
+                rows += 1
+            first = last
+        return rows
+
+    def pace(self, dt: float, sensors: int) -> tuple[int, int]:
+        """`every` and `memory`. A fast stream gets 50 rows a second, and a memory of five rows."""
+        fast = round(min(1 / _ROWS_A_SECOND / dt, RESTART)) if dt else 0
+        usual = max(_EVERY, fast)
+        every = self.every or usual
+        return every, self.memory or _ROWS_REMEMBERED * max(every, usual, 2 * sensors)
+
+    def read_slow_gauges(self, stream: Stream) -> Iterator[Gauge]:
+        if estimate := stream.constants.estimate(stream.state.recent):
+            if not estimate.unexplained:
+                yield Gauge("sources", len(estimate.sources))
+            for rank, source in enumerate(estimate.sources):
+                yield Gauge("direction_degrees", source.angle, labels=(("source", str(rank)),))
+
+    def summary(self) -> DirectionSummary:
+        return DirectionSummary()
+
+    def _places(self, sensors: int) -> Floats:
+        return self.coordinates(sensors) / self.wavelength
+
+
+def _write(
+    estimate: Estimate,
+    directions: Floats,
+    count: Floats,
+    snr_db: Floats,
+    aliases: Floats,
+    spectrum: Floats,
+) -> int:
+    """Fill in one row, and give its flag. A signal that fits no direction is no count of 0."""
+    spectrum[:] = estimate.spectrum
+    if estimate.unexplained:
+        return Flag.NO_SIGNAL
+    count[0] = len(estimate.sources)
+    for k, source in enumerate(estimate.sources):
+        directions[k], snr_db[k] = source.angle, 10 * math.log10(source.snr)
+        named = source.aliases[:MOST_ALIASES]
+        aliases[k * MOST_ALIASES :][: len(named)] = named
+    return 0

@@ -1,0 +1,54 @@
+"""Compiled steps on one snapshot of an array, held as floats in the order (sensor, part).
+
+A crossed dipole's quaternion holds two complex numbers, in its parts (0, 2) and (1, 3).
+"""
+
+from qstream.arrays import Complexes, Floats
+from qstream.compiler import compiled
+from qstream.stages.counters import Flag
+from qstream.stages.task import LARGEST_SAMPLE
+
+MISSING, SPIKE = int(Flag.MISSING), int(Flag.SPIKE)
+POWER_SAMPLES = 256
+# One wild sample would rule a least-squares fit for many times its memory.
+_SPIKE_POWER, _LONGEST_SPIKE = 1e6, 3
+
+
+@compiled
+def power(values: Floats) -> float:
+    total = 0.0
+    for i in range(len(values)):
+        total += values[i] * values[i]
+    return total
+
+
+@compiled
+def despike(energy: float, level: Floats) -> int:
+    """The flag of a sample that is missing or wild; else 0.
+
+    `level` holds the usual energy, and the count of spikes in a row.
+    """
+    if not energy <= LARGEST_SAMPLE**2:
+        return MISSING
+    if energy > _SPIKE_POWER * level[0]:
+        if level[0] > 0 and level[1] < _LONGEST_SPIKE:
+            level[1] += 1
+            return SPIKE
+        level[0] = energy
+    if energy > 0:  # Silence says nothing of the scale.
+        level[0] += (energy - level[0]) / POWER_SAMPLES
+    level[1] = 0
+    return 0
+
+
+@compiled
+def accumulate(covariance: Complexes, x: Floats) -> None:
+    """R += x xᴴ, in the lower triangle. Crossed dipoles add both polarisations."""
+    sensors = len(covariance)
+    parts = len(x) // sensors
+    dipoles = parts // 2
+    for p in range(dipoles):
+        for m in range(sensors):
+            a = complex(x[m * parts + p], x[m * parts + p + dipoles])
+            for k in range(m + 1):
+                covariance[m, k] += a * complex(x[k * parts + p], -x[k * parts + p + dipoles])

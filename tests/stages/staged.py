@@ -1,0 +1,65 @@
+"""One stage on one stream, with the calls that the array tasks' tests need."""
+
+import numpy as np
+
+from qstream import Pipeline, named
+from qstream.stages.registry import read_task
+
+
+class Staged:
+    def __init__(self, task, **keys):
+        self.task = read_task({"task": task} | keys)
+        self.pipeline = Pipeline({"a": self.task})
+        self.truth = {}
+
+    def run(self, fields, **keywords):
+        results = self.pipeline.run(fields, **keywords)
+        return results["a/stream"].fields if results else None
+
+    def after(self, fields, **keywords):
+        self.run(fields, **keywords)
+        return self
+
+    @property
+    def stream(self):
+        return self.pipeline.stream("a")._replace(truth=self.truth)
+
+    @property
+    def weights(self):
+        return self.task.learned(self.stream).weights
+
+    def gauge(self, name, reference=None):
+        """By node."""
+        found = [*self.task.read_gauges(self.stream), *self.task.read_slow_gauges(self.stream)]
+        wanted = name, reference
+        return {
+            g.node: g.value for g in found if (g.name, dict(g.labels).get("reference")) == wanted
+        }
+
+    def figures(self):
+        return {each.name: each.value for each in self.task.summary().figures(self.stream, None)}
+
+    def loaded(self, saved, meaning, fields):
+        """This stage, going on from saved arrays. A sample of `fields` gives the layout."""
+        self.run({name: values[:1] for name, values in fields.items()})
+        stream = self.stream
+        named.fill(stream.state, dict(named.arrays(self.task.start(stream.layout))))
+        self.task.load(stream, saved, meaning)
+        return self
+
+    def edited(self, fields, **keys):
+        """A stage with other keys that goes on from this one's checkpoint."""
+        saved = {name: values.copy() for name, values in self.task.save(self.stream).items()}
+        other = Staged(self.task.task, **keys)
+        other.loaded(saved, self.task.meaning(self.stream.layout), fields)
+        other.stream.counters[:] = self.stream.counters
+        return other
+
+
+def cut(fields, start, stop=None):
+    return {name: values[start:stop] for name, values in fields.items()}
+
+
+def assert_same(pieces, whole):
+    for name, values in whole.items():
+        np.testing.assert_array_equal(np.concatenate([each[name] for each in pieces]), values, name)
