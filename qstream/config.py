@@ -109,6 +109,8 @@ class Config(Section):
     def _check_peers(self) -> Self:
         if self.cluster and self.node:
             raise ValueError("give either [cluster] or [node]")
+        if (self.cluster or self.node) and any(task.history for task in self.stages.values()):
+            raise ValueError("history is for a single daemon; with peers, `qstream send` the files")
         if self.cluster:
             if not self.state.enabled:
                 raise ValueError("a cluster needs checkpoints; leave state.enabled on")

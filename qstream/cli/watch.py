@@ -65,8 +65,6 @@ def _frames(subscriber: "Subscriber", streams: str, deadline: float) -> Iterator
             say(f"Skipped a message: {refusal}")
             continue
         if wanted(frame.stream):
-            state = frame.fields.get("state")
-            frame.is_event = "/alarms/" in frame.stream and state is not None and state.ndim == 1
             yield frame
 
 

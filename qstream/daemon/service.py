@@ -1,17 +1,20 @@
 """A daemon: its sources, engine and sinks, from start through reloads to stop."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Self
+from typing import Any, Self
 
 from qstream.config import Config
+from qstream.daemon import history
 from qstream.daemon.engine import Engine, LocalEngine
 from qstream.daemon.http import serving
 from qstream.daemon.ports import Ports
 from qstream.daemon.warmup import rehearse, warm_up
 from qstream.errors import InputError
 from qstream.monitoring.status import Status
+from qstream.stages.task import Task
 from qstream.transports.link import Offer
 
 log = logging.getLogger(__name__)
@@ -22,6 +25,7 @@ class Daemon:
         self.config = config
         self.status = Status()
         self._ports = Ports(self.status)
+        self._history: dict[str, tuple[Task, dict[str, Any]]] = {}
         self._engine: Engine
 
     @asynccontextmanager
@@ -40,6 +44,8 @@ class Daemon:
     async def start(self) -> None:
         """Compile the stages' kernels, then begin to read the sources."""
         await warm_up(self.config.stages, self.config.limits)
+        await self._learn_history(self.config)
+        self._hand_over_history()
         await self._engine.start()
         self._ports.ready.set()
         self.status.ready = True
@@ -53,6 +59,7 @@ class Daemon:
                 "or where state is kept takes a restart"
             )
         await warm_up(config.stages, config.limits)
+        await self._learn_history(config)
         try:
             await self._ports.configure(config, self._engine.intake)
         except Exception:
@@ -60,6 +67,18 @@ class Daemon:
             raise
         self._engine.configure(config)
         self.config = config
+        self._hand_over_history()
+
+    async def _learn_history(self, config: Config) -> None:
+        for name, task in config.stages.items():
+            if task.history and (name not in self._history or self._history[name][0] != task):
+                learned = await asyncio.to_thread(history.learn, name, task, config.limits)
+                self._history[name] = task, learned
+
+    def _hand_over_history(self) -> None:
+        for name, (task, learned) in self._history.items():
+            for router in self.status.routers if self.config.stages.get(name) == task else ():
+                router.start_from(name, learned)
 
 
 def check_startable(config: Config) -> None:
@@ -74,6 +93,8 @@ def check_startable(config: Config) -> None:
         peers.check(config.sources, config.stages)
     for name, task in config.stages.items():
         rehearse(name, task, config.limits)
+        if task.history:
+            history.learn(name, task, config.limits)
 
 
 def _choose_engine(config: Config, status: Status, offer: Offer) -> Engine:

@@ -1,6 +1,5 @@
 """qstream's own message: a frame as a msgpack map."""
 
-import functools
 import itertools
 import math
 import reprlib
@@ -24,8 +23,6 @@ _CODES = ("f2", "f4", "f8", "c8", "c16", "i1", "i2", "i4", "i8", "u1", "u2", "u4
 _DTYPES = {order + code: np.dtype(order + code) for order in ("", *"<>|=") for code in _CODES}
 _NUMBER_OR_NULL = frozenset((float, int, type(None)))
 _SMALL_MESSAGE = 4096
-_packer = msgpack.Packer()
-_pack, _pack_map_header = _packer.pack, _packer.pack_map_header
 
 
 def encode(frame: Frame) -> bytes:
@@ -41,19 +38,13 @@ def encode(frame: Frame) -> bytes:
         message["run"] = frame.run
     if frame.truth:
         message["truth"] = {name: _write_block(values) for name, values in frame.truth.items()}
-    # The fields come last, in place of this one-byte null, since all but their data repeats.
-    message["fields"] = None
-    parts = [_pack(message)[:-1], _pack_map_header(len(frame.fields))]
-    for name, values in frame.fields.items():
-        parts += _before_data(name, values.dtype, values.shape), values.tobytes()
-    return b"".join(parts)
-
-
-@functools.lru_cache(maxsize=4096)
-def _before_data(name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
-    blank = np.zeros(shape, dtype)
-    entry: bytes = _pack(name) + _pack(_write_block(blank))
-    return entry[: len(entry) - blank.nbytes]
+    if frame.is_event:
+        message["kind"] = "alarm" if frame.is_alarm else "event"
+    if frame.words:
+        message["words"] = frame.words
+    message["fields"] = {name: _write_block(values) for name, values in frame.fields.items()}
+    data: bytes = msgpack.packb(message)
+    return data
 
 
 def _write_block(values: Array) -> dict[str, object]:
@@ -71,7 +62,7 @@ def stream_name(raw: bytes, limits: Limits) -> str:
 
 
 def decode(stream: str, payload: bytes, limits: Limits, *, widen: bool = True) -> Frame:
-    """The frame in a message. Blocks become float64 or complex128, unless `widen` is off."""
+    """The frame in a message. Samples `widen` to float64 or complex128; results stay as they are."""
     message = _unpack(payload, limits)
     get = message.get
     if get("v", VERSION) != VERSION:
@@ -104,7 +95,17 @@ def decode(stream: str, payload: bytes, limits: Limits, *, widen: bool = True) -
     if truth is not None:
         blocks = _named("truth", truth, limits).items()
         truth = {name: _read_block(name, block, widen=True) for name, block in blocks}
-    return Frame(stream, fields, seq, t, dt, run, truth)
+    if widen or "kind" not in message:
+        return Frame(stream, fields, seq, t, dt, run, truth)
+    words = _read_words(get("words", {}), limits)
+    return Frame(stream, fields, seq, t, dt, run, truth, True, get("kind") == "alarm", words)
+
+
+def _read_words(given: object, limits: Limits) -> dict[str, tuple[str, ...]]:
+    words = _named("words", given, limits)
+    if not all(type(each) is list and {*map(type, each)} == {str} for each in words.values()):
+        raise _malformed("words", "a list of strings for each field", given)
+    return {name: tuple(each) for name, each in words.items()}
 
 
 def _unpack(payload: bytes, limits: Limits) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """One stage on one stream or ring: its places in the stage's tables, and all that is saved."""
 
 import logging
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -27,6 +28,8 @@ from qstream.stages.task import RESTART, Gauge, Stream, Task
 log = logging.getLogger(__name__)
 
 FRAMES_TO_RESHAPE = 3
+_LONGEST_OVERLAP = 256
+"""A live feed that begins more samples than this before its history ends has another clock."""
 
 
 class Tables(NamedTuple):
@@ -110,6 +113,22 @@ class Group:
         for member in placed.members:
             self.count(member, f"dropped_{reason}", rows)
         log.warning("stage %r refused a frame of %r: %s", *self.key, refusal)
+
+    def start_from(self, history: dict[str, Any] | None, placed: Placed) -> Placed:
+        """Take what was learned from recordings, unless it has learned more. Gives the part of its
+        first live frame that is new, after the gap since they end."""
+        self._learned = self._learned or history
+        if "until" not in (self._learned or ()):
+            return placed
+        t, dt = placed.frame.times(), placed.frame.dt or float(placed.segment["pace"])
+        until = (self._learned or {})["until"]
+        steps = (t[0] - until) / dt if until and dt else 1 if until else math.inf
+        if not -_LONGEST_OVERLAP < steps < RESTART:
+            return placed.but(placed.frame, gap=RESTART)
+        known = int(np.searchsorted(t, until + dt / 2, side="right"))
+        for member in placed.members:
+            self.count(member, "dropped_repeat", known)
+        return placed.but(placed.frame.cut(known), gap=max(round(steps) - 1, 0))
 
     def completed(self, placed: Placed) -> Placed:
         """The frame, with NaN for any field that comes and goes, such as an hourly gust."""

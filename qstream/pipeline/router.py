@@ -83,6 +83,10 @@ class Router:
                 self._open(key, group.snapshot(), now).unsaved = True
         self.readmit(streams, now)
 
+    def start_from(self, stage: str, history: dict[str, dict[str, Any]]) -> None:
+        """Give a stage what each group with no checkpoint is to start from."""
+        self._stages[stage].history = history
+
     @property
     def streams(self) -> list[str]:
         """Those that count towards `limits.streams`."""

@@ -15,6 +15,7 @@ It is a map of plain values and arrays, with no settings. Only "key" is required
               shapes    those of the input fields in them
               meaning   `Task.meaning`
               state     `Task.save`
+              until     only if it is from `history`: the time of the last sample, or None
     alarms    for each, by name: the fields of `judge.ALARM`, and what it `watches`
     queue     the samples that wait for other streams: `Aligner.save` or `Join.save`
     unrated   those that wait for their rate to show: `RateBuffer.save`
@@ -32,6 +33,8 @@ Snapshot: TypeAlias = dict[str, Any]
 
 RING = "ring"
 """The group's name, and so its results', when a stage has a ring of separate streams."""
+ANY_STREAM = "(any stream)"
+"""Stands for each stream that has no history of its own."""
 
 
 class Key(NamedTuple):

@@ -9,7 +9,7 @@ import logging
 import math
 import sys
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from qstream.pipeline.members import Members
 from qstream.pipeline.queues import Placed
 from qstream.pipeline.results import Event, Results
 from qstream.pipeline.sides import Join, Side
-from qstream.pipeline.snapshot import Key
+from qstream.pipeline.snapshot import ANY_STREAM, Key
 from qstream.settings import Limits
 from qstream.stages.task import RESTART, Task
 
@@ -57,6 +57,8 @@ class Stage:
         self.alarms = [Alarm(alarm, task) for alarm in task.alarms]
         self._members, self._banks = Members(), Banks(task, limits.filter_bytes)
         self._tables = Tables(task, limits, self._members, self._banks, self.alarms)
+        self.history: dict[str, dict[str, Any]] = {}
+        """For a group that has no checkpoint, what it is to start from."""
         self.sides: dict[str, Side] = {}
         self._waiting: dict[Key, Group] = {}
         """The groups that have a queue, or frames that wait for their rate."""
@@ -246,6 +248,12 @@ class Stage:
             self._admit(group, ready)
 
     def _admit(self, group: Group, placed: Placed) -> None:
+        if group.bank is None:
+            history = self.history.get(group.key.group, self.history.get(ANY_STREAM))
+            if not len((new := group.start_from(history, placed)).frame):
+                self._measure(group, placed, stacked=True)
+                return
+            placed = new
         bank = self._find(placed.frame, measured := float(placed.segment["measured"]))
         if isinstance(bank, RefusalError) and bank.reason == "field":
             placed = group.completed(placed)
@@ -256,7 +264,8 @@ class Stage:
             if len(placed.frame) > bank.most_rows:
                 raise RefusalError("size", f"its results limit a frame to {bank.most_rows} samples")
             if bank is not group.bank:
-                self._run_ready()
+                if group.bank:
+                    self._run_ready()
                 group.move(bank, placed)
         except RefusalError as refusal:
             group.refuse(refusal.with_traceback(None), placed)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from qstream.settings import Names, Seconds, Section, parse_duration, suggest
+from qstream.settings import LocalPath, Names, Seconds, Section, parse_duration, suggest
 
 _KNOT = 1852 / 3600
 _UNITS = {
@@ -88,6 +88,38 @@ class AlarmSettings(Section):
         return threshold, clear
 
 
+def _as_tuple(value: object) -> object:
+    return tuple(map(str.strip, value.split(","))) if isinstance(value, str) else value
+
+
+_Commas = Annotated[tuple[str, ...], BeforeValidator(_as_tuple)]
+
+
+class HistorySettings(Section):
+    """Recordings to learn from first. The keys after `stream` are the options of `replay`."""
+
+    files: LocalPath
+    """A path, in which `*` stands for any text."""
+    stream: str | None = None
+    """The live stream that they are of, or a prefix for those of `by`; otherwise any."""
+    by: str | None = None
+    columns: _Commas = ()
+    reference: _Commas = ()
+    units: str | None = None
+    missing: _Commas = ()
+    timezone: str | None = None
+    time: _Commas = ()
+    dates: str | None = None
+    flag: str | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+
+
+def _as_tables(value: object) -> object:
+    listed = value if isinstance(value, list | tuple) else [value]
+    return [{"files": each} if isinstance(each, str) else each for each in listed]
+
+
 class StageSettings(Section):
     """Which streams a stage takes, and its alarms."""
 
@@ -101,6 +133,7 @@ class StageSettings(Section):
     """How long a row waits for a late node of its ring, or for a side stream."""
     rate: Annotated[float, BeforeValidator(_as_rate), Field(gt=0)] | None = None
     """Samples a second, or their interval as a duration, for streams that state no `dt`."""
+    history: Annotated[tuple[HistorySettings, ...], BeforeValidator(_as_tables)] = ()
     alarms: dict[str, AlarmSettings] = Field(default_factory=dict)
 
     @model_validator(mode="after")

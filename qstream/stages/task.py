@@ -234,9 +234,10 @@ class Task(StageSettings, ABC):
     def describe(self) -> str:
         """What the stage would do, in a line."""
         streams = f"the ring {', '.join(self.ring)}" if self.ring else ", ".join(self.streams)
-        shown = {"task", "streams", "ring", "alarms"}
+        shown = {"task", "streams", "ring", "history", "alarms"}
         chosen = self.model_dump(mode="json", exclude_unset=True, exclude=shown)
         details = [f"{key} = {value}" for key, value in chosen.items()]
+        details += [f"history {each.files}" for each in self.history]
         for name, alarm in self.alarms.items():
             details.append(f"alarm {name}, {self.describe_alarm(alarm)}")
         return "; ".join([f"{self.task} of {self.input_fields[0]} on {streams}", *details])
