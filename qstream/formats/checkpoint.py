@@ -1,55 +1,76 @@
-"""A group's snapshot as bytes: a mark, the format's version, a SHA-256 digest, then msgpack."""
+"""A snapshot as bytes: a mark, the format's version, a SHA-256 digest, then msgpack."""
 
-import functools
 import hashlib
 import struct
 from typing import Any
 
 import msgpack
 import numpy as np
-from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
+from qstream.arrays import Array
 from qstream.errors import InputError
-from qstream.pipeline.group import Snapshot
+from qstream.migration import format_1
+from qstream.pipeline.snapshot import Snapshot
 
-VERSION = 1
+VERSION = 2
 _MARK = b"qstream checkpoint\n"
 _HEADER = struct.Struct(f"<{len(_MARK)}sH32s")
-_ARRAY = 1
-_describe = functools.cache(dtype_to_descr)
+HEADER_BYTES = _HEADER.size
+_ARRAY = ""
+"""The only key of a map that stands for an array: its type, such as "<f8", shape and bytes."""
+
+
+class NewerFormatError(OSError):
+    """State that a later release wrote. It is not an `InputError`, which would mean damage."""
+
+
+def refuse_newer(version: int, place: object, newest: int = VERSION) -> None:
+    if version > newest:
+        raise NewerFormatError(
+            f"{place} has checkpoint format {version}, which this release can't read there; "
+            "upgrade qstream, or keep its state elsewhere"
+        )
 
 
 def encode(snapshot: Snapshot) -> bytes:
-    """The bytes of a snapshot, which may hold plain values and arrays."""
-    body: bytes = msgpack.packb(snapshot, default=_write_array)
+    """The bytes of a snapshot, or of any map of plain values and arrays."""
+    body: bytes = msgpack.packb(snapshot, default=_pack_array)
     return _HEADER.pack(_MARK, VERSION, hashlib.sha256(body).digest()) + body
 
 
-def decode(data: bytes) -> Snapshot:
-    """The snapshot in some bytes, or an `InputError` that says what is wrong with them."""
-    if len(data) < _HEADER.size or not data.startswith(_MARK):
+def version_of(data: bytes) -> int:
+    if len(data) < HEADER_BYTES or not data.startswith(_MARK):
         raise InputError("it does not start like a checkpoint")
-    _, version, digest = _HEADER.unpack_from(data)
-    body = memoryview(data)[_HEADER.size :]
-    if version != VERSION:
-        raise InputError(f"it has format {version}, and this release reads format {VERSION}")
-    if hashlib.sha256(body).digest() != digest:
+    return int(_HEADER.unpack_from(data)[1])
+
+
+def decode(data: bytes) -> Snapshot:
+    """What some bytes of any earlier format hold, in today's form. Damage is an `InputError`."""
+    refuse_newer(version := version_of(data), "a checkpoint")
+    body = memoryview(data)[HEADER_BYTES:]
+    if hashlib.sha256(body).digest() != _HEADER.unpack_from(data)[2]:
         raise InputError("its checksum is wrong")
     try:
-        snapshot: Snapshot = msgpack.unpackb(body, ext_hook=_read_array)
-    except (ValueError, TypeError) as error:
-        raise InputError(f"its content is malformed: {error}") from None
+        if version == 1:
+            return format_1.read(body)
+        if version != VERSION:
+            raise ValueError(f"there is no format {version}")
+        snapshot: Snapshot = msgpack.unpackb(body, object_hook=_unpack_array, strict_map_key=False)
+    except Exception as error:
+        raise InputError(f"its content is malformed: {error!r}") from None
     return snapshot
 
 
-def _write_array(values: Any) -> Any:
+def _pack_array(values: Any) -> Any:
+    if not isinstance(values, np.ndarray | np.generic) or values.dtype.kind not in "biufcSU":
+        raise TypeError(f"a checkpoint holds plain values and arrays of them, not {values!r:.80}")
     if isinstance(values, np.generic):
         return values.item()
-    parts = (_describe(values.dtype), values.shape, values.tobytes())
-    return msgpack.ExtType(_ARRAY, msgpack.packb(parts))
+    return {_ARRAY: (values.dtype.str, values.shape, values.tobytes())}
 
 
-def _read_array(_code: int, data: bytes) -> Any:
-    description, shape, raw = msgpack.unpackb(data, use_list=False)
-    fields: Any = description if isinstance(description, str) else list(description)
-    return np.frombuffer(raw, descr_to_dtype(fields)).reshape(shape).copy()
+def _unpack_array(values: dict[Any, Any]) -> dict[Any, Any] | Array:
+    if len(values) != 1 or not isinstance(values.get(_ARRAY), list):
+        return values
+    kind, shape, raw = values[_ARRAY]
+    return np.frombuffer(raw, kind).reshape(shape).copy()

@@ -1,0 +1,228 @@
+"""Saves what changed, off the event loop, and lets idle streams leave memory."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from qstream.config import StateSettings
+from qstream.daemon.store import Store
+from qstream.formats import checkpoint
+from qstream.pipeline.group import Group
+from qstream.pipeline.judge import UNKNOWN
+from qstream.pipeline.router import Router
+from qstream.pipeline.snapshot import AlarmEvent, Key, Snapshot
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+RECORD_SECONDS = 0.25
+"""How long alarm events wait for the disk before they are published anyway."""
+_TURN_SECONDS = 0.001
+_WRITE_BYTES = 2**21
+
+
+class Checkpointer:
+    """With checkpoints off, it only evicts."""
+
+    def __init__(self, settings: StateSettings) -> None:
+        self.interval = settings.interval
+        self._store = Store(settings.directory, writing=True) if settings.enabled else None
+        self.counts = self._store.counts if self._store else None
+        if self.counts:
+            self.counts.last_success = time.time()
+        # One thread for each, so that nothing is overtaken by what came before it.
+        self._writer = ThreadPoolExecutor(1, "checkpoints")
+        self._recorder = ThreadPoolExecutor(1, "events")
+        self._writing = asyncio.Lock()
+        self._flush: Future[OSError | None] | None = None
+        self._overdue: Future[OSError | None] | None = None
+        self._damage_seen = 0
+
+    def load(self, key: Key) -> Snapshot | None:
+        try:
+            return self._store.load(key) if self._store else None
+        except Exception:
+            log.exception("stage %r starts afresh on %r, since its checkpoint can't be read", *key)
+            return None
+
+    def history(self, most: int = 100) -> list[AlarmEvent]:
+        """The last alarm events, newest first."""
+        return self._store.events.history(most) if self._store else []
+
+    async def record(self, events: list[AlarmEvent]) -> None:
+        """Store alarm events before they are published. No fault of the disk holds them long."""
+        if not (events and self._store):
+            return
+        self._store.events.add(events)
+        if self._flush is None or self._flush.running() or self._flush.done():
+            self._flush = self._recorder.submit(self._flush_events, self._store)
+        if self._overdue is None or self._overdue.done():  # A stalled disk is waited for once.
+            flush = self._flush
+            done, _ = await asyncio.wait([asyncio.wrap_future(flush)], timeout=RECORD_SECONDS)
+            if not done:
+                log.warning("the disk is slow, so alarm events are published before being stored")
+                self._overdue = flush
+
+    @staticmethod
+    def _flush_events(store: Store) -> OSError | None:
+        try:
+            store.events.flush()
+        except OSError as error:
+            store.counts.failed += 1
+            log.error("can't store alarm events, and they are published anyway: %s", error)
+            return error
+        return None
+
+    async def run(self, router: Router) -> None:
+        """Resume what was saved, and save what changes, until cancelled."""
+        async with asyncio.TaskGroup() as tasks:
+            if self._store:
+                tasks.create_task(self._resume(self._store, router))
+            while True:
+                # Twice in an interval, so that the time of writing fits within it too.
+                due = time.monotonic() + self.interval / 2
+                await self.save(router)
+                if self._store:
+                    await self._in_writer(self._store.checkpoints.merge_logs)
+                await self._evict_idle(router)
+                await asyncio.sleep(due - time.monotonic())
+
+    async def _resume(self, store: Store, router: Router) -> None:
+        """Bring streams back before their next frames, so that a dead sensor is noticed."""
+        async for key in _in_turns(store.events.keys()):
+            states = {event.alarm: event.state for event in store.events.newest(key)}
+            if any(state != UNKNOWN for state in states.values()):
+                self._resume_one(router, key)
+        room = router.limits.streams * len(router.tasks)
+        async for key in _in_turns(store.checkpoints.keys()):
+            if len(router.groups) + len(router.evicted) < room:
+                self._resume_one(router, key)
+        stems = list(reversed(store.checkpoints.unmigrated.copy()))
+        if stems:
+            log.info("migrating %d checkpoints of format 1, whose files stay", len(stems))
+        while stems:
+            async with self._writing:
+                keys = await self._in_writer(_migrate, store, stems)
+            async for key in _in_turns(keys):
+                if len(router.groups) + len(router.evicted) < room:
+                    self._resume_one(router, key)
+
+    def _resume_one(self, router: Router, key: Key) -> None:
+        known = key in router.groups or key in router.evicted
+        if not known and router.wants(key) and (saved := self.load(key)):
+            router.resume(saved, time.time())
+
+    async def _evict_idle(self, router: Router) -> None:
+        async for key in _in_turns(list(router.groups)):
+            group = router.groups.get(key)
+            if group and group.is_idle(time.time()) and not (self._store and group.unsaved):
+                router.evict(key)
+
+    async def save(self, router: Router) -> Exception | None:
+        """Write every group that has changed. A failure is counted, and tried again next time."""
+        if (store := self._store) is None:
+            return None
+        async with self._writing:
+            failure = await self._save_changed(store, router)
+            if store.counts.damaged != self._damage_seen:  # What it cost is still in memory.
+                self._damage_seen = store.counts.damaged
+                async for group in _in_turns(list(router.groups.values())):
+                    if router.groups.get(group.key) is group:
+                        group.unsaved = True
+                failure = await self._save_changed(store, router)
+        flush = self._recorder.submit(self._flush_events, store)
+        failure = await asyncio.wrap_future(flush) or failure
+        if failure is None:
+            store.counts.last_success = time.time()
+        return failure
+
+    async def _save_changed(self, store: Store, router: Router) -> Exception | None:
+        """One pass, in one transaction. Groups are encoded while those before them are written."""
+        files, failure = store.checkpoints, None
+        taken: list[Key] = []
+        batch: dict[Key, bytes] = {}
+        size, committed = 0, False
+        writing = self._in_writer(files.repair)
+        try:
+            async for key in _in_turns(list(router.groups)):
+                if (group := router.groups.get(key)) is None or not group.unsaved:
+                    continue
+                if isinstance(data := _encode(group), Exception):
+                    store.counts.failed, failure = store.counts.failed + 1, data
+                    continue
+                batch[key], size, group.unsaved = data, size + len(data), False
+                taken.append(key)
+                if size >= _WRITE_BYTES:
+                    await writing
+                    writing, batch, size = self._in_writer(files.write, batch, time.time()), {}, 0
+            await writing
+            await self._in_writer(files.write, batch, time.time())
+            await self._in_writer(files.commit)
+            await self._in_writer(files.repair)  # The folder may have been removed meanwhile.
+            store.counts.written, committed = store.counts.written + len(taken), True
+        except OSError as error:
+            store.counts.failed, failure = store.counts.failed + max(len(taken), 1), error
+            log.error("can't write checkpoints, and filtering goes on: %s", error)
+        finally:
+            if not committed:
+                writing.cancel()
+                self._writer.submit(files.rollback)
+                for key in router.groups.keys() & taken:
+                    router.groups[key].unsaved = True
+        return failure
+
+    def _in_writer(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
+        return asyncio.wrap_future(self._writer.submit(work, *arguments))
+
+    async def close(self, router: Router) -> None:
+        """Save for the last time, and raise an `OSError` if anything is left unsaved."""
+        try:
+            failure = await self.save(router)
+        finally:
+            self._writer.shutdown()
+            self._recorder.shutdown()
+            if self._store:
+                self._store.close()
+        if failure:
+            raise OSError(f"the last save failed, so recent learning is lost: {failure}")
+
+
+def _encode(group: Group) -> bytes | Exception:
+    """A fault in one task's `save` costs only that group."""
+    try:
+        return checkpoint.encode(group.snapshot())
+    except Exception as error:
+        log.exception("stage %r can't save %r", *group.key)
+        return error
+
+
+def _migrate(store: Store, stems: list[str]) -> list[Key]:
+    """Take some streams of format 1 from the end of `stems`, and store them in today's format."""
+    files, batch, size = store.checkpoints, {}, 0
+    while stems and size < _WRITE_BYTES:
+        if (stem := stems.pop()) in files.unmigrated and (saved := files.load_old(stem)):
+            batch[Key(*saved["key"])] = data = checkpoint.encode(saved)
+            size += len(data)
+    try:
+        files.repair()
+        files.write(batch, time.time())
+        files.commit()
+    except OSError as error:
+        files.rollback()
+        store.counts.failed += len(batch)
+        log.error("can't migrate checkpoints, so their old files are used: %s", error)
+    return list(batch)
+
+
+async def _in_turns(items: Iterable[T]) -> AsyncIterator[T]:
+    """The items, with a pause for other tasks whenever a turn's time is spent."""
+    end = time.perf_counter() + _TURN_SECONDS
+    for item in items:
+        if time.perf_counter() > end:
+            await asyncio.sleep(0)
+            end = time.perf_counter() + _TURN_SECONDS
+        yield item

@@ -1,0 +1,160 @@
+"""Each stream's newest checkpoint and the one before, which are never in the same file."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from qstream.daemon.store import old_files
+from qstream.daemon.store.database import Database, Row
+from qstream.daemon.store.folder import Folder, damaged_name
+from qstream.errors import InputError
+from qstream.formats import checkpoint
+from qstream.monitoring.status import CheckpointCounts
+from qstream.pipeline.snapshot import Key, Snapshot
+
+log = logging.getLogger(__name__)
+
+_FILES = ("checkpoints-0.sqlite", "checkpoints-1.sqlite")
+_TABLES = {
+    "checkpoints": "stage, stream, serial, saved_at, data, PRIMARY KEY (stage, stream)",
+    "forgotten": "stem PRIMARY KEY",  # Files of format 1 that must not be read again.
+}
+_OF_KEY = "FROM checkpoints WHERE stage = ? AND stream = ?"
+
+
+class CheckpointStore:
+    """A stream's checkpoints are numbered, and the number's parity chooses the file.
+
+    Any thread may `load`. One at a time may write: `repair`, `write`, then `commit` or `rollback`.
+    """
+
+    def __init__(self, folder: Folder, counts: CheckpointCounts) -> None:
+        self._folder, self._counts = folder, counts
+        self._files = [Database(folder, name, _TABLES, counts, bulk=True) for name in _FILES]
+        self.unmigrated = dict.fromkeys(old_files.find(folder.path))
+        """The stems of format 1 that have no checkpoint here yet, newest first."""
+        self._newest: dict[Key, tuple[int, float]] = {}
+        """The serial and the time of each stream's newest checkpoint."""
+        self._written: dict[Key, tuple[int, float]] = {}
+        self._damaged: dict[tuple[Key, int], object] = {}
+        """The rows to set aside, by stream and file."""
+
+    def open(self) -> None:
+        for file in self._files:
+            file.open()
+        self._read_index()
+        forgotten = (row[0] for file in self._files for row in file.read("SELECT * FROM forgotten"))
+        self._mark_migrated(self._newest)
+        for stem in forgotten:
+            self.unmigrated.pop(stem, None)
+
+    def _read_index(self) -> None:
+        newest: dict[Key, tuple[int, float]] = {}
+        for file in self._files:
+            for row in file.rows("checkpoints", "stage, stream, serial, saved_at"):
+                if tuple(map(type, row)) != (str, str, int, float):
+                    file.report_damage("a row is malformed")
+                elif row[2:] > newest.get(key := Key(*row[:2]), ()):
+                    newest[key] = row[2:]
+        self._newest = newest
+
+    def _mark_migrated(self, keys: Iterable[Key]) -> None:
+        for key in keys if self.unmigrated else ():
+            self.unmigrated.pop(old_files.stem_of(key), None)
+
+    def keys(self) -> list[Key]:
+        """The streams that have a checkpoint of today's format, the last saved first."""
+        newest = self._newest.copy()
+        return sorted(newest, key=lambda key: newest[key][1], reverse=True)
+
+    def load(self, key: Key) -> Snapshot | None:
+        """A stream's newest sound checkpoint."""
+        if self.unmigrated and (stem := old_files.stem_of(key)) in self.unmigrated:
+            return self.load_old(stem)
+        if key not in self._newest:
+            return None
+        serial, _ = self._newest[key]
+        for index in (serial % 2, 1 - serial % 2):
+            if (key, index) not in self._damaged and (snapshot := self._load_row(key, index)):
+                return snapshot
+        return None
+
+    def load_old(self, stem: str) -> Snapshot | None:
+        if (snapshot := old_files.load(self._folder.path, stem, self._counts)) is None:
+            self.unmigrated.pop(stem, None)
+        return snapshot
+
+    def _load_row(self, key: Key, index: int) -> Snapshot | None:
+        file = self._files[index]
+        for (data,) in file.read(f"SELECT CAST(data AS BLOB) {_OF_KEY}", *key):
+            try:
+                snapshot: Snapshot = checkpoint.decode(data or b"")
+                if Key(*snapshot["key"]) != key:
+                    raise InputError("it is another stream's")
+                return snapshot
+            except (InputError, checkpoint.NewerFormatError) as error:
+                # The file's own format was checked, so a row can't be newer.
+                log.error(
+                    "a checkpoint of stage %r on %r in %s is set aside: %s", *key, file.path, error
+                )
+                self._counts.damaged += 1
+                self._damaged[key, index] = data
+        return None
+
+    def repair(self) -> None:
+        """Make again what was removed, and set aside what is damaged."""
+        if not self._damaged and all(file.is_sound for file in self._files):
+            return
+        for file in self._files:
+            file.prepare()
+        for (key, index), data in list(self._damaged.items()):
+            file = self._files[index]
+            aside = damaged_name(self._folder.path / old_files.stem_of(key))
+            with suppress(OSError):
+                self._folder.create(aside)
+                aside.write_bytes(data or b"")
+            file.execute(f"DELETE {_OF_KEY}", *key)
+            file.commit()
+            del self._damaged[key, index]
+        self._read_index()
+
+    def write(self, checkpoints: Mapping[Key, bytes], now: float) -> None:
+        """Add checkpoints to the transaction, each in place of its stream's older one."""
+        rows: tuple[list[Row], list[Row]] = [], []
+        for key, data in checkpoints.items():
+            serial = self._newest[key][0] + 1 if key in self._newest else 0
+            rows[serial % 2].append((*key, serial, now, data))
+            self._written[key] = serial, now
+        for file, own in zip(self._files, rows, strict=True):
+            file.replace("checkpoints", own)
+
+    def commit(self) -> None:
+        for index, file in enumerate(self._files):
+            file.commit()
+            done = {key: place for key, place in self._written.items() if place[0] % 2 == index}
+            self._newest.update(done)
+            self._mark_migrated(done)
+        self._written.clear()
+
+    def rollback(self) -> None:
+        self._written.clear()
+        for file in self._files:
+            file.rollback()
+
+    def merge_logs(self) -> None:
+        for file in self._files:
+            file.merge_log()
+
+    def forget(self, keys: Iterable[Key]) -> None:
+        self.repair()
+        for key in keys:
+            for file in self._files:
+                file.execute(f"DELETE {_OF_KEY}", *key)
+                file.replace("forgotten", [(old_files.stem_of(key),)])
+            self._newest.pop(key, None)
+            self._mark_migrated([key])
+        self.commit()
+
+    def close(self) -> None:
+        for file in self._files:
+            file.close()
