@@ -1,5 +1,6 @@
 """The manual's examples run, its configurations pass the check, and its links lead somewhere."""
 
+import importlib
 import re
 from pathlib import Path
 
@@ -43,7 +44,10 @@ def test_a_configuration_passes_the_check(name, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {})
+    # From a file, as a user would, since only a module's functions can be compiled and cached.
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / f"manual_{page.stem}.py").write_text("\n".join(blocks(page, "python")))
+    importlib.import_module(f"manual_{page.stem}")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
