@@ -42,7 +42,7 @@ class Alarm:
         self._watches = [settings.field or task.alarm_field, component, sign]
 
         first = np.zeros((), ALARM)
-        first["state"], first["reason"] = UNKNOWN, judge.NO_SAMPLES
+        first["in_use"], first["state"], first["reason"] = 1, UNKNOWN, judge.NO_SAMPLES
         for name in ("value", "changed", "last_time", "held", "bypass_held", "bypass_time"):
             first[name] = np.nan
         first["last_arrival"], first["announced"] = np.nan, -np.inf
@@ -56,7 +56,7 @@ class Alarm:
 
     def remove(self, slot: int) -> None:
         del self._keys[slot]
-        self._slots.arrays[slot]["announced"] = np.inf
+        self._slots.arrays[slot]["in_use"] = 0
         self._slots.remove(slot)
 
     def state(self, slot: int) -> dict[str, Any]:
@@ -94,7 +94,7 @@ class Alarm:
         patience = stale or np.maximum(
             judge.STALE_SECONDS, judge.STALE_INTERVALS * alarms["interval"]
         )
-        used = alarms["announced"] < np.inf
+        used = alarms["in_use"] != 0
         for name in ("heard", "announced"):  # Our own clock may have been set back.
             alarms[name][used & (alarms[name] > now + 1)] = now
         known, expires = used & (alarms["state"] != UNKNOWN), alarms["heard"] + patience
@@ -106,7 +106,7 @@ class Alarm:
 
         overdue = now - alarms["announced"] >= np.minimum(patience / 3, LONGEST_SILENCE)
         renewed = known & (alarms["expires"] < np.minimum(now + 1, expires))
-        due = np.flatnonzero(overdue | (renewed & (now > alarms["announced"]))).tolist()
+        due = np.flatnonzero((used & overdue) | (renewed & (now > alarms["announced"]))).tolist()
         for slot in sorted(due, key=self._keys.__getitem__)[:_REPEATS_AT_ONCE]:
             results.events.append(self.repeat(slot, now))
             alarms[slot]["announced"], alarms[slot]["expires"] = now, self._expiry(slot, now)

@@ -35,6 +35,7 @@ RULE = np.dtype(
 )
 ALARM = np.dtype(
     [
+        ("in_use", np.int64),
         ("state", np.int64),
         ("reason", np.int64),
         ("events", np.int64),  # So far, and so the number of the next.

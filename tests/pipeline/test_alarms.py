@@ -221,6 +221,14 @@ def test_events_since_the_last_checkpoint_are_neither_forgotten_nor_renumbered()
     assert [(event.number, event.state) for event in after.events] == [(2, 1)]
 
 
+def test_each_of_many_streams_has_its_own_state_as_others_come_and_go():
+    watch = Watch().send(*(frame([5.0 * n], 0, str(n)) for n in range(5)))
+    watch.router.evict(("echo", "1"))
+    watch.wait(20).send(frame([CALM], 1, "2")).wait(20)
+    said = {each.stream.split("/")[1]: each.fields["state"][-1] for _, each in watch.frames}
+    assert said == {"0": -1, "1": 0, "2": 0, "3": -1, "4": -1}
+
+
 def test_a_named_stream_that_is_never_heard_is_unknown():
     watch = Watch({"streams": "mast"})
     watch.router.expect(0.0)
