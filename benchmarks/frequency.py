@@ -1,106 +1,177 @@
-"""The frequency task's errors on simulated grids, and its speed."""
+"""The frequency task in the tests of IEC/IEEE 60255-118-1, in noise, and its speed."""
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchmarks.measure import best_seconds
-from qstream.arrays import Floats
+from qstream import Pipeline
+from qstream.arrays import Array, Floats
 from qstream.frame import Frame
-from qstream.stages.frequency import FrequencySettings
-from qstream.stages.counters import TALLY
-from sensors.grid import Grid, Jump, Ramp
+from qstream.stages.frequency import Frequency
+from sensors.grid import Grid, Jump, Modulation, Ramp, Sag
 
-RATES = (1000, 1600, 3200, 5760, 10_000, 50_000)
+RATES = (1000, 3200, 10_000)
 NOMINALS = (50, 60)
 RING_UNBALANCE = (0.1, 0.02j, -0.05, -0.15j)
+SETTINGS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "window 0.1": {"window": 0.1},
+    "narrow": {"bandpass": "narrow"},
+}
+_SETTLED = 1.0  # Seconds before which no test of the standard is scored.
 
 
-def estimate(voltage: Floats, rate: float) -> Frame:
-    """The results of a stage with no settings."""
-    settings = FrequencySettings()
-    frame = Frame("grid", {"voltage": voltage}, seq=0, t=0.0, dt=1 / rate)
-    task = settings.start(settings.layout(frame))
-    result = task.run(frame, np.zeros(task.nodes, TALLY))
-    assert result is not None
-    return result
+class Errors(NamedTuple):
+    """Of each row: its total vector error in %, and its errors in mHz and Hz/s."""
+
+    tve: Floats
+    fe: Floats
+    rfe: Floats
+    t: Floats
+    flag: Array
 
 
-def errors(seconds: float, **options: Any) -> Floats:
-    """The error in mHz of each row that is not flagged, at the time that the row states."""
+def estimate(voltage: Floats, rate: float, **settings: Any) -> Frame:
+    return Pipeline({"f": Frequency(**settings)}).run({"voltage": voltage}, dt=1 / rate)["f/stream"]
+
+
+def errors(seconds: float, settings: dict[str, Any], **options: Any) -> Errors:
+    """Those of every row, flagged or not, at the time that it states. No value is an endless one."""
     grid = Grid(**{"unbalance": 0.1, "snr_db": 60, "seed": 1} | options)
-    result = estimate(grid.read(round(seconds * grid.rate)), grid.rate)
-    trusted = result.fields["flag"] == 0
-    assert trusted.mean() > 0.5, f"most rows are flagged with {options}"
-    error = result.fields["frequency_hz"] - grid.frequency_at(result.times())
-    return np.asarray(1e3 * np.abs(error[trusted]))
+    result = estimate(grid.read(round(seconds * grid.rate)), grid.rate, **settings)
+    t, fields = result.times(), result.fields
+    true = grid.phasors_at(t, settings.get("nominal_hz", 50))
+    tve = np.abs(fields["magnitude"] * np.exp(1j * np.radians(fields["angle"])) / true - 1)
+    rocof = (grid.frequency_at(t + 1e-4) - grid.frequency_at(t - 1e-4)) / 2e-4
+    fe, rfe = fields["frequency_hz"] - grid.frequency_at(t), fields["rocof_hz_per_s"] - rocof
+    each = 100 * tve.reshape(len(t), -1).max(axis=1), 1e3 * np.abs(fe), np.abs(rfe)
+    tve, fe, rfe = (np.where(np.isnan(error), np.inf, error) for error in each)
+    return Errors(tve, fe, rfe, t, fields["flag"])
 
 
-def _worst(runs: Iterable[Floats]) -> float:
-    return max(float(run.max()) for run in runs)
+class Standard:
+    """The standard's tests, with a report each nominal cycle. Each gives its worst TVE, FE, RFE."""
+
+    def __init__(self, rates: Sequence[float], **settings: Any) -> None:
+        self._cases, self._settings = list(itertools.product(rates, NOMINALS)), settings
+
+    def _run(self, seconds: float, rate: float, nominal: float, **options: Any) -> Errors:
+        settings = self._settings | {"nominal_hz": nominal, "reports": nominal}
+        return errors(_SETTLED + seconds, settings, rate=rate, **{"frequency": nominal} | options)
+
+    @staticmethod
+    def _worst(runs: Iterable[Errors]) -> Floats:
+        return np.asarray(np.max([np.array(e[:3])[:, e.t > _SETTLED].max(axis=1) for e in runs], 0))
+
+    def steady(self) -> Floats:
+        return self._worst(
+            self._run(1, rate, nominal, frequency=nominal + offset)
+            for (rate, nominal), offset in itertools.product(self._cases, range(-5, 6))
+        )
+
+    def harmonic(self, size: float, offsets: Sequence[float] = (0,)) -> Floats:
+        """Each of the orders 2 to 50 that the rate can carry, in turn."""
+        cases = itertools.product(self._cases, offsets, range(2, 51))
+        return self._worst(
+            self._run(0.4, rate, nominal, frequency=nominal + offset, harmonics={order: size})
+            for (rate, nominal), offset, order in cases
+            if 2 * order * (nominal + offset) < rate
+        )
+
+    def out_of_band(self) -> Floats:
+        """A tone of 10%, from 10 Hz to the second harmonic, and half the reporting rate away."""
+        return self._worst(
+            self._run(0.6, rate, nominal, frequency=nominal * off, tones={tone: 0.1})
+            for (rate, nominal), off in itertools.product(self._cases, (0.95, 1, 1.05))
+            for tone in range(10, 2 * nominal + 1, 5)
+            if abs(tone - nominal) >= nominal / 2
+        )
+
+    def ramp(self) -> Floats:
+        """At 1 Hz/s, from 5 Hz on one side of nominal to 5 Hz on the other."""
+        return self._worst(
+            self._run(10, rate, nominal, frequency=nominal - 6 * slope, events=[Ramp(0, 12, slope)])
+            for (rate, nominal), slope in itertools.product(self._cases, (1, -1))
+        )
+
+    def modulation(self, hertz: float) -> Floats:
+        """Of the amplitude by 10%, or of the phase by 0.1 rad, at up to `hertz`."""
+        return self._worst(
+            self._run(2, rate, nominal, events=[event])
+            for (rate, nominal), share in itertools.product(self._cases, (0.25, 0.5, 1))
+            for event in (Modulation(share * hertz, 0.1), Modulation(share * hertz, 0, 0.1))
+        )
+
+    def step(self, rfe: float) -> Floats:
+        """After 10% or 10°, the cycles from the first error past its limit to the last."""
+        longest = np.zeros(3)
+        for (rate, nominal), sign in itertools.product(self._cases, (1, -1)):
+            for kind in (lambda t: Sag(t, 9, 1 + sign / 10), lambda t: Jump(t, 10 * sign)):  # noqa: B023
+                late: list[list[float]] = [[], [], []]
+                for start in _SETTLED + 0.3 + np.arange(5) / (5 * nominal):
+                    run = self._run(1, rate, nominal, events=[kind(start)])
+                    for times, error, limit in zip(late, run, (1, 5, rfe), strict=False):
+                        times += list(run.t[(error > limit) & (run.t > _SETTLED)] - start)
+                longest = np.maximum(longest, [nominal * np.ptp(times or [0]) for times in late])
+        return longest
 
 
-def steady(rates: Sequence[float]) -> float:
-    cases = itertools.product(rates, np.arange(45, 65.5, 0.5))
-    return _worst(errors(2, rate=rate, frequency=hertz) for rate, hertz in cases)
-
-
-def harmonic(rates: Sequence[float], size: float, offsets: Sequence[float] = (0,)) -> float:
-    """Each of the orders 2 to 50 that the rate can carry, in turn."""
-    cases = itertools.product(rates, np.add.outer(NOMINALS, offsets).flat, range(2, 51))
-    return _worst(
-        errors(0.8, rate=rate, frequency=hertz, harmonics={order: size})
-        for rate, hertz, order in cases
-        if 2 * order * hertz < rate
-    )
-
-
-def ramp(rates: Sequence[float]) -> float:
-    """From 5 Hz on one side of nominal to 5 Hz on the other."""
-    return _worst(
-        errors(10, rate=rate, frequency=nominal - 5 * slope, events=[Ramp(0, 10, slope)])
-        for rate, nominal, slope in itertools.product(rates, NOMINALS, (1, -1))
-    )
+def unflagged(seconds: float, **options: Any) -> Floats:
+    """The errors in mHz of the rows that a stage with no settings does not flag."""
+    run = errors(seconds, {}, **options)
+    assert np.mean(run.flag == 0) > 0.5, f"most rows are flagged with {options}"
+    return np.asarray(run.fe[run.flag == 0])
 
 
 def jump(rates: Sequence[float]) -> float:
-    """At any point of the cycle, during the start as well as after it."""
+    """Of 10°, at any point of the cycle, during the start as well as after it."""
     cases = itertools.product(rates, NOMINALS, np.arange(0.001, 0.35, 0.007), (10, -10))
-    return _worst(
-        errors(0.8, rate=rate, frequency=nominal, events=[Jump(start, degrees)])
+    return max(
+        float(unflagged(0.8, rate=rate, frequency=nominal, events=[Jump(start, degrees)]).max())
         for rate, nominal, start, degrees in cases
     )
 
 
 def noisy(unbalance: complex | Sequence[complex]) -> Floats:
-    return errors(30, rate=3200, frequency=50.2, snr_db=40, unbalance=unbalance)
+    return unflagged(30, rate=3200, frequency=50.2, snr_db=40, unbalance=unbalance)
 
 
 def samples_a_second(rate: float) -> float:
     voltage = Grid(rate=rate).read(500_000)
-    return len(voltage) / best_seconds(lambda: estimate(voltage, rate), rounds=3)[0]
+    return len(voltage) / best_seconds(lambda: estimate(voltage, rate), rounds=9)[0]
 
 
 def main() -> None:
-    print(f"Worst unflagged error in mHz, at 60 dB and 10% unbalance, {RATES[0]}-{RATES[-1]} Hz")
-    for name, error, limit in [
-        ("steady, 45-65 Hz", steady(RATES), 5),
-        ("one harmonic of 1%", harmonic(RATES, 0.01), 5),
-        ("one harmonic of 10%", harmonic(RATES, 0.1), 25),
-        ("the same, 5 Hz off nominal", harmonic(RATES, 0.1, (-5, 5)), 25),
-        ("ramp of 1 Hz/s", ramp(RATES), 10),
-        ("phase jump of 10 degrees", jump(RATES), 25),
-    ]:
-        print(f"  {name:28}{error:6.2f}   limit {limit}")
-    print("Error in mHz at 40 dB and 3200 Hz")
+    print(f"Worst TVE in %, FE in mHz and RFE in Hz/s, at {RATES} Hz; steps in cycles")
+    print(f"{'':24}{'limits':20}", *(f"{name:26}" for name in SETTINGS))
+    standards = [Standard(RATES, **settings) for settings in SETTINGS.values()]
+    tests: list[tuple[str, Any, tuple[float, float, float]]] = [
+        ("steady, 5 Hz off (M)", Standard.steady, (1, 5, 0.1)),
+        ("harmonic of 1% (P)", lambda s: s.harmonic(0.01), (1, 5, 0.4)),
+        ("harmonic of 10% (M)", lambda s: s.harmonic(0.1), (1, 25, np.inf)),
+        ("the same, 5 Hz off", lambda s: s.harmonic(0.1, (-5, 5)), (1, 25, np.inf)),
+        ("out of band (M)", Standard.out_of_band, (1.3, 10, np.inf)),
+        ("ramp (M)", Standard.ramp, (1, 10, 0.2)),
+        ("modulation to 2 Hz (P)", lambda s: s.modulation(2), (3, 60, 2.3)),
+        ("modulation to 5 Hz (M)", lambda s: s.modulation(5), (3, 300, 14)),
+        ("step (P)", lambda s: s.step(0.4), (2, 4.5, 6)),
+        ("step (M)", lambda s: s.step(0.1), (7, 14, 14)),
+    ]
+    for name, test, limits in tests:
+        cells = (
+            "{:.2f}, {:.1f}, {:.2f} ".format(*worst) + ("pass" if all(worst <= limits) else "FAIL")
+            for worst in map(test, standards)
+        )
+        print(f"{name:24}{limits!s:20}", *(f"{cell:26}" for cell in cells))
+    print(f"Worst unflagged error around a jump of 10 degrees: {jump(RATES):.1f} mHz")
     for name, unbalance in [("one meter", RING_UNBALANCE[:1]), ("ring of four", RING_UNBALANCE)]:
-        run = noisy(unbalance)
-        print(f"  {name:28}{run.max():6.2f} worst, {np.sqrt(np.mean(run**2)):.2f} RMS")
-    print("Millions of three-phase samples a second")
+        run = noisy(unbalance if len(unbalance) > 1 else unbalance[0])
+        print(f"At 40 dB, {name}: {run.max():.2f} mHz worst, {np.sqrt(np.mean(run**2)):.2f} RMS")
     for rate in (3200, 50_000):
-        print(f"  {f'at {rate} Hz':28}{samples_a_second(rate) / 1e6:6.1f}")
+        print(f"At {rate} Hz: {samples_a_second(rate) / 1e6:.1f} million samples a second")
 
 
 if __name__ == "__main__":

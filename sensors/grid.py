@@ -40,13 +40,22 @@ class Sag:
     every: float = math.inf
 
 
+@dataclass(frozen=True)
+class Modulation:
+    """The amplitude swings by a share of itself, and the phase by `radians`."""
+
+    hertz: float
+    amplitude: float = 0.0
+    radians: float = 0.0
+
+
 class Grid:
     """Voltages of `volts` RMS, sampled `rate` times a second from time 0.
 
     `unbalance` is the negative sequence over the positive one, complex to give it an angle. One
     value makes samples of shape (n, 3); a list of them, one for each meter, (n, meters, 3).
-    `harmonics` maps an order to its size beside the fundamental. `wander` is the amplitude of a
-    slow swing in frequency, in hertz.
+    `harmonics` maps an order to its size beside the fundamental, and `tones` a frequency in hertz.
+    `wander` is the amplitude of a slow swing in frequency, in hertz.
 
     >>> grid = Grid(events=[Ramp(start=1.0, duration=2.0, hertz_per_second=-0.1)], seed=1)
     >>> grid.read(64).shape, grid.frequency_at([0.0, 2.0, 9.0]).round(3).tolist()
@@ -61,13 +70,15 @@ class Grid:
         volts: float = 230.0,
         unbalance: complex | Sequence[complex] = 0.02,
         harmonics: Mapping[int, float] | None = None,
+        tones: Mapping[float, float] | None = None,
         snr_db: float = 60.0,
         wander: float = 0.0,
-        events: Sequence[Ramp | Jump | Sag] = (),
+        events: Sequence[Ramp | Jump | Sag | Modulation] = (),
         seed: int | None = None,
     ) -> None:
         self.harmonics = dict(harmonics or {})
-        highest = frequency * max(self.harmonics, default=1)
+        self.tones = dict(tones or {})
+        highest = max([frequency * max(self.harmonics, default=1), *self.tones])
         if not 0 < 2 * highest < rate:
             raise ValueError(f"a rate of {rate:g} Hz can't carry a component at {highest:g} Hz")
         self.rate = rate
@@ -90,10 +101,9 @@ class Grid:
         wave = np.abs(self._phasors) * np.cos(angle + np.angle(self._phasors))
         for order, size in self.harmonics.items():
             wave += size * np.cos(order * (angle - _PHASE_LAGS))
-        for sag in self.events:
-            if isinstance(sag, Sag):
-                during = (t >= sag.start) & ((t - sag.start) % sag.every < sag.duration)
-                wave *= np.where(during & np.isin(range(3), sag.phases), sag.retained, 1.0)
+        for hertz, size in self.tones.items():
+            wave += size * np.cos(2 * np.pi * hertz * t - _PHASE_LAGS)
+        wave *= self._envelope(t)
         noise = self._noise * self._random.standard_normal(wave.shape)
         return np.asarray(math.sqrt(2) * self.volts * wave + noise)
 
@@ -101,16 +111,38 @@ class Grid:
         """The true frequency, at times in seconds since the first sample."""
         t = np.asarray(times, dtype=np.float64)
         hertz = self.frequency + self.wander * np.sin(2 * np.pi * t / _WANDER_SECONDS)
-        for ramp in self.events:
-            if isinstance(ramp, Ramp):
-                hertz += ramp.hertz_per_second * np.clip(t - ramp.start, 0, ramp.duration)
+        for event in self.events:
+            if isinstance(event, Ramp):
+                hertz += event.hertz_per_second * np.clip(t - event.start, 0, event.duration)
+            elif isinstance(event, Modulation):
+                hertz += event.radians * event.hertz * np.sin(2 * np.pi * event.hertz * t)
         return hertz
+
+    def phasors_at(self, times: ArrayLike, nominal_hz: float) -> NDArray[np.complex128]:
+        """Each phase's true RMS phasor, against a cosine of `nominal_hz` that peaks at time 0."""
+        t = np.reshape(times, (-1, *[1] * self._phasors.ndim)).astype(np.float64)
+        turn = np.exp(2j * np.pi * (self._cycles(t) - nominal_hz * t))
+        return np.asarray(self.volts * self._envelope(t) * self._phasors * turn)
+
+    def _envelope(self, t: NDArray[np.float64]) -> NDArray[np.float64]:
+        envelope = np.ones_like(t)
+        for event in self.events:
+            if isinstance(event, Sag):
+                during = (t >= event.start) & ((t - event.start) % event.every < event.duration)
+                sagging = during & np.isin(range(3), event.phases)
+                envelope = envelope * np.where(sagging, event.retained, 1.0)
+            elif isinstance(event, Modulation):
+                envelope = envelope * (1 + event.amplitude * np.cos(2 * np.pi * event.hertz * t))
+        return envelope
 
     def _cycles(self, t: NDArray[np.float64]) -> NDArray[np.float64]:
         """The integral of the frequency, and the jumps. A closed form gathers no rounding."""
         swing = 2 * np.pi / _WANDER_SECONDS
         cycles = self.frequency * t + self.wander * (1 - np.cos(swing * t)) / swing
         for event in self.events:
+            if isinstance(event, Modulation):
+                cycles -= event.radians / (2 * np.pi) * np.cos(2 * np.pi * event.hertz * t)
+                continue
             since = t - event.start
             if isinstance(event, Ramp):
                 ramping = np.clip(since, 0, event.duration)

@@ -5,18 +5,11 @@ from typing import Any
 import numpy as np
 
 from qstream.arrays import Array
-from qstream.frame import Frame
 
 _METER_FIELDS = (
     *("flag", "clean", "calm", "flagged", "span", "fits", "level_only", "h", "slope"),
     *("expected", "noise", "unrest", "error", "signal", "usual"),
 )
-
-
-def example(settings: dict[str, Any], layout: tuple[Any, ...]) -> Frame:
-    """An empty frame of the stream that had this layout."""
-    nodes, phases, dt = layout
-    return Frame("", {settings.get("input", "voltage"): np.zeros((0, nodes, phases))}, dt=dt)
 
 
 def migrate(

@@ -129,7 +129,7 @@ def _write_row(
         meter, levels, shown = state.meters[m], state.levels[m], state.shown[m]
         coarse = meter["coarse_hertz"]
         if (coarse < c.band.lowest or coarse > c.band.highest) and not clock["locked"]:
-            out[_STEADY][row, 0] = out[_COARSE][row, 0] = coarse
+            out[_COARSE][row, 0] = coarse
         turns = hertz(meter["h"], c.hop * c.dt) * since_phasors - nominal_hz * t % 1.0
         if steady:  # A ramp bends the phase, whose mean over the window then leads its middle.
             turns -= estimate.rocof * (meter["span"] * c.hop * c.dt) ** 2 / 40

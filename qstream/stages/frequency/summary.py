@@ -54,7 +54,7 @@ class FrequencySummary(Summary):
         if not len(results):
             return
         fields, t = results.fields, results.times()
-        self._frequency.add(np.where(np.isnan(fields["coarse_hz"]), fields["steady_hz"], np.nan))
+        self._frequency.add(fields["steady_hz"])
         self._coarse.add(fields["coarse_hz"])
         in_event = fields["in_event"].reshape(len(t), -1) > 0
         flagged = fields["flag"] & (Flag.TRANSIENT | Flag.NO_SIGNAL) != 0

@@ -29,6 +29,7 @@ from qstream.stages.task import Column, Columns, Evidence, Gauge, Stream, Task, 
 
 _PHASE = re.compile(r"(?:(\d+):)?([abc])", re.IGNORECASE)
 _FASTEST_RATE = 1e8
+_SAME_RATE = 1e-3  # A rate that is measured from times differs a little each time.
 _PUBLISHED = ("frequency_hz", "rocof_hz_per_s", *PHASE_FIELDS[:4], *SEQUENCE_FIELDS, "flag")
 _VOLTAGES = ("rms", "magnitude", *SEQUENCE_FIELDS[:3])
 _RANGES = dict.fromkeys((*_VOLTAGES, "thd"), (0, math.inf)) | {
@@ -111,10 +112,6 @@ class Frequency(Task):
         return _PUBLISHED
 
     @property
-    def spare_rows(self) -> int:  # type: ignore[override]
-        return math.ceil(self._lag * (self.reports or self.band.highest)) + 2
-
-    @property
     def _window(self) -> float:
         return self.window or 0.2 / self.band.scale
 
@@ -174,7 +171,11 @@ class Frequency(Task):
             name: Column(shape, int if name == "seq" else float, name in _PUBLISHED)
             for name, shape in shapes.items()
         }
-        return Columns({self.input: Column((layout.nodes, layout.phases))}, outputs, layout.nodes)
+        inputs = {self.input: Column((layout.nodes, layout.phases))}
+        # A row comes each cycle, and more fill the lag when rows catch up with a disturbance.
+        most = self.reports or 2 * self.band.highest
+        rows = most * layout.dt, math.ceil(most * self._lag) + 2
+        return Columns(inputs, outputs, layout.nodes, rows)
 
     def prepare(self, layout: Meters, fields: dict[str, Array]) -> dict[str, Array]:
         voltage = fields[self.input].reshape(-1, layout.nodes, layout.channels)
@@ -228,7 +229,7 @@ class Frequency(Task):
         unit = "V" if field in _VOLTAGES else "Hz" if field == "frequency_hz" else None
         self._check_alarm(field, alarm, alarm.levels(unit)[0])
         if field == "frequency_hz":
-            return Evidence("steady_hz", 0, unit=unit)
+            return Evidence("steady_hz", Flag.WARMING_UP | Flag.NO_SIGNAL, "coarse_hz", unit)
         if field not in (*_VOLTAGES, "unbalance"):
             return Evidence(field)
         # An RMS value bounds a fundamental from above, and needs no frequency.
@@ -251,8 +252,8 @@ class Frequency(Task):
         if level <= low if alarm.sign < 0 else level >= high:
             raise ValueError(f"it could never be raised at {level:g}: {field!r} {extent}")
 
-    def events(self, results: Batch) -> Iterator[Frame]:
-        ended = results.unpublished["ended"]
+    def events(self, results: Batch) -> Iterator[tuple[int, Frame]]:
+        ended = results.fields["ended"]
         rows = np.flatnonzero(~np.isnan(ended[:, 0, 0]))
         for index in dict.fromkeys(map(results.segment_of, rows.tolist())):
             first, count = results.segments[["first", "count"]][index].item()
@@ -264,7 +265,7 @@ class Frequency(Task):
             seq, t = int(fields.pop("seq")[0]), fields["start"] + fields["duration"]
             words = {"kind": KINDS, "phases": PHASES}
             stream, run = results.streams[index], results.runs[index]
-            yield Frame(stream, fields, seq, t, run=run, is_event=True, words=words)
+            yield index, Frame(stream, fields, seq, t, run=run, words=words)
 
     def read_gauges(self, stream: Stream) -> Iterator[Gauge]:
         state, (nodes, _, _) = stream.state, stream.layout
@@ -311,6 +312,8 @@ class Frequency(Task):
         now = self.meaning(stream.layout)
         if meaning["grid"] != now["grid"]:
             raise StateMismatchError("it was learned on other meters, phases or 'nominal_hz'")
+        if not math.isclose(meaning["lines"]["dt"], stream.layout.dt, rel_tol=_SAME_RATE):
+            raise StateMismatchError("it was learned at another sampling rate")
         same_lines = meaning["lines"] == now["lines"]
         saving.load(stream.constants, stream.state, saved, lines=same_lines)
         if not same_lines:  # The levels stand, and the lines fill again as after a gap.
