@@ -13,7 +13,7 @@ from qstream.frame import Frame
 from qstream.stages.frequency import Frequency
 from sensors.grid import Grid, Jump, Modulation, Ramp, Sag
 
-RATES = (1000, 3200, 10_000)
+RATES = (1000, 5760)
 NOMINALS = (50, 60)
 RING_UNBALANCE = (0.1, 0.02j, -0.05, -0.15j)
 SETTINGS: dict[str, dict[str, Any]] = {

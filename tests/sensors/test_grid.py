@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sensors.grid import Grid, Jump, Ramp, Sag
+from sensors.grid import Grid, Jump, Modulation, Ramp, Sag
 
 ROTATIONS = np.exp(2j * np.pi / 3 * np.arange(3))
 
@@ -49,3 +49,18 @@ def test_noise_has_the_stated_ratio():
 def test_a_harmonic_that_would_alias_is_refused():
     with pytest.raises(ValueError, match="2500 Hz"):
         Grid(harmonics={50: 0.01})
+
+
+def test_the_true_phasors_and_frequency_are_those_of_the_samples():
+    events = [Modulation(2, 0.1, 0.1), Sag(0.2, 0.1, 0.5, (1,)), Ramp(0.1, 0.3, 1)]
+    grid, t = clean(frequency=51, unbalance=0.1j, events=events), np.arange(3200) / 3200
+    phasors = grid.phasors_at(t, 50)
+    wave = np.sqrt(2) * (phasors * np.exp(2j * np.pi * 50 * t)[:, None]).real
+    assert grid.read(3200) == pytest.approx(wave, abs=1e-6)
+    turning = np.gradient(np.unwrap(np.angle(phasors[:, 0])), t) / (2 * np.pi)
+    assert 50 + turning == pytest.approx(grid.frequency_at(t), abs=1e-3)
+
+
+def test_a_tone_is_added_at_its_own_frequency():
+    spectrum = np.abs(np.fft.rfft(clean(tones={75: 0.1}).read(3200)[:, 0]))
+    assert spectrum[75] / spectrum[50] == pytest.approx(0.1)

@@ -15,41 +15,41 @@ _FEWEST_CYCLES = 0.6  # Less could be a drift.
 
 
 @compiled
-def coarse_hertz(raw: Floats, dt: float) -> float:
-    """The frequency of the sinusoid in `raw` (phases, samples); NaN if there is none.
+def coarse_hertz(raw: Floats, newest: int, n: int, dt: float) -> float:
+    """The frequency of the sinusoid in `n` samples of each raw line; NaN if there is none.
 
     This fits x[k+m] + x[k−m] = 2 cos ω · x[k] to differences, which have no offset. Zero crossings
     choose m near a quarter of a cycle, so that no frequency is taken for its alias.
     """
-    phases, n = raw.shape
-    lag = max(n // max(2 * _zero_crossings(raw), 4), 1)
+    lag = max(n // max(2 * _zero_crossings(raw, newest, n), 4), 1)
     power = cross = outer = 0.0
-    for p in range(phases):
+    for p in range(len(raw)):
+        x = raw[p, newest:]
         for k in range(n - 3 * lag):
-            middle = raw[p, k + lag] - raw[p, k + 2 * lag]
-            sides = raw[p, k] - raw[p, k + 3 * lag] - middle
+            middle = x[k + lag] - x[k + 2 * lag]
+            sides = x[k] - x[k + 3 * lag] - middle
             power += middle * middle
             cross += middle * sides
             outer += sides * sides
     h = cross / power
     frequency = hertz(h, lag * dt)
     # Noise can fit a few points by chance.
-    limit = min(_LARGEST_MISFIT, (phases * (n - 3 * lag) / 100) ** 2)
+    limit = min(_LARGEST_MISFIT, (len(raw) * (n - 3 * lag) / 100) ** 2)
     fits = outer / power - h * h < limit and frequency * n * dt > _FEWEST_CYCLES
     return frequency if fits else math.nan
 
 
 @compiled
-def _zero_crossings(raw: Floats) -> int:
+def _zero_crossings(raw: Floats, newest: int, n: int) -> int:
     """Those of the strongest phase about its mean, with hysteresis."""
     strongest, centre, power = 0, 0.0, 0.0
     for p in range(len(raw)):
-        mean, variance = moments(raw[p])
+        mean, variance = moments(raw[p, newest : newest + n])
         if variance > power:
             strongest, centre, power = p, mean, variance
     count, margin = 0, 0.5 * math.sqrt(power)
-    side = math.copysign(1.0, raw[strongest, 0] - centre)
-    for k in range(raw.shape[1]):
+    side = math.copysign(1.0, raw[strongest, newest] - centre)
+    for k in range(newest, newest + n):
         if side * (raw[strongest, k] - centre) < -margin:
             count, side = count + 1, -side
     return count

@@ -76,7 +76,7 @@ def fit_cycle(x: Floats, mean: float, period: float, basis: Floats) -> tuple[com
 
 
 @compiled
-def measure_phasors(levels: Any, raw: Floats, first: int, period: float, basis: Floats) -> None:
+def measure_phasors(levels: Any, raw: Floats, first: int, period: float, basis: Floats, middle: float) -> None:
     """Each phase's THD, and the phasors of this cycle or the last, whichever fits better.
 
     A step in the voltage, even a balanced one, looks like unbalance in the cycle that holds it.
@@ -88,7 +88,9 @@ def measure_phasors(levels: Any, raw: Floats, first: int, period: float, basis: 
         levels["phasors"][p], levels["latest"][p] = levels["latest"][p], phasor
         levels["thd"][p] = math.sqrt(rest / (phasor.real**2 + phasor.imag**2))
         misfit += rest
+    levels["middle"], levels["latest_middle"] = levels["latest_middle"], middle
     if not misfit > levels["misfit"]:
+        levels["middle"] = middle
         for p in range(len(raw)):
             levels["phasors"][p] = levels["latest"][p]
     levels["misfit"] = misfit

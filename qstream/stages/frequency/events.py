@@ -8,6 +8,7 @@ from typing import Any
 
 from qstream.compiler import compiled
 from qstream.stages.frequency.meter import DEAD, ENERGISED
+from qstream.stages.frequency.sequences import size
 from qstream.stages.frequency.state import Constants, State
 
 KINDS = ("sag", "swell", "interruption")
@@ -79,7 +80,7 @@ def _find_new_level(levels: Any, meter: Any, phases: int, t: float) -> None:
         lasting |= is_open[kind] != 0 and t - levels["start"][kind] > _REFERENCE_SECONDS
     steady = meter["flag"] == 0 and not levels["stepped"] and not is_open[INTERRUPTION]
     for p in range(phases):
-        energised = steady and min(rms[p], abs(meter["phasors"][p])) > ENERGISED * reference[p]
+        energised = steady and min(rms[p], size(meter["phasors"][p])) > ENERGISED * reference[p]
         if (first or energised or (lasting and steady)) and rms[p] >= 0:
             reference[p], levels["averaged"] = rms[p], 1
             if energised:

@@ -11,8 +11,9 @@ from qstream.arrays import Floats
 from qstream.compiler import compiled
 from qstream.stages.counters import Flag
 from qstream.stages.frequency.bandpass import response
-from qstream.stages.frequency.model import find_phasors, fit, hertz, misfit
-from qstream.stages.frequency.state import Constants
+from qstream.stages.frequency.model import find_phasor, fit, hertz, misfit
+from qstream.stages.frequency.sequences import size
+from qstream.stages.frequency.state import Constants, State
 
 SHORTEST_SPAN = 9
 """Hops in about two cycles."""
@@ -30,30 +31,28 @@ _LEAST_POWER_IN_BAND = 0.5
 
 
 @compiled
-def assess(c: Constants, meter: Any, raw: Floats, v: Floats, span: int) -> None:
-    """Fit the last `span` filtered hops `v`, and set the flag. `raw` is the filter's input."""
-    phasors, usual, hop_seconds = meter["phasors"], meter["usual"], c.hop * c.dt
-    h, slope = fit(v, span)
+def assess(c: Constants, state: State, m: int, newest: int, newest_hop: int, span: int) -> None:
+    """Fit meter `m`'s last `span` filtered hops, and set its flag."""
+    meter, v, hop_seconds = state.meters[m], state.filtered[m], c.hop * c.dt
+    phasors, usual = meter["phasors"], meter["usual"]
+    h, slope = fit(v, newest_hop, span)
     frequency = hertz(h, hop_seconds)
     in_band = c.band.lowest <= frequency <= c.band.highest
     if not in_band:
         frequency = c.band.centre
     gain = response(frequency, c.band.centre, (len(c.taps) + 1) * c.dt)
-    to_rms = gain.conjugate() * (math.sqrt(0.5) / abs(gain) ** 2)
-    find_phasors(v, span, 2 * math.pi * frequency * hop_seconds, to_rms, phasors)
+    to_rms = gain.conjugate() * (math.sqrt(0.5) / (gain.real**2 + gain.imag**2))
 
     highest_usual = max(usual[0], usual[1], usual[2])
-    power, dead, sagging = 0.0, True, False
+    power, offset, variance, dead, sagging = 0.0, 0.0, 0.0, True, False
     for p in range(len(v)):
-        rms = abs(phasors[p])
-        power += rms * rms
+        omega = 2 * math.pi * frequency * hop_seconds
+        phasors[p] = to_rms * find_phasor(v[p, newest_hop:], span, omega)
+        rms = size(phasors[p])
         dead &= rms <= DEAD * highest_usual
         sagging |= rms < _DEEP_SAG * usual[p] and usual[p] > DEAD * highest_usual
-    offset = variance = 0.0
-    for p in range(len(v)):
-        mean, spread = moments(raw[p])
-        offset += mean * mean
-        variance += spread
+        mean, spread = moments(state.raw[m, p, newest : newest + len(c.taps)])
+        power, offset, variance = power + rms * rms, offset + mean * mean, variance + spread
     sinusoid = in_band and not dead and power > _LEAST_POWER_IN_BAND * variance
     meter["level_only"], meter["dead"] = not sinusoid and offset > 25 * variance, dead
     meter["h"], meter["slope"], meter["span"] = h, slope, span if sinusoid else 0
@@ -63,7 +62,7 @@ def assess(c: Constants, meter: Any, raw: Floats, v: Floats, span: int) -> None:
     if sinusoid and overdue:  # It was no sag, but a new level.
         usual[0] = usual[1] = usual[2] = 0.0
         sagging = False
-    if not sinusoid or _is_disturbed(meter, v):
+    if not sinusoid or _is_disturbed(meter, v, newest_hop):
         meter["calm"] = 0
     meter["steady"] = meter["calm"] >= SHORTEST_SPAN
     if not sinusoid:
@@ -74,19 +73,19 @@ def assess(c: Constants, meter: Any, raw: Floats, v: Floats, span: int) -> None:
     else:
         meter["flag"] = meter["flagged"] = 0
         for p in range(len(v)):
-            rms = abs(phasors[p])
+            rms = size(phasors[p])
             usual[p] += (rms - usual[p]) / (1 if rms > ENERGISED * usual[p] else _USUAL_CYCLES)
 
 
 @compiled
-def _is_disturbed(meter: Any, v: Floats) -> bool:
+def _is_disturbed(meter: Any, v: Floats, newest: int) -> bool:
     """Whether the newest hops stray from this fit, or their frequency from the last one.
 
     The first test is the quicker to notice. The second is the harder for harmonics to blunt.
     """
     span, h, slope = meter["span"], meter["h"], meter["slope"]
-    unexplained = misfit(v, span, h, slope, SHORTEST_SPAN)
-    surprise = (fit(v, SHORTEST_SPAN)[0] - meter["expected"]) ** 2
+    unexplained = misfit(v, newest, span, h, slope, SHORTEST_SPAN)
+    surprise = (fit(v, newest, min(span, SHORTEST_SPAN))[0] - meter["expected"]) ** 2
     meter["expected"] = h + slope * (span - SHORTEST_SPAN) / 2
     meter["fits"] += 1
     strays, meter["noise"] = _judge(unexplained, meter["noise"], meter["fits"])

@@ -7,26 +7,26 @@ However unbalanced, complex voltages a hop apart obey
 Their sum, v[k+1] + v[k−1] = 2 cos ω · v[k], holds for each phase of every meter on a grid, and
 gives the frequency. Their difference holds the unbalance: it is each phase's quadrature.
 
-Here `v` is (phases, hops), newest first, and a window is the `span` hops that follow the newest.
-Its weights are a parabola, which makes the fit that of a straight line to the phase.
+Here `v` is (phases, hops), and goes back in time from `newest`. A window is the `span` hops that
+follow that one. Its weights are a parabola, which makes the fit that of a straight line to the phase.
 """
 
-import cmath
 import math
 
-from qstream.arrays import Complexes, Floats
+from qstream.arrays import Floats
 from qstream.compiler import compiled
 
 
 @compiled
-def fit(v: Floats, span: int) -> tuple[float, float]:
+def fit(v: Floats, newest: int, span: int) -> tuple[float, float]:
     """2 cos ω at the middle of the window, and its change in a hop. NaN for silence."""
     power = power_age = power_age2 = cross = cross_age = 0.0
-    for k in range(1, span + 1):
-        age, weight = _age(k, span), _weight(k, span)
-        for p in range(len(v)):
-            square = weight * v[p, k] * v[p, k]
-            product = weight * v[p, k] * (v[p, k - 1] + v[p, k + 1])
+    for p in range(len(v)):
+        x = v[p, newest:]
+        for k in range(span):
+            age, weight = _age(k, span), _weight(k, span)
+            square = weight * x[k + 1] * x[k + 1]
+            product = weight * x[k + 1] * (x[k] + x[k + 2])
             power += square
             power_age += square * age
             power_age2 += square * age * age
@@ -38,28 +38,26 @@ def fit(v: Floats, span: int) -> tuple[float, float]:
 
 
 @compiled
-def misfit(v: Floats, span: int, h: float, slope: float, newest: int) -> float:
-    """The share of power in the `newest` hops that a fit leaves unexplained."""
+def misfit(v: Floats, newest: int, span: int, h: float, slope: float, hops: int) -> float:
+    """The share of power in a window's first `hops` that a fit leaves unexplained."""
     error = power = 0.0
-    for k in range(1, newest + 1):
-        for p in range(len(v)):
-            error += (v[p, k - 1] + v[p, k + 1] - (h - slope * _age(k, span)) * v[p, k]) ** 2
-            power += v[p, k] ** 2
+    for p in range(len(v)):
+        x = v[p, newest:]
+        for k in range(hops):
+            error += (x[k] + x[k + 2] - (h - slope * _age(k, span)) * x[k + 1]) ** 2
+            power += x[k + 1] ** 2
     return error / power
 
 
 @compiled
-def find_phasors(v: Floats, span: int, omega: float, scale: complex, phasors: Complexes) -> None:
-    """Each phasor at the window's newest hop, times `scale`; `omega` is in radians a hop."""
-    total = span * (span + 1) * (span + 2) / 6
-    turn = cmath.exp(1j * omega)
+def find_phasor(x: Floats, span: int, omega: float) -> complex:
+    """One phase's phasor at the window's first hop; `omega` is in radians a hop."""
+    turn, phasor = complex(math.cos(omega), math.sin(omega)), 0j
     quadrature = 0.5 / turn.imag
-    for p in range(len(v)):
-        phasor = 0j
-        for k in range(span, 0, -1):
-            analytic = complex(v[p, k], (v[p, k + 1] - v[p, k - 1]) * quadrature)
-            phasor = phasor * turn + _weight(k, span) * analytic
-        phasors[p] = phasor * (scale / total)
+    for k in range(span - 1, -1, -1):
+        weight, sine = _weight(k, span), (x[k + 2] - x[k]) * quadrature
+        phasor = phasor * turn + complex(weight * x[k + 1], weight * sine)
+    return phasor * (6 / (span * (span + 1) * (span + 2)))
 
 
 @compiled
@@ -76,9 +74,9 @@ def rocof(h: float, slope: float, hop_seconds: float) -> float:
 
 @compiled
 def _age(k: int, span: int) -> float:
-    return k - (span + 1) / 2
+    return k - (span - 1) / 2
 
 
 @compiled
 def _weight(k: int, span: int) -> float:
-    return float(k * (span + 1 - k))
+    return (k + 1.0) * (span - k)

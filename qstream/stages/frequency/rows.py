@@ -7,10 +7,12 @@ they catch up with the newest RMS value at once, so that an alarm does not wait 
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from qstream.compiler import compiled
 from qstream.stages.frequency.meter import DEAD, TRANSIENT
 from qstream.stages.frequency.model import hertz
-from qstream.stages.frequency.sequences import SEQUENCE_FIELDS, describe
+from qstream.stages.frequency.sequences import SEQUENCE_FIELDS, describe, size
 from qstream.stages.frequency.state import Constants, State
 from qstream.stages.task import Segment
 
@@ -109,10 +111,12 @@ def _write_row(
     ahead = (position - estimate.position) * c.dt
     near = abs(ahead) * clock["hertz"] < _FURTHEST_CYCLES
     steady = estimate.steady and near
-    frequency = estimate.hertz + (estimate.rocof * ahead if steady else 0.0)
+    frequency, rocof = estimate.hertz + (estimate.rocof * ahead if steady else 0.0), estimate.rocof
+    if ahead < 0 and not near and clock["locked"]:  # It is from before the disturbance.
+        frequency, rocof = clock["hertz"], clock["rocof"]
     segment.flag[row, 0] = estimate.flag or (0 if near else TRANSIENT)
     out[_SEQ][row, 0], out[_T][row, 0] = clock["seq"], t
-    out[_FREQUENCY][row, 0], out[_ROCOF][row, 0] = frequency, estimate.rocof
+    out[_FREQUENCY][row, 0], out[_ROCOF][row, 0] = frequency, rocof
     out[_STEADY][row, 0] = frequency if steady else math.nan
     out[_COARSE][row, 0] = math.nan
     clock["seq"] += 1
@@ -124,28 +128,31 @@ def _write_row(
 
     # A synchrophasor's angle is against a cosine of the nominal frequency that peaks at t = 0.
     nominal_hz = c.nominal_hz or (60.0 if clock["hertz"] > _SIXTY_HERTZ_ABOVE else 50.0)
+    reference = nominal_hz * t - np.floor(nominal_hz * t)
     since_phasors = (position - clock["samples"] + c.hop + (len(c.taps) + 1) / 2) * c.dt
     for m in range(len(state.meters)):
         meter, levels, shown = state.meters[m], state.levels[m], state.shown[m]
         coarse = meter["coarse_hertz"]
         if (coarse < c.band.lowest or coarse > c.band.highest) and not clock["locked"]:
             out[_COARSE][row, 0] = coarse
-        turns = hertz(meter["h"], c.hop * c.dt) * since_phasors - nominal_hz * t % 1.0
-        if steady:  # A ramp bends the phase, whose mean over the window then leads its middle.
-            turns -= estimate.rocof * (meter["span"] * c.hop * c.dt) ** 2 / 40
         # The filter smears a step over four cycles, so a disturbed row takes one cycle's phasors.
-        filtered = meter["steady"] and near
+        phasors, turns = shown["phasors"], clock["rms_hertz"] * (position - shown["middle"]) * c.dt
+        if meter["steady"] and near:
+            # A ramp bends the phase, whose mean over the window then leads its middle.
+            bend = estimate.rocof * (meter["span"] * c.hop * c.dt) ** 2 / 40 if steady else 0.0
+            phasors, turns = meter["phasors"], hertz(meter["h"], c.hop * c.dt) * since_phasors - bend
         known = meter["flag"] in (0, TRANSIENT) or meter["dead"]
-        phasors = meter["phasors"] if filtered else shown["phasors"]
-        total, alive = 0.0, False
+        total, any_alive = 0.0, False
         for p in range(phases):
-            at, phasor = m * phases + p, meter["phasors"][p]
-            angle = math.atan2(phasor.imag, phasor.real) / (2 * math.pi) + turns
-            out[_ANGLE][row, at] = 360 * ((angle + 0.5) % 1.0 - 0.5) if meter["span"] else math.nan
-            magnitude = out[_MAGNITUDE][row, at] = abs(phasors[p]) if known else math.nan
-            alive |= magnitude > DEAD * meter["usual"][p] and not meter["dead"]
+            at, phasor = m * phases + p, phasors[p]
+            magnitude = out[_MAGNITUDE][row, at] = size(phasor) if known else math.nan
+            alive = magnitude > DEAD * meter["usual"][p] and not meter["dead"]
+            any_alive |= alive
+            angle = math.atan2(phasor.imag, phasor.real) / (2 * math.pi) + turns - reference
+            angle = 360 * (angle - np.rint(angle))
+            out[_ANGLE][row, at] = angle if magnitude > 0 and not meter["dead"] else math.nan
             out[_RMS][row, at] = shown["rms"][p]
-            out[_THD][row, at] = shown["thd"][p] if meter["span"] else math.nan
+            out[_THD][row, at] = shown["thd"][p] if alive else math.nan
             out[_LOWEST][row, at] = levels["lowest"][p]
             out[_HIGHEST][row, at] = levels["highest"][p]
             levels["lowest"][p] = levels["highest"][p] = math.nan
@@ -153,6 +160,6 @@ def _write_row(
         out[_MEAN_RMS][row, m], out[_IN_EVENT][row, m] = total / phases, shown["in_event"]
         if phases == 3:
             sequences = meter["sequences"]
-            describe(phasors, sequences, alive)
+            describe(phasors, sequences, any_alive)
             for i in range(len(SEQUENCE_FIELDS)):
                 out[_SEQUENCES + i][row, m] = sequences[i] = sequences[i] if known else math.nan

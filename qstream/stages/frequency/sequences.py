@@ -26,7 +26,7 @@ def describe(phasors: Complexes, fields: Floats, alive: bool) -> None:
     positive, negative = _rotating(a, b, c)
     fields[0] = max(positive, negative)
     fields[1] = min(positive, negative)
-    fields[2] = abs(a + b + c) / 3
+    fields[2] = size(a + b + c) / 3
     fields[3] = math.nan if backwards else fields[1] / fields[0]
     # The order is that of the right wiring.
     forwards, reverse = _rotating(
@@ -40,18 +40,24 @@ def describe(phasors: Complexes, fields: Floats, alive: bool) -> None:
 
 
 @compiled
+def size(phasor: complex) -> float:
+    """Quicker than `abs`, which guards against an overflow that `LARGEST_SAMPLE` rules out."""
+    return math.sqrt(phasor.real**2 + phasor.imag**2)
+
+
+@compiled
 def _rotating(a: complex, b: complex, c: complex) -> tuple[float, float]:
     """The sizes of the sequences that turn a-b-c and a-c-b."""
     ahead, behind = _THIRD_TURN, _THIRD_TURN.conjugate()
-    return abs(a + ahead * b + behind * c) / 3, abs(a + behind * b + ahead * c) / 3
+    return size(a + ahead * b + behind * c) / 3, size(a + behind * b + ahead * c) / 3
 
 
 @compiled
 def _find_reversed(phasors: Complexes) -> int:
     """The phase, from 1, without whose reversal the three would sum to nearly zero; or 0."""
     total = phasors[0] + phasors[1] + phasors[2]
-    largest = max(abs(phasors[0]), abs(phasors[1]), abs(phasors[2]))
+    largest = max(size(phasors[0]), size(phasors[1]), size(phasors[2]))
     for p in range(3):
-        if abs(total) > largest and abs(total - 2 * phasors[p]) < 0.25 * abs(total):
+        if size(total) > largest and size(total - 2 * phasors[p]) < 0.25 * size(total):
             return p + 1
     return 0

@@ -67,7 +67,9 @@ LEVELS = np.dtype(
         ("rms", np.float64, 3),  # The newest of each phase.
         ("thd", np.float64, 3),
         ("phasors", np.complex128, 3),
-        ("latest", np.complex128, 3),  # The phasors of the last cycle, and the power they left.
+        ("middle", np.float64),  # The position at which they hold.
+        ("latest", np.complex128, 3),  # The same of the last cycle, and the power that they left.
+        ("latest_middle", np.float64),
         ("misfit", np.float64),
         ("mean", np.float64, 3),
         ("offset", np.float64, 3),  # The mean when it last stood still.
@@ -88,6 +90,7 @@ WINDOW = np.dtype(
         ("rms", np.float64, 3),
         ("thd", np.float64, 3),
         ("phasors", np.complex128, 3),
+        ("middle", np.float64),
         ("in_event", np.bool_),
     ],
     align=True,

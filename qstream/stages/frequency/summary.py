@@ -42,7 +42,7 @@ class _Series:
 
 class FrequencySummary(Summary):
     def __init__(self, task: Any) -> None:
-        self._task, self._events = task, EventLog()
+        self._task, self.events = task, EventLog()
         self._frequency, self._coarse = _Series(), _Series()
         self._meters: defaultdict[int, defaultdict[str, _Series]]
         self._meters = defaultdict(lambda: defaultdict(_Series))
@@ -50,7 +50,7 @@ class FrequencySummary(Summary):
         self._disturbed: Any = 0.0  # Seconds at each meter.
 
     def add(self, results: Frame, alarms: dict[str, Frame], events: Frame | None) -> None:
-        self._events.add(events)
+        self.events.add(events)
         if not len(results):
             return
         fields, t = results.fields, results.times()
@@ -75,7 +75,7 @@ class FrequencySummary(Summary):
 
     def figures(self, stream: Stream, node: int | None) -> Iterator[Figure]:
         nodes = range(stream.layout.nodes) if node is None else [node]
-        events = self._events.at_end(stream.state, node)
+        events = self.events.at_end(stream.state, node)
         if abs(began := float(stream.state.clock[0]["began"])) > _YEAR:
             yield Figure("time", _write_time(began), "s")
         yield from self._frequency_figures()
@@ -126,7 +126,7 @@ class FrequencySummary(Summary):
                 yield Figure(*next(iter(last.items())), text=text)
 
     def _event_figures(self, events: list[Event], stream: Stream, named: bool) -> Iterator[Figure]:
-        unlisted = self._events.unlisted(stream.state)
+        unlisted = self.events.unlisted(stream.state)
         lines = [_describe(event, named) for event in events[:_LISTED]]
         if more := len(events[_LISTED:]) + unlisted:
             lines.append(f"and {more:,} more events")

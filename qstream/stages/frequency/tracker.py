@@ -176,11 +176,13 @@ def _measure(c: Constants, state: State, newest: int, origin: float) -> bool:
             x, usual = state.raw[m, p, first : first + count], state.meters[m]["usual"][p]
             measure_rms(levels, p, x, period if fits else math.nan, usual)
         if clock["whole_cycle"] and fits:
-            measure_phasors(levels, state.raw[m], first, period, c.basis)
+            middle = clock["samples"] - (first - newest) - (count + 1) / 2
+            measure_phasors(levels, state.raw[m], first, period, c.basis, middle)
         for p in range(3):
             window["rms"][p], window["thd"][p] = levels["rms"][p], levels["thd"][p]
             window["phasors"][p] = levels["phasors"][p]
-        window["end"], window["in_event"] = position, detect(c, state, m, clock["rms_time"])
+        window["end"], window["middle"] = position, levels["middle"]
+        window["in_event"] = detect(c, state, m, clock["rms_time"])
     clock["measured"] += 1
     return True
 
@@ -194,7 +196,7 @@ def _find_cycle(c: Constants, state: State, newest: int) -> bool:
         meter = state.meters[m]
         meter["coarse_hertz"] = math.nan
         if not meter["dead"]:
-            meter["coarse_hertz"] = coarse_hertz(state.raw[m, :, newest : newest + count], c.dt)
+            meter["coarse_hertz"] = coarse_hertz(state.raw[m], newest, count, c.dt)
         if meter["coarse_hertz"] > 0 and not found:
             clock["rms_hertz"], found = meter["coarse_hertz"], True
     if not found and clock["rms_hertz"] < c.band.lowest:
@@ -211,8 +213,7 @@ def _estimate(c: Constants, state: State, newest: int, newest_hop: int) -> Estim
         clean_hops = (meter["clean"] - length) // c.hop - 1
         span = min(clean_hops, max(meter["calm"], SHORTEST_SPAN), c.longest_span)
         if span >= SHORTEST_SPAN:
-            raw, v = state.raw[m, :, newest : newest + length], state.filtered[m, :, newest_hop:]
-            assess(c, meter, raw, v, span)
+            assess(c, state, m, newest, newest_hop, span)
 
     flag = _shared_flag(meters)
     span, steady, h, slope = _pool(meters, flag)

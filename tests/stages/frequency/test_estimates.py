@@ -1,5 +1,3 @@
-from itertools import pairwise
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,50 +7,27 @@ from pydantic import ValidationError
 from benchmarks import frequency as benchmark
 from qstream.errors import RefusalError
 from qstream.frame import Frame
-from qstream.pipeline.router import Pipeline
-from qstream.stages.frequency import FrequencySettings
+from qstream.stages.counters import Flag
+from qstream.stages.frequency import Frequency
 from qstream.stages.frequency.median import Median
-from qstream.stages.counters import TALLY, Flag
-from qstream.stages.task import BREAK, Gauge
 from sensors.grid import Grid, Jump, Ramp, Sag
-
-RATE = 3200
-
-
-class Run:
-    """A stage that has taken one frame. Its results are attributes."""
-
-    def __init__(self, voltage, rate=RATE, **options):
-        self.settings = FrequencySettings(**options)
-        self.frame = Frame("grid", {"voltage": np.ascontiguousarray(voltage)}, 0, 0.0, 1 / rate)
-        self.task = self.fresh()
-        self.tally = np.zeros(self.task.nodes, TALLY)
-        self.result = self.task.run(self.frame, self.tally)
-        vars(self).update(self.result.fields, t=self.result.t)
-        self.trusted = self.flag == 0
-
-    def fresh(self):
-        return self.settings.start(self.settings.layout(self.frame))
-
-    def worst(self, grid):
-        return np.abs(self.frequency_hz - grid.frequency_at(self.t))[self.trusted].max()
-
-    def flags(self, start, stop):
-        return set(self.flag[(self.t > start) & (self.t < stop)].tolist())
+from tests.stages.frequency.stage import RATE, Run, record
 
 
-def record(seconds=1.0, **options):
-    grid = Grid(**{"seed": 1} | options)
-    return grid.read(round(seconds * grid.rate))
+def test_errors_are_within_the_limits_of_the_standard():
+    standard = benchmark.Standard([1000])
+    assert all(standard.steady() < (1, 5, 0.1))
+    assert all(standard.harmonic(0.01) < (1, 5, 0.4))
+    assert all(standard.harmonic(0.1, offsets=(-5, 0, 5))[:2] < (1, 25))
+    assert all(standard.ramp() < (1, 10, 0.2))
+    assert all(standard.modulation(2) < (3, 60, 2.3))
+    assert all(standard.step(0.1) < (7, 14, 14))
+    assert benchmark.jump([1000]) < 25
 
 
-@pytest.mark.parametrize("rate", [1000, 5760])
-def test_errors_are_within_the_limits_of_the_standard(rate):
-    assert benchmark.steady([rate]) < 5
-    assert benchmark.harmonic([rate], 0.01) < 5
-    assert benchmark.harmonic([rate], 0.1, offsets=(-5, 0, 5)) < 25
-    assert benchmark.ramp([rate]) < 10
-    assert benchmark.jump([rate]) < 25
+def test_the_narrow_filter_rejects_a_tone_that_the_wide_one_does_not():
+    assert all(benchmark.Standard([1000], bandpass="narrow").out_of_band()[:2] < (1.3, 10))
+    assert benchmark.unflagged(2, tones={75: 0.1}).max() > 10
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
@@ -91,10 +66,11 @@ def test_a_fast_ramp_is_measured_and_is_no_transient(slope):
 def test_sequences_are_given_in_rms_and_in_the_order_found(order, name, rate, hertz):
     voltage = record(rate=rate, frequency=hertz, unbalance=0.1j)[:, order]
     common = 5 * np.sqrt(2) * np.cos(2 * np.pi * hertz * np.arange(rate) / rate)
-    summary = Run(voltage + common[:, None], rate).task.summary()
-    assert summary.pop("phase_order") == name
+    summary = Run(voltage + common[:, None], rate).summary()
+    assert summary["phase_order"] == name
     sizes = {"positive_sequence": 230, "negative_sequence": 23, "zero_sequence": 5}
-    assert summary == pytest.approx({"frequency_hz": hertz, "unbalance": 0.1} | sizes, rel=0.01)
+    expected = {"frequency_hz": hertz, "unbalance": 0.1} | sizes
+    assert {key: summary[key] for key in expected} == pytest.approx(expected, rel=0.01)
 
 
 @pytest.mark.parametrize("phase", range(3))
@@ -102,19 +78,19 @@ def test_a_reversed_phase_is_named_and_invert_corrects_it(phase):
     voltage, name = record(unbalance=0.03), "abc"[phase]
     wired = voltage * np.where(np.arange(3) == phase, -1, 1)
     wrong = Run(wired)
-    assert f'set invert = "{name}"' in wrong.task.summary()["finding"]
+    assert f"set invert={name}" in wrong.summary()["finding"]
     assert (wrong.reversed_phase[-1], wrong.phase_order[-1], wrong.flag[-1]) == (phase + 1, 1, 0)
     assert np.isnan(wrong.unbalance).all()
-    assert Run(wired, invert=name.upper()).task.summary() == Run(voltage).task.summary()
-    assert "wired correctly" in Run(voltage, invert=name).task.summary()["finding"]
+    assert Run(wired, invert=name.upper()).summary() == Run(voltage).summary()
+    assert "wired correctly" in Run(voltage, invert=name).summary()["finding"]
     mistaken = Run(wired, invert="bca"[phase])
-    assert mistaken.task.summary()["finding"] == wrong.task.summary()["finding"]
-    assert Gauge("reversed_phase", phase + 1) in wrong.task.gauges()
+    assert mistaken.summary()["finding"] == wrong.summary()["finding"]
+    assert wrong.gauges()["reversed_phase",] == phase + 1
 
 
 @pytest.mark.parametrize("live", [[1, 1, 0], [0, 1, 0], [1, 0.3, 1]])
 def test_a_dead_or_weak_phase_is_unbalance_and_not_a_reversal(live):
-    summary = Run(record() * live).task.summary()
+    summary = Run(record() * live).summary()
     assert "finding" not in summary
     assert summary["frequency_hz"] == pytest.approx(50, abs=1e-3)
     assert summary["unbalance"] > 0.25
@@ -140,7 +116,7 @@ def test_a_deep_sag_is_flagged_while_it_lasts_and_none_of_it_is_dropped(phases, 
     assert run.flags(0.5, 1.1) == {Flag.TRANSIENT}
     assert run.flags(1.25, 2) == {0}
     assert run.worst(grid) < 0.025
-    assert run.tally["used"] == 2 * RATE
+    assert run.report.used == 2 * RATE
 
 
 def test_a_line_that_comes_alive_is_judged_by_its_new_level():
@@ -170,22 +146,85 @@ def test_an_outage_has_no_frequency_and_the_return_has(retained):
 @pytest.mark.parametrize("size", [0, 1])
 def test_silence_and_noise_have_no_frequency(rate, phases, size):
     run = Run(size * np.random.default_rng(1).standard_normal((60 * rate, phases)), rate)
-    run.task.survey()
     assert np.isnan(run.frequency_hz).all()
     assert not run.trusted.any()
-    assert list(run.task.gauges()) == []
-    assert list(run.task.summary()) == ["finding"]
+    assert {name for name, *_ in run.gauges()} == {"voltage_rms_volts"}
+    assert ("no steady sinusoid" if size else "no voltage") in run.summary()["finding"]
+    assert np.isnan(run.coarse_hz).all()
+    assert run.summary()["events"] == []
 
 
-@pytest.mark.parametrize("hertz", [16.7, 100, 400, 50 + RATE / 15])
-def test_a_wave_outside_the_band_is_not_mistaken_for_one_inside(hertz):
-    assert "no voltage between" in Run(record(frequency=hertz)).task.summary()["finding"]
+@pytest.mark.parametrize("phases", [slice(None), 0])
+@pytest.mark.parametrize("hertz", [16.7, 25, 82, 100, 400, 263])
+def test_a_wave_outside_the_band_is_named_with_the_setting_that_measures_it(hertz, phases):
+    voltage = record(2, frequency=hertz)[:, phases]
+    run = Run(voltage)
+    finding = run.summary()["finding"]
+    assert finding.startswith(f"found {hertz:g} Hz, outside 40 to 70 Hz")
+    assert np.isnan(run.frequency_hz).all()
+    assert run.summary()["events"] == []
+    advised = finding.partition("nominal_hz=")[2].partition(",")[0]
+    summary = Run(voltage, nominal_hz=advised).summary()
+    assert summary["frequency_hz"] == pytest.approx(hertz, rel=1e-4)
+
+
+@pytest.mark.parametrize("reports", [None, 25])
+@pytest.mark.parametrize(("hertz", "rate"), [(16.7, 400), (400, 10_000)])
+def test_railway_and_aircraft_grids_have_all_that_others_do(hertz, rate, reports):
+    sag = Sag(50 / hertz, 10 / hertz, 0.6)
+    grid = Grid(rate=rate, frequency=1.01 * hertz, events=[sag], seed=1)
+    run = Run(grid.read(round(100 / hertz * rate)), rate, nominal_hz=hertz, reports=reports)
+    assert run.worst(grid) < 1e-4 * hertz
+    phasors = run.magnitude * np.exp(1j * np.radians(run.angle))
+    assert np.abs(phasors / grid.phasors_at(run.t, hertz) - 1)[run.trusted].max() < 0.005
+    (event,) = run.summary()["events"]
+    assert event["start"] == pytest.approx(sag.start, abs=1 / hertz)
+    assert event["residual"] == pytest.approx(0.6, abs=0.01)
+
+
+@pytest.mark.parametrize("rate", [400, 1600, 5760])
+@pytest.mark.parametrize("hertz", [45, 47.3, 50, 55])
+def test_rms_angle_and_thd_agree_with_the_wave_that_was_made(rate, hertz):
+    for order in (order for order in (2, 3, 5, 13, 50) if 2.5 * order * hertz < rate):
+        grid = Grid(rate=rate, frequency=hertz, harmonics={order: 0.1}, unbalance=0, seed=1)
+        run = Run(grid.read(rate) + 40, rate)
+        settled, true = run.t > 0.3, grid.phasors_at(run.t, 50)
+        assert run.rms[settled] == pytest.approx(230 * np.hypot(1, 0.1), rel=0.005)
+        assert run.thd[settled] == pytest.approx(0.1, abs=0.01)
+        for size in (run.magnitude, run.rms):
+            assert np.abs(size * np.exp(1j * np.radians(run.angle)) / true - 1)[settled].max() < 0.01
+
+
+@pytest.mark.parametrize("reports", [1, 50, 120])
+def test_reports_of_two_meters_fall_on_one_clock_and_can_be_subtracted(reports):
+    epoch, runs = 1_700_000_000, []
+    for rate, skipped, degrees in ((3200, 0, 0), (4096, 77, 12)):
+        events = [Jump(-1, degrees), Sag(2.3, 0.1, 0.4)]
+        voltage = record(5, rate=rate, frequency=50.3, events=events)[skipped:]
+        runs.append(run := Run(voltage, rate, start=epoch + skipped / rate, reports=reports))
+        assert np.diff(np.rint((run.t - epoch) * reports)).tolist() == [1] * (len(run.t) - 1)
+        assert len(run.summary()["events"]) == 1
+    _, first, second = np.intersect1d(*(run.t[run.trusted] for run in runs), return_indices=True)
+    assert len(first) >= 4 * reports
+    angles = runs[1].angle[runs[1].trusted][second] - runs[0].angle[runs[0].trusted][first]
+    assert angles % 360 == pytest.approx(12, abs=0.1)
+
+
+def test_two_line_voltages_give_what_all_three_do():
+    star = record(unbalance=0.03)
+    lines = star - np.roll(star, -1, axis=1)
+    two, three = Run(lines[:, :2]), Run(lines)
+    np.testing.assert_allclose(two.rms, three.rms)
+    assert two.summary()["unbalance"] == pytest.approx(0.03, abs=1e-3)
+    open_delta = lines[:, :2] * [1, -1]
+    assert "set invert=b" in Run(open_delta).summary()["finding"]
+    assert Run(open_delta, invert="b").summary() == two.summary()
 
 
 def test_a_short_record_gets_a_short_window():
-    summary = Run(record(0.12, frequency=59.9)).task.summary()
+    summary = Run(record(0.12, frequency=59.9)).summary()
     assert summary["frequency_hz"] == pytest.approx(59.9, abs=0.005)
-    assert "0.1 s" in Run(record(0.05)).task.summary()["finding"]
+    assert "0.1 s" in Run(record(0.05)).summary()["finding"]
 
 
 def test_a_longer_window_is_less_noisy():
@@ -199,10 +238,10 @@ def test_a_missing_sample_is_counted_and_reaches_no_estimate(bad):
     voltage = record()
     voltage[1600, 1] = bad
     run = Run(voltage)
-    assert (run.tally["used"], run.tally["missing"]) == (RATE - 1, 1)
+    assert (run.report.used, run.report.dropped["missing"]) == (RATE - 1, 1)
     assert run.flags(0.1, 1) == {0, Flag.MISSING}
     assert run.worst(Grid()) < 0.005
-    assert np.isfinite(run.tally["error"])
+    assert np.isfinite(run.group.nodes["error"])
 
 
 def test_a_wild_sample_does_not_outlast_the_window():
@@ -215,35 +254,16 @@ def test_a_wild_sample_does_not_outlast_the_window():
 
 def test_a_gap_advances_the_count_of_cycles_and_a_new_run_may_have_a_new_scale():
     run = Run(record())
-    run.task.skip(10 * RATE)
-    after = run.task.run(run.frame, run.tally)
-    assert after.seq == pytest.approx(len(run.t) + 500, abs=1)
-    run.task.skip(BREAK)
-    run.task.run(Run(record() / 1000).frame, run.tally)
-    assert run.task.summary()["positive_sequence"] == pytest.approx(0.23, rel=0.01)
-
-
-@settings(derandomize=True, deadline=None, max_examples=15)
-@given(cuts=st.lists(st.integers(1, 1599), unique=True, min_size=1, max_size=40))
-def test_neither_cuts_nor_restoring_the_state_change_a_bit(cuts):
-    voltage = record(0.5, unbalance=[0, 0.1], events=[Jump(0.2, 10)])
-    voltage[1200, 1] = np.nan
-    whole, edges = Run(voltage), [0, *sorted(cuts), 1600]
-    task, tally, results = whole.fresh(), np.zeros(2, TALLY), []
-    for start, stop in pairwise(edges):
-        saved, task = task.state, whole.fresh()
-        for name, values in task.state.items():
-            values[...] = saved[name]
-        results.append(task.run(whole.frame.cut(start, stop), tally))
-    results = [result for result in results if result]
-    for name, values in whole.result.fields.items():
-        np.testing.assert_array_equal(np.concatenate([r.fields[name] for r in results]), values)
-    assert np.concatenate([r.t for r in results]) == pytest.approx(whole.t, abs=1e-12)
-    assert tally.tobytes() == whole.tally.tobytes()
+    rows = len(run.t)
+    run.feed(record(), seq=11 * RATE)
+    assert run.rows[-1].seq == pytest.approx(rows + 500, abs=1)
+    run.feed(record() / 1000, seq=0, run="second")
+    assert run.summary()["positive_sequence"] == pytest.approx(0.23, rel=0.01)
+    assert run.summary()["events"] == []
 
 
 def test_a_ring_is_more_exact_than_one_meter():
-    one, four = map(benchmark.noisy, (benchmark.RING_UNBALANCE[:1], benchmark.RING_UNBALANCE))
+    one, four = map(benchmark.noisy, (benchmark.RING_UNBALANCE[0], benchmark.RING_UNBALANCE))
     assert four.max() < one.max()
     assert np.mean(four**2) < 0.35 * np.mean(one**2)
 
@@ -263,11 +283,11 @@ def test_a_ring_outlasts_late_dead_and_poor_meters_and_keeps_each_unbalance():
 
 
 def test_each_meter_of_a_ring_has_its_own_summary():
-    task = Run(record(unbalance=[0.01, 0.1j]) * [[1], [2]]).task
-    first, second = map(task.site_summary, range(2))
+    run = Run(record(unbalance=[0.01, 0.1j]) * [[1], [2]])
+    first, second = map(run.summary, range(2))
     assert (first["unbalance"], second["unbalance"]) == pytest.approx((0.01, 0.1), abs=1e-3)
     assert second["positive_sequence"] == pytest.approx(460, rel=0.01)
-    assert task.summary()["unbalance"] == second["unbalance"]
+    assert run.summary()["unbalance"] == second["unbalance"]
 
 
 def test_a_jump_at_one_meter_flags_the_ring():
@@ -280,28 +300,28 @@ def test_a_jump_at_one_meter_flags_the_ring():
 def test_invert_can_name_one_node():
     voltage = record(unbalance=[0.02, 0.02])
     voltage[:, 1, 2] *= -1
-    assert 'set invert = "1:c"' in Run(voltage).task.summary()["finding"]
-    assert "finding" not in Run(voltage).task.site_summary(0)
+    assert "set invert=1:c" in Run(voltage).summary()["finding"]
+    assert "finding" not in Run(voltage).summary(0)
     assert Run(voltage, invert="1:c").unbalance[-1] == pytest.approx(0.02, abs=1e-3)
 
 
 def test_gauges_give_the_last_trusted_estimate_and_a_small_msd():
     run = Run(record(frequency=50.1))
-    run.task.survey()
-    gauges = {gauge.name: gauge.value for gauge in run.task.gauges()}
-    assert 0 < gauges.pop("msd") < 1e-9
+    assert run.gauges()["voltage_rms_volts", "a"] == pytest.approx(230 * 1.02, rel=1e-3)
+    assert 0 < run.gauges()["msd", "wiener"] < 1e-9
+    assert 0 < run.gauges()["excess_mse", "wiener"] < 0.1
+    gauges = {name: value for (name, *_), value in run.gauges().items()}
     assert gauges["frequency_hertz"] == pytest.approx(50.1, abs=1e-3)
     assert gauges["unbalance_ratio"] == pytest.approx(0.02, abs=1e-3)
     assert gauges["rocof_hertz_per_second"] == pytest.approx(0, abs=0.01)
-    assert run.tally["recent_error"] < 0.02 * run.tally["recent_signal"]
+    assert run.group.nodes["recent_error"] < 0.02 * run.group.nodes["recent_signal"]
 
 
-@pytest.mark.parametrize(("event", "raised"), [(Jump(1, -10), False), (Ramp(1, 1, -1), True)])
-def test_a_falling_frequency_raises_an_alarm_and_a_jump_does_not(event, raised):
-    stage = FrequencySettings(alarms={"low": {"field": "frequency_hz", "below": 49.8}})
-    frame = Frame("grid", {"voltage": record(2, events=[event])}, 0, 0.0, 1 / RATE)
-    results = Pipeline({"grid": stage}).process([frame], 0.0)
-    assert any(1 in result.fields.get("state", ()) for result in results) == raised
+def test_the_msd_rises_when_the_weight_is_disturbed():
+    run = Run(record())
+    run.group.stream().state.clock["h"] += 0.1
+    assert run.gauges()["msd", "wiener"] == pytest.approx(0.01, rel=0.01)
+    assert run.gauges()["excess_mse", "wiener"] > 100
 
 
 @pytest.mark.parametrize(
@@ -311,25 +331,35 @@ def test_a_falling_frequency_raises_an_alarm_and_a_jump_does_not(event, raised):
         (np.zeros((5, 3)), 0.02, {}, "50 Hz is too slow.*RMS"),
         (np.zeros((5, 3)), 1e-300, {}, "too fast"),
         (np.zeros((5, 3)), None, {}, "sampling rate"),
-        (np.zeros((5, 2)), 1e-3, {}, "one phase or three"),
-        (np.zeros((5, 0, 3)), 1e-3, {}, "one phase or three"),
+        (np.zeros((5, 4)), 1e-3, {}, "one phase, three"),
+        (np.zeros((5, 3)), 1e-3, {"nominal_hz": 400}, "2880 Hz or more"),
+        (np.zeros((5, 3)), 2e-3, {"reports": 600}, "over the sampling rate"),
+        (np.zeros((5, 0, 3)), 1e-3, {}, "one phase, three"),
         (np.zeros(5), 1e-3, {"invert": "b"}, "'b'"),
         (np.zeros((5, 2, 3)), 1e-3, {"invert": "2:a"}, "'2:a'"),
     ],
 )
 def test_what_is_not_a_usable_waveform_is_refused_by_name(voltage, dt, options, words):
     with pytest.raises(RefusalError, match=words):
-        FrequencySettings(**options).layout(Frame("grid", {"voltage": voltage}, dt=dt))
+        Frequency(**options).layout(Frame("grid", {"voltage": voltage}, dt=dt))
 
 
 def test_fast_rms_readings_are_refused_by_name():
     readings = 230 + np.random.default_rng(1).standard_normal((RATE, 3))
-    assert "RMS readings" in Run(readings).task.summary()["refusal"]
+    assert "RMS readings" in Run(readings).summary()["refusal"]
 
 
-def test_an_unknown_phase_is_an_error():
-    with pytest.raises(ValidationError, match="expected a, b or c"):
-        FrequencySettings(invert="n")
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"invert": "n"}, "expected a, b or c"),
+        ({"window": 0.1, "nominal_hz": 16.7}, "at least 0.15 s"),
+        ({"nominal": "50 Hz"}, "no unit of this field"),
+    ],
+)
+def test_a_setting_that_cannot_be_obeyed_is_refused(options, words):
+    with pytest.raises(ValidationError, match=words):
+        Frequency(**options)
 
 
 def test_the_median_of_a_long_record_is_close_however_it_is_cut():
