@@ -79,7 +79,9 @@ class FrequencyPlot(Plot):
             self._draw_range(panels["waveform"], "waveform", "waveform", phase, f"C{phase}")
         phases = stream.layout.phases
         for column in range(min(self._traces["lowest_rms"].columns, _MOST_METERS * phases)):
-            self._draw_range(panels["rms"], "lowest_rms", "highest_rms", column, f"C{column % phases}")
+            self._draw_range(
+                panels["rms"], "lowest_rms", "highest_rms", column, f"C{column % phases}"
+            )
         for name in {"frequency", "unbalance"} & set(panels):
             for column in range(min(self._traces[name].columns, _MOST_METERS)):
                 self._draw_range(panels[name], name, name, column, "0.2")
@@ -135,7 +137,7 @@ class FrequencyPlot(Plot):
             style = {"color": _EVENT_COLOURS[kind], "linewidth": 9, "capstyle": "butt"}
             axes.hlines([lane] * len(own), starts, ends, **style)
             axes.vlines(starts, lane - 0.35, lane + 0.35, color=_EVENT_COLOURS[kind])
-            worst = max(range(len(own)), key=lambda index: own[index].severity)  # noqa: B023
+            worst = max(range(len(own)), key=lambda index: own[index].severity)
             late = axes.convert_xunits(starts[worst]) > (left + right) / 2
             axes.annotate(
                 str(own[worst]),

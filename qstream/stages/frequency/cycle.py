@@ -10,7 +10,7 @@ from qstream.arrays import Floats
 from qstream.compiler import compiled
 
 _STILL_MEAN = 0.01  # As a share of the RMS value.
-_STEP = 0.02
+_STEP = 0.04  # In half a cycle. The shallowest sag makes one of 5%.
 _MOST_DIRECT = 0.5  # As a share of the usual voltage, so that a frozen converter shows as a sag.
 
 
@@ -76,7 +76,9 @@ def fit_cycle(x: Floats, mean: float, period: float, basis: Floats) -> tuple[com
 
 
 @compiled
-def measure_phasors(levels: Any, raw: Floats, first: int, period: float, basis: Floats, middle: float) -> None:
+def measure_phasors(
+    levels: Any, raw: Floats, first: int, period: float, basis: Floats, middle: float
+) -> None:
     """Each phase's THD, and the phasors of this cycle or the last, whichever fits better.
 
     A step in the voltage, even a balanced one, looks like unbalance in the cycle that holds it.

@@ -43,6 +43,7 @@ class EventLog:
 
     def __init__(self) -> None:
         self._ended: list[Event] = []
+        self.unlisted = 0
 
     def add(self, events: Frame | None) -> None:
         if events is not None:
@@ -50,10 +51,8 @@ class EventLog:
             columns = [fields[name] for name in EVENT_FIELDS if name in fields]
             self._ended += map(Event.from_codes, zip(*columns, strict=True))
         if len(self._ended) > _KEPT:
+            self.unlisted += len(self._ended) - _KEPT
             self._ended = sorted(self._ended, key=lambda event: event.severity)[-_KEPT:]
-
-    def unlisted(self, state: State) -> int:
-        return max(int(state.clock[0]["events"] - state.clock[0]["ended"]) - len(self._ended), 0)
 
     def at_end(self, state: State, node: int | None = None) -> list[Event]:
         """In order of their starts, with those that no row has carried yet."""

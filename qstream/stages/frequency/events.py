@@ -26,8 +26,9 @@ def detect(c: Constants, state: State, m: int, t: float) -> bool:
     """Take meter `m`'s RMS values for a window that ended at `t`. Is an event open?"""
     levels, phases = state.levels[m], state.raw.shape[1]
     rms, reference, is_open = levels["rms"], levels["reference"], levels["phases"]
+    energised = _find_new_level(levels, state.meters[m], phases, t)
     if not c.nominal:
-        _find_new_level(levels, state.meters[m], phases, t)
+        is_open[SWELL] &= ~energised
     lowest, highest, below, above, live = math.inf, -math.inf, 0, 0, 0
     for p in range(phases):
         if math.isnan(rms[p]):
@@ -70,21 +71,21 @@ def end(state: State, m: int, kind: int, t: float) -> None:
 
 
 @compiled
-def _find_new_level(levels: Any, meter: Any, phases: int, t: float) -> None:
+def _find_new_level(levels: Any, meter: Any, phases: int, t: float) -> int:
     """Start the reference with the first sinusoid, and again when a line is energised or an event
-    has outlasted the longest sag."""
+    has outlasted the longest sag. Return the phases that were energised."""
     rms, reference, is_open = levels["rms"], levels["reference"], levels["phases"]
-    first = not levels["averaged"] and (meter["span"] > 0 or meter["coarse_hertz"] > 0)
-    lasting = False
+    first = not levels["averaged"] and meter["coarse_hertz"] > 0
+    lasting, energised = False, 0
     for kind in (SAG, SWELL):
         lasting |= is_open[kind] != 0 and t - levels["start"][kind] > _REFERENCE_SECONDS
     steady = meter["flag"] == 0 and not levels["stepped"] and not is_open[INTERRUPTION]
     for p in range(phases):
-        energised = steady and min(rms[p], size(meter["phasors"][p])) > ENERGISED * reference[p]
-        if (first or energised or (lasting and steady)) and rms[p] >= 0:
+        risen = steady and min(rms[p], size(meter["phasors"][p])) > ENERGISED * reference[p]
+        if (first or risen or (lasting and steady)) and rms[p] >= 0:
             reference[p], levels["averaged"] = rms[p], 1
-            if energised:
-                is_open[SWELL] &= ~(1 << p)
+            energised |= risen << p
+    return energised
 
 
 @compiled

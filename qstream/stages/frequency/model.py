@@ -8,7 +8,7 @@ Their sum, v[k+1] + v[k−1] = 2 cos ω · v[k], holds for each phase of every m
 gives the frequency. Their difference holds the unbalance: it is each phase's quadrature.
 
 Here `v` is (phases, hops), and goes back in time from `newest`. A window is the `span` hops that
-follow that one. Its weights are a parabola, which makes the fit that of a straight line to the phase.
+follow that one. Its weights are a parabola, so the fit is that of a straight line to the phase.
 """
 
 import math

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qstream.compiler import compiled
+from qstream.stages.frequency.events import SAG, SWELL
 from qstream.stages.frequency.meter import DEAD, TRANSIENT
 from qstream.stages.frequency.model import hertz
 from qstream.stages.frequency.sequences import SEQUENCE_FIELDS, describe, size
@@ -44,13 +45,16 @@ def write_rows(
     c: Constants, state: State, estimate: Estimate, segment: Segment, origin: float, row: int
 ) -> int:
     """Write the rows now due, from `row` on, and return the next. Position 0 is at `origin`."""
-    clock, stepped = state.clock[0], False
+    clock, urgent = state.clock[0], False
     for m in range(len(state.levels)):
-        stepped |= state.levels[m]["stepped"]
-        state.levels[m]["stepped"] = False
+        levels = state.levels[m]
+        in_event = levels["phases"][SAG] + levels["phases"][SWELL] > 0
+        begun = in_event and not state.shown[m]["in_event"]
+        urgent |= levels["stepped"] and levels["averaged"] > 0 and (estimate.flag != 0 or begun)
+        levels["stepped"] = False
     cycle, last = 1 / (clock["hertz"] * c.dt), clock["row_position"]
     reach = estimate.position + (cycle / 2 if c.reports else 0.0)
-    if stepped and estimate.flag:
+    if urgent:
         reach = max(reach, state.history[(clock["measured"] - 1) % len(state.history), 0]["end"])
     if math.isnan(last):
         last = reach - cycle
@@ -58,7 +62,7 @@ def write_rows(
 
     if c.reports:
         # Going by the last report keeps jitter in the stamps from repeating or skipping one.
-        report = math.floor((origin + max(last, 0.0) * c.dt) * c.reports) + 1
+        report = math.floor((origin + max(last, 0.5) * c.dt) * c.reports) + 1
         if abs(clock["report"] * c.reports + 1 - report) < 1.5:
             report = round(clock["report"] * c.reports) + 1
         count = math.floor((origin + reach * c.dt) * c.reports) + 1 - report
@@ -140,7 +144,10 @@ def _write_row(
         if meter["steady"] and near:
             # A ramp bends the phase, whose mean over the window then leads its middle.
             bend = estimate.rocof * (meter["span"] * c.hop * c.dt) ** 2 / 40 if steady else 0.0
-            phasors, turns = meter["phasors"], hertz(meter["h"], c.hop * c.dt) * since_phasors - bend
+            phasors, turns = (
+                meter["phasors"],
+                hertz(meter["h"], c.hop * c.dt) * since_phasors - bend,
+            )
         known = meter["flag"] in (0, TRANSIENT) or meter["dead"]
         total, any_alive = 0.0, False
         for p in range(phases):

@@ -84,7 +84,7 @@ class FrequencySummary(Summary):
         yield Figure("disturbed", float(disturbed / (self._seconds or math.nan)), ".1%")
         worst = max(events, key=lambda event: event.severity, default=None)
         yield Figure("worst_event", worst and str(worst), "s")
-        yield from self._event_figures(events, stream, named=len(nodes) > 1)
+        yield from self._event_figures(events, named=len(nodes) > 1)
         if math.isnan(self._frequency.last) and stream.state.meters["level_only"].all():
             cause = "stays far to one side of zero, like RMS readings or the parts of phasors"
             yield Figure("refusal", f"{self._task.input!r} {cause}: frequency needs the waveform")
@@ -125,8 +125,8 @@ class FrequencySummary(Summary):
                 text = f"when last undisturbed: {', '.join(parts)}"
                 yield Figure(*next(iter(last.items())), text=text)
 
-    def _event_figures(self, events: list[Event], stream: Stream, named: bool) -> Iterator[Figure]:
-        unlisted = self.events.unlisted(stream.state)
+    def _event_figures(self, events: list[Event], named: bool) -> Iterator[Figure]:
+        unlisted = self.events.unlisted
         lines = [_describe(event, named) for event in events[:_LISTED]]
         if more := len(events[_LISTED:]) + unlisted:
             lines.append(f"and {more:,} more events")
@@ -156,7 +156,7 @@ class FrequencySummary(Summary):
             )
             found = f"up to {_volts(volts)} RMS, but no steady sinusoid" if volts else "no voltage"
             return f"no frequency from {band}, {rate}: found {found}"
-        seconds = band.seconds + 0.05 / band.scale
+        seconds = band.seconds + 0.052 / band.scale
         return f"no estimate: it takes {seconds:.2g} s of steady waveform without a gap"
 
     def _wiring(self, stream: Stream, node: int) -> str:

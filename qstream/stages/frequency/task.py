@@ -15,6 +15,7 @@ from qstream.frame import Frame
 from qstream.settings import Names, Seconds
 from qstream.stages import recent
 from qstream.stages.counters import Flag
+from qstream.stages.filtering import DEVIATION_GAUGES, wiener_gauges
 from qstream.stages.frequency import saving
 from qstream.stages.frequency.bandpass import Band
 from qstream.stages.frequency.events import EVENT_FIELDS, KINDS, PHASES
@@ -60,7 +61,7 @@ class Frequency(Task):
     task: str = "frequency"
     input: str = "voltage"
     window: Seconds | None = Field(default=None, gt=0, le=10)
-    """The longest time that an estimate spans; otherwise 0.2 s, or as many cycles of another grid."""
+    """The longest time that an estimate spans; otherwise 0.2 s, or ten cycles of another grid."""
     invert: Names = ()
     """Phases that are wired backwards: "b", or "2:b" for node 2 of a ring alone."""
     nominal: _Volts | None = None
@@ -80,7 +81,7 @@ class Frequency(Task):
         "voltage_rms_volts": "A phase's RMS voltage over the last cycle.",
         "unbalance_ratio": "Negative-sequence over positive-sequence voltage.",
         "reversed_phase": "The phase, from 1 to 3, that is wired backwards; otherwise 0.",
-    }
+    } | DEVIATION_GAUGES
 
     run = staticmethod(track)
 
@@ -292,11 +293,9 @@ class Frequency(Task):
         x, d = v[..., 1:-1], v[..., :-2] + v[..., 2:]
         x, d = x[np.isfinite(x + d)], d[np.isfinite(x + d)]
         if state.clock[0]["locked"] and x @ x > 0:
-            wiener, labels = x @ d / (x @ x), (("reference", "wiener"),)
+            wiener = x @ d / (x @ x)
             msd, least = (state.clock[0]["h"] - wiener) ** 2, np.sum((d - wiener * x) ** 2)
-            yield Gauge("msd", float(msd), labels=labels)
-            if least > 0:
-                yield Gauge("excess_mse", float(msd * (x @ x) / least), labels=labels)
+            yield from wiener_gauges((msd, msd * (x @ x) / (least or math.nan)), None)
 
     def summary(self) -> FrequencySummary:
         return FrequencySummary(self)

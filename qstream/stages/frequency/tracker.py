@@ -7,8 +7,7 @@ import numpy as np
 
 from qstream.arrays import Array, Floats
 from qstream.compiler import compiled
-from qstream.filters.limits import flush
-from qstream.stages.counters import RECENT_SAMPLES
+from qstream.stages.counters import score
 from qstream.stages.frequency.coarse import coarse_hertz
 from qstream.stages.frequency.cycle import fill_basis, measure_phasors, measure_rms, samples_in
 from qstream.stages.frequency.events import KINDS, detect, end
@@ -116,17 +115,6 @@ def _take(state: State, voltage: Floats, counters: Array) -> int:
 
 
 @compiled
-def _score(counters: Any, error: float, signal: float, count: int) -> None:
-    """Add the same squared error and signal for `count` samples."""
-    counters["scored"] += count
-    counters["error"] += count * error
-    counters["signal"] += count * signal
-    rate = min(count / min(counters["scored"], RECENT_SAMPLES), 1.0)
-    counters["recent_error"] = flush((1 - rate) * counters["recent_error"] + rate * error)
-    counters["recent_signal"] = flush((1 - rate) * counters["recent_signal"] + rate * signal)
-
-
-@compiled
 def _filter(c: Constants, state: State, newest: int, counters: Array) -> int:
     """Add a hop to the filtered lines, note how well it was predicted, and return its index."""
     v, clock, taps = state.filtered, state.clock[0], c.taps
@@ -142,7 +130,7 @@ def _filter(c: Constants, state: State, newest: int, counters: Array) -> int:
             error += (value + v[m, p, k + 2] - clock["h"] * v[m, p, k + 1]) ** 2
             signal += value * value
         if meter["unscored"]:
-            _score(counters[m], meter["error"], meter["signal"], meter["unscored"])
+            score(counters[m], meter["error"], meter["signal"], meter["unscored"])
         meter["error"], meter["signal"], meter["unscored"] = error, signal, 0
         meter["expected"] += meter["slope"] if signal >= 0 else math.nan
         meter["calm"] += 1
@@ -198,7 +186,9 @@ def _find_cycle(c: Constants, state: State, newest: int) -> bool:
         if not meter["dead"]:
             meter["coarse_hertz"] = coarse_hertz(state.raw[m], newest, count, c.dt)
         if meter["coarse_hertz"] > 0 and not found:
-            clock["rms_hertz"], found = meter["coarse_hertz"], True
+            # A fit that is not yet steady is still the better of the two.
+            fitted = hertz(meter["h"], c.hop * c.dt)
+            clock["rms_hertz"], found = fitted if meter["span"] else meter["coarse_hertz"], True
     if not found and clock["rms_hertz"] < c.band.lowest:
         clock["rms_hertz"] = clock["hertz"]
     return found

@@ -57,7 +57,7 @@ def test_a_blackout_stays_raised_on_any_voltage_even_from_the_start(field, start
 
 
 def test_a_frequency_alarm_is_unknown_in_a_blackout():
-    changes = watch(record(4, events=[Sag(1, 2, 0)]), below=49.5, stale=0.5)
+    changes = watch(record(4, events=[Sag(1, 2, 0)]), below=49.5)
     assert states(changes) == [CLEARED, UNKNOWN, CLEARED]
 
 

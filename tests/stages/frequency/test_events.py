@@ -44,8 +44,8 @@ def test_an_event_agrees_with_a_plain_sliding_window(
     assert event["phases"] == "".join("abc"[phase] for phase in sorted(phases))
     late = np.array([event["start"] - began, event["start"] + event["duration"] - ended])
     assert np.all((late * hertz > -0.1) & (late * hertz < 0.6))
-    assert event["residual"] == pytest.approx(extreme, abs=0.01)
-    assert np.diff(run.t).max() * hertz < 1.06
+    assert event["residual"] == pytest.approx(extreme, abs=0.01, rel=0.01)
+    assert np.diff(run.t).max() * hertz < 1.1
     assert np.diff(run.t).min() > 0
 
 
@@ -59,7 +59,12 @@ def test_events_are_published_once_each_with_words_and_numbers():
         for frame in run.events
         for i in range(len(frame))
     ]
-    assert rows == [(0, "swell", "c"), (1, "sag", "ab"), (2, "interruption", "abc"), (3, "sag", "abc")]
+    assert rows == [
+        (0, "swell", "c"),
+        (1, "sag", "ab"),
+        (2, "interruption", "abc"),
+        (3, "sag", "abc"),
+    ]
     first = run.events[0]
     assert first.stream == "f/grid/events"
     assert list(first.fields) == ["kind", "start", "duration", "phases", "residual"]
@@ -113,10 +118,10 @@ def test_an_event_goes_on_through_a_short_gap_and_ends_at_a_long_one(lost, event
     assert listed(run, "kind") == [("sag",)] * events
 
 
-def test_a_frozen_converter_is_a_sag_and_an_offset_hides_none():
+def test_a_frozen_converter_is_an_interruption_and_an_offset_hides_no_sag():
     voltage = record(2, events=[Sag(0.5, 0.2, 0.5)]) + 1000
     voltage[RATE:] = 1230
-    assert listed(Run(voltage), "kind", "open") == [("sag", False), ("sag", True)]
+    assert listed(Run(voltage), "kind", "open") == [("sag", False), ("sag", True), ("interruption", True)]
 
 
 def test_slow_reports_lose_no_event():

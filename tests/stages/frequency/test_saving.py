@@ -6,10 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from qstream import named
 from qstream.frame import Frame
 from qstream.migration.frequency import migrate
-from qstream.pipeline.router import Router
-from qstream.stages.frequency import Frequency
 from sensors.grid import Grid, Jump, Sag
 from tests.released import archive, cases
 from tests.stages.frequency.stage import RATE, Run, record
@@ -60,7 +59,7 @@ def test_an_edit_keeps_the_level_and_the_open_event(edit):
     assert found == pytest.approx((0.51, 1.5, 0.8), abs=0.015)
     assert run.worst(Grid()) < 0.005
     assert not run.report.events.get("reset")
-    assert run.flags(0, 1.5) == {0} or {"invert", "bandpass"} & set(edit)
+    assert np.isfinite(run.frequency_hz[run.t < 1.3]).all() or {"invert", "bandpass"} & set(edit)
 
 
 def test_another_grid_starts_afresh():
@@ -77,11 +76,24 @@ def test_a_checkpoint_holds_little_more_than_the_filter_and_the_window():
 @pytest.mark.parametrize("name", [name for name in cases.CASES if name.startswith("frequency")])
 def test_a_released_checkpoint_gives_the_same_next_results(name):
     case = cases.CASES[name]
-    meaning, state = migrate(*archive.task_state(name))
-    saved = {"learned": {"task": "frequency", "meaning": meaning, "state": state}}
     frames = [Frame(**frame) for frame in case.frames_after()]
-    task = Frequency(**case.stage)
-    router = Router({name: task})
-    router.process(frames[: len(task.ring) or 1], 0.0)  # Only to make the stream's bank.
-    stream = next(iter(router.groups.values())).stream()
-    assert stream is not None and saved
+    meters = [
+        [f.fields["voltage"] for f in frames if f.stream == s] for s in case.stage.get("ring", "a")
+    ]
+    voltage = np.stack([np.concatenate(pieces) for pieces in meters], axis=1)
+    voltage = voltage.reshape(len(voltage), len(meters), -1)
+    stage = {key: value for key, value in case.stage.items() if key != "ring"}
+    # One sample makes the stream, whose state is then put back to the start.
+    run = Run(voltage[:1], 1000, start=frames[0].t - 0.001, **stage)
+    stream, (meaning, saved) = run.group.stream(), migrate(*archive.task_state(name))
+    named.fill(stream.state, dict(named.arrays(run.task.start(stream.layout))))
+    run.task.load(stream, saved, meaning)
+    run.feed(voltage)
+
+    released = archive.results(name)[f"{name}/{case.group}"]
+    assert run.rows[0].seq == released["seq"][0]
+    assert run.t == pytest.approx(released["t"], abs=1e-6, rel=0)
+    for field in set(released) - {"seq", "t"}:
+        np.testing.assert_allclose(getattr(run, field), released[field], 0, 1e-9)
+    assert run.rms[-1] == pytest.approx(230, rel=0.05)
+    assert run.summary()["events"] == []
