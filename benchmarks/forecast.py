@@ -17,7 +17,7 @@ from benchmarks.measure import Row, at_most, best_seconds
 from qstream.arrays import Floats
 from qstream.formats.files.options import Options
 from qstream.formats.recording import open_recording
-from qstream.stages.forecast.library import Forecast
+from qstream.pipeline.forecasts import Forecasts as Forecast
 
 SONICS = ("csat3_20hz_toa5.dat", "licor_10hz.ghg", "night_10hz.txt")
 AIRPORTS = "three_airports_hourly.csv"

@@ -1,7 +1,5 @@
-"""Wind forecasts: `screen` judges samples, a predictor looks ahead, and `assess` keeps score."""
+"""Wind forecasts. `measure` judges each sample, and `loop` forecasts each series that results."""
 
-from qstream.stages.forecast.library import Forecast, forecast
-from qstream.stages.forecast.settings import ForecastSettings
-from qstream.stages.forecast.verification import GustVerification
+from qstream.stages.forecast.task import Forecast
 
-__all__ = ["Forecast", "ForecastSettings", "GustVerification", "forecast"]
+__all__ = ["Forecast"]

@@ -1,57 +1,80 @@
-"""The anchored regressors: how far each of several running means lies from the newest sample."""
+"""Means of a series: over a sliding window, and running ones with six memories."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from qstream.arrays import Array, Floats
+from qstream.arrays import Floats
 from qstream.compiler import compiled
-from qstream.filters.lanes import LANES, Lanes, load, multiply_add, store
-from qstream.filters.rows import spread
+from qstream.stages.forecast.screen import FAR, MOST_COMPONENTS
 
 MEANS = 6
-"""The first has a memory of one sample, and so is the sample before."""
+RUNNING_MEANS = np.dtype(
+    [("position", np.int64), ("samples", float, MEANS), ("values", float, (MOST_COMPONENTS, MEANS))]
+)
+SUM, COUNT, SLOTS = range(3)
+"""The places in a window. Its slots hold NaN for a sample that is absent."""
 
 _FLUSH = 1e-100
-"""Added and taken away, it rounds a vanishing offset to zero: denormal numbers are slow."""
-
-RUNNING_MEANS = np.dtype(
-    [("clock", np.int64), ("settled", np.int64)]
-    + [(name, np.float64, MEANS) for name in ("memory", "samples", "rate")]
-    + [("values", np.float64, (MEANS, LANES))]
-)
-
-
-def new_means(horizon: int) -> Array:
-    """Memories run from an eighth of the horizon to many horizons, in equal ratios."""
-    means = np.zeros((), RUNNING_MEANS)
-    ladder = np.geomspace(max(2, horizon / 8), max(512, 48 * horizon), MEANS - 1)
-    means["memory"] = [1, *ladder.round()]
-    return means
+"""An offset below this is taken as zero: denormal numbers are slow."""
 
 
 @compiled
-def advance(means: Any, clock: int, x: Lanes, regressors: Floats) -> None:
-    """Write one row of `regressors` per mean, then take the sample into the means."""
-    gap = clock - means["clock"] - 1
-    means["clock"] = clock
-    if gap or not means["settled"]:
-        _set_rates(means, gap, x)
+def advance(
+    means: Any, memories: Floats, position: int, step: bool, x: Floats, size: int, offsets: Floats
+) -> None:
+    """Write how far each mean lies from the sample, by component, then take the sample in.
+
+    A mean holds through a gap shorter than its memory. A young one is a plain average.
+    """
+    gap = FAR if step else position - means["position"] - 1
+    means["position"] = position
     for k in range(MEANS):
-        mean = load(means["values"], (k, 0))
-        offset = (mean - x + spread(_FLUSH)) - spread(_FLUSH)
-        store(regressors, (k, 0), offset)
-        store(means["values"], (k, 0), multiply_add(spread(-means["rate"][k]), offset, mean))
+        stale = gap > memories[k]
+        samples = means["samples"][k] = 1.0 if stale else min(means["samples"][k] + 1, memories[k])
+        rate = 1.0 / samples
+        for c in range(min(size, MOST_COMPONENTS)):
+            mean = (
+                x[c]
+                if stale or abs(means["values"][c, k] - x[c]) < _FLUSH
+                else means["values"][c, k]
+            )
+            offsets[c, k] = mean - x[c]
+            means["values"][c, k] = mean - rate * (mean - x[c])
 
 
 @compiled
-def _set_rates(means: Any, gap: int, x: Lanes) -> None:
-    """A mean holds through a gap shorter than its memory. A young one is a plain average."""
-    means["settled"] = True
-    for k in range(MEANS):
-        if gap > means["memory"][k]:
-            store(means["values"], (k, 0), x)
-            means["samples"][k] = 0.0
-        means["samples"][k] = min(means["samples"][k] + 1.0, means["memory"][k])
-        means["rate"][k] = 1.0 / means["samples"][k]
-        means["settled"] &= means["samples"][k] == means["memory"][k]
+def slide(window: Floats, size: int, position: int, value: float) -> float:
+    """The mean of the known values at the last `size` positions, each of which must be given."""
+    slot = SLOTS + position % size
+    old, window[slot] = window[slot], value
+    if slot == SLOTS:  # Sum afresh once a lap, so that rounding never builds up.
+        window[SUM] = window[COUNT] = 0.0
+        for each in range(SLOTS, SLOTS + size):
+            _count(window, window[each], 1.0)
+    else:
+        _count(window, old, -1.0)
+        _count(window, value, 1.0)
+    return float(window[SUM] / window[COUNT]) if window[COUNT] else math.nan
+
+
+@compiled
+def empty(window: Floats) -> None:
+    """Forget a window's values."""
+    for place in range(len(window)):
+        window[place] = 0.0 if place < SLOTS else math.nan
+
+
+@compiled
+def toward(mean: float, value: float, rate: float) -> float:
+    """One step of a running mean, which never ends in slow, denormal arithmetic."""
+    mean += rate * (value - mean)
+    return mean if abs(mean) > 1e-290 else 0.0
+
+
+@compiled
+def _count(window: Floats, value: float, sign: float) -> None:
+    if not math.isnan(value):
+        window[COUNT] += sign
+        window[SUM] = window[SUM] + sign * value if window[COUNT] else 0.0

@@ -1,136 +1,388 @@
-"""The forecast task: three compiled passes over a frame, to screen, predict and assess."""
+"""The `forecast` task: its settings, and what follows from them and a stream's first frame."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+from pydantic import Field, model_validator
 
-from qstream.arrays import Array, Floats, State
+from qstream.arrays import Array, Floats
+from qstream.errors import RefusalError
 from qstream.frame import Frame
-from qstream.stages.forecast.assess import ISSUED, assess, new_ledgers
-from qstream.stages.forecast.gusts import Gusts
-from qstream.stages.forecast.labels import LAST_TIME, label, new_pace
-from qstream.stages.forecast.predictor import Predictor
-from qstream.stages.forecast.screen import FAR, NOTE, new_screens, screen
-from qstream.stages.task import Gauge, Task
+from qstream.settings import Names, parse_duration
+from qstream.stages import recent
+from qstream.stages.counters import Flag
+from qstream.stages.filter_choice import FILTERS
+from qstream.stages.filtering import DEVIATION_GAUGES, wiener_gauges
+from qstream.stages.forecast import loop, regression, saving, state
+from qstream.stages.forecast.axes import Axes, bearing, orient
+from qstream.stages.forecast.intervals import PENDING, SCORES, chance
+from qstream.stages.forecast.measure import (
+    FASTEST_WIND,
+    GUST_SECONDS,
+    PEAK,
+    SAMPLE,
+    SLOWEST_FOR_GUSTS,
+    SPEED,
+    VECTOR,
+    WINDOWS,
+)
+from qstream.stages.forecast.plan import Sizes, Track, plans_for, tracks_for
+from qstream.stages.forecast.predictors import EXAMPLES, WORK
+from qstream.stages.forecast.screen import MISSING, MOST_COMPONENTS
+from qstream.stages.forecast.settings import Horizons, Levels, Model, samples_in, write_duration
+from qstream.stages.forecast.summary import ForecastSummary
+from qstream.stages.settings import AlarmSettings, read_level
+from qstream.stages.summary import Summary
+from qstream.stages.task import LARGEST_SAMPLE, SIDE, Column, Columns, Evidence, Gauge, Stream, Task
 
-_NO_TIMES = np.empty(0)
+_LOGGED = ("speed", "gust", "direction", "deviation")
+_MEAN_SECONDS = 600.0
+_LEAST_WINDOW = 64
+_MOST_INPUTS = 64
+_ROUNDED = "the horizon of {} is rounded to {}: samples are {} apart"
 
 
-class Forecaster(Task):
-    """Forecasts of the wind, or with `gusts` of its peak, at one site or on a ring."""
+class Forecast(Task):
+    """Forecasts of the wind or of its gusts, with bounds, at one site or on a ring of them."""
 
-    def __init__(
-        self,
-        field: str,
-        predictor: Predictor,
-        gusts: Gusts | None,
-        *,
-        nodes: int,
-        ring: bool,
-        components: int,
-        horizon: int,
-        coverage: float,
-        strict: bool,
-        orientation: tuple[float, float],
-    ) -> None:
-        self.nodes, self.horizon = nodes, horizon
-        self._field, self._predictor, self._gusts = field, predictor, gusts
-        self._ring, self._components = ring, components
-        self._strict, self._orientation = strict, orientation
-        self._screens = new_screens(nodes)
-        self._ledgers = new_ledgers(nodes, horizon, coverage, one_sided=gusts is not None)
-        self._issued = np.zeros((nodes, horizon), ISSUED)
-        self._pace = new_pace()
-        self._msd = math.nan
+    task: str = "forecast"
+    input: str = "wind"
+    horizon: Horizons = (2,)
+    """A count of samples or a duration, or a list of them."""
+    target: Literal["wind", "gust"] = "wind"
+    filter: Model = "default"
+    coverage: float = Field(default=0.9, gt=0, lt=1)
+    levels: Levels = ()
+    """Speeds, for each of which `probability` is the chance of passing it within the horizon."""
+    inputs: Names = Field(default=(), max_length=_MOST_INPUTS)
+    """Other streams, whose speeds help to forecast this one's."""
+    screen: bool = True
+    """Whether spikes and stuck readings are kept from the weights."""
+    axes: Axes = "east-north"
+    north_offset: float = 0.0
+    """The true bearing of the sensor's north, in degrees."""
+
+    roles: ClassVar[str] = "wind"
+    plot: ClassVar[str] = "qstream.cli.plots.forecast:ForecastPlot"
+    gauges: ClassVar[dict[str, str]] = DEVIATION_GAUGES | {
+        "forecast_skill": "1 - MSE / the MSE of repeating the last value",
+        "forecast_coverage_ratio": "Share of recent values inside their forecast interval",
+        "wind_speed_meters_per_second": "The newest measured speed",
+        "wind_gust_meters_per_second": "The newest measured gust",
+        "wind_direction_degrees": "Where the newest measured wind came from",
+        "forecast_speed_meters_per_second": "The forecast of the speed, or of the peak gust",
+        "forecast_upper_meters_per_second": "The upper bound on the speed, or on the peak gust",
+        "forecast_probability_ratio": "The chance of passing a level within the horizon",
+    }
+    run = staticmethod(loop.run)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.ring:
+            self._require_network()
+        if not all(level > 0 for level in self.speeds):
+            raise ValueError(f"levels must be positive speeds, got {list(self.levels)}")
+        if self.inputs and (self.ring or self.filter != "default"):
+            raise ValueError("inputs need the default filter, and no ring")
+        if len(set(self.inputs)) < len(self.inputs) or "*" in "".join(self.inputs):
+            raise ValueError("inputs name streams in full, and once each")
+        return self
 
     @property
-    def state(self) -> State:
-        own = {"screens": self._screens, "ledgers": self._ledgers, "issued": self._issued}
-        arrays = own | self._predictor.state | (self._gusts.state if self._gusts else {})
-        # Records are saved as their bytes.
-        plain = {name: a.view(np.uint8) if a.dtype.names else a for name, a in arrays.items()}
-        return plain | {"pace": self._pace}
+    def speeds(self) -> list[float]:
+        """The `levels` in m/s."""
+        return [read_level(level, "m/s") for level in self.levels]
 
-    def run(self, frame: Frame, tally: Array) -> Frame:
-        wind, gusts = self._rows(frame.fields[self._field]), self._gusts
-        rows = len(wind)
-        flags, notes = np.empty(rows, np.int64), np.empty(rows, NOTE)
-        screen(self._screens, wind, self._strict, tally, flags, notes)
+    @property
+    def input_fields(self) -> tuple[str, ...]:
+        return (self.input, *_LOGGED) if self.input == "wind" else (self.input,)
 
-        series, mean_wind = gusts.measure(wind, flags, notes) if gusts else (wind, wind)
-        bands = np.empty((3, rows, 1 if gusts else self._components))
-        forecast = bands[0]
-        self._predictor.predict(series, flags, notes, forecast)
-        if gusts:
-            gusts.raise_to_present(forecast, series)
-        assess(self._ledgers, self._issued, series, flags, notes, tally, bands)
+    @property
+    def output_fields(self) -> tuple[str, ...]:
+        absent = ("lower", "speed_lower", "speed_upper") if self._gusts else ("peak", "gust")
+        absent += () if self.levels else ("probability",)
+        published = loop.OUTPUTS[: loop.OUTPUTS.index("valid_time") + 1]
+        return (*(name for name in published if name not in absent), "flag")
 
-        fields: dict[str, Array]
-        if gusts:
-            fields = {"forecast": forecast[:, 0], "upper": bands[2, :, 0]}
-            fields["peak"], fields["gust"] = series.T.copy()
-        else:
-            fields = {"forecast": forecast, "lower": bands[1], "upper": bands[2]}
-        labels = self._labels(frame, mean_wind if gusts else forecast)
-        if self._components > 1:
-            fields["speed"], fields["direction"] = labels[0], labels[1]
-        fields["valid_time"], fields["flag"] = labels[2], flags
-        if self._ring:
-            count = len(frame)
-            fields = {key: a.reshape(count, self.nodes, *a.shape[1:]) for key, a in fields.items()}
-            fields["valid_time"] = labels[2, :count]
-        return Frame(frame.stream, fields, frame.seq, frame.t, frame.dt)
+    @property
+    def alarm_field(self) -> str:
+        return "upper" if self._gusts else "speed"
 
-    def skip(self, positions: int) -> None:
-        self._screens["position"] += min(positions, FAR)
-        self._pace[LAST_TIME] = np.nan
-
-    def gauges(self) -> Iterator[Gauge]:
-        for index, ledger in enumerate(self._ledgers):
-            node = index if self._ring else None
-            if ledger["recent_baseline"] > 0:
-                skill = 1.0 - ledger["recent_error"] / ledger["recent_baseline"]
-                yield Gauge("forecast_skill", float(skill), node)
-            if ledger["scored"]:
-                yield Gauge("forecast_coverage_ratio", float(ledger["recent_covered"]), node)
-        if math.isfinite(self._msd):
-            yield Gauge("msd", self._msd, reference="wiener")
-
-    def survey(self) -> None:
-        self._msd = self._predictor.wiener_msd()
-
-    def summary(self) -> dict[str, float | str]:
-        return self._summarise(self._ledgers)
-
-    def site_summary(self, node: int) -> dict[str, float | str]:
-        """The `summary` of one node of a ring."""
-        return self._summarise(self._ledgers[node : node + 1])
-
-    def _summarise(self, ledgers: Array) -> dict[str, float | str]:
-        error, baseline, covered, scored = (
-            float(ledgers[name].sum()) for name in ("error", "baseline", "covered", "scored")
+    def layout(self, frame: Frame) -> Sizes:
+        nodes, ring, components = self._shape(frame)
+        horizons = tuple(
+            each
+            if isinstance(each, int)
+            else samples_in(parse_duration(each), frame.dt, f"a horizon of {each}")
+            for each in self.horizon
         )
-        return {
-            "skill": 1.0 - error / baseline if baseline else math.nan,
-            "coverage": covered / scored if scored else math.nan,
-            "horizon": self.horizon,
+        window = mean = 0
+        if self._gusts or frame.dt:
+            window = samples_in(GUST_SECONDS, frame.dt, "a three-second gust")
+        if self.filter == "mean":
+            mean = samples_in(_MEAN_SECONDS, frame.dt, "a ten-minute mean")
+        slow = frame.dt > SLOWEST_FOR_GUSTS if frame.dt else self.input not in frame.fields
+        if slow and self._gusts and not ("gust" in frame.fields and self.input == "wind"):
+            raise RefusalError("field", self.no_gusts(frame.dt or 0.0))
+        if ring:
+            self._require_network()
+        is_complex = not isinstance(self.filter, str) and self.filter.kind.model.parts == 2
+        if self._gusts or ring or is_complex:
+            components = min(components, 2)  # The horizontal wind.
+        # A power of two, so that a rate that wavers keeps its layout.
+        room = max(_LEAST_WINDOW, 1 << (window - 1).bit_length())
+        return Sizes(nodes, ring, components, horizons, room, mean, slow)
+
+    def no_gusts(self, dt: float) -> str:
+        """Why slow samples can't stand in for a gust."""
+        return (
+            f"the samples have no gust, and at {write_duration(dt)} apart are too slow to give a "
+            "three-second one: name or send the sensor's own `gust`, or make `target` the wind"
+        )
+
+    def remarks(self, frame: Frame) -> Iterator[str]:
+        """Each horizon that is no whole number of samples."""
+        for given in self.horizon:
+            if isinstance(given, str) and frame.dt:
+                count = samples_in(seconds := parse_duration(given), frame.dt, "")
+                if not math.isclose(count * frame.dt, seconds, rel_tol=0.005):
+                    spans = write_duration(count * frame.dt), write_duration(frame.dt)
+                    yield _ROUNDED.format(given, *spans)
+
+    def columns(self, layout: Sizes) -> Columns:
+        sites = (layout.nodes,) if layout.ring else ()
+        horizons = (len(layout.horizons),) if len(layout.horizons) > 1 else ()
+        now, ahead = Column(sites), Column((*sites, *horizons))
+        inputs = {"wind": Column((*sites, layout.components)), **dict.fromkeys(_LOGGED, now)}
+        inputs[SIDE] = Column((len(self.inputs), 1 + self.side_width))
+
+        bands = ahead if self._gusts else Column((*ahead.shape, layout.components))
+        chances = Column((*ahead.shape, len(self.levels)))
+        shapes = dict.fromkeys(loop.OUTPUTS, ahead) | dict.fromkeys(
+            ("forecast", "lower", "upper"), bands
+        )
+        shapes |= dict.fromkeys(("gust", "speed", "direction") if self._gusts else (), now)
+        shapes |= {"probability": chances, "valid_time": Column(horizons)}
+        names = {*self.output_fields} - (set() if layout.components > 1 else {"direction"})
+        outputs = {
+            name: column if name in names else Column((0,)) for name, column in shapes.items()
         }
+        hidden = {
+            "measured_speed": sites,
+            "measured_gust": sites if self._gusts else (0,),
+            "passed": chances.shape,
+            "scores": (layout.nodes, len(self._series), len(layout.horizons), len(SCORES)),
+        }
+        outputs |= {name: Column(shape, published=False) for name, shape in hidden.items()}
+        return Columns(inputs, outputs | {"flag": Column(sites, int)}, layout.nodes)
 
-    def _rows(self, wind: Array) -> Floats:
-        """The samples as rows of the components in use, in the order (sample, node)."""
-        rows = len(wind) * self.nodes
-        if wind.dtype.kind == "c":
-            return wind.reshape(rows, 1).view(np.float64)
-        if wind.shape == (rows, self._components):
-            return wind
-        each = math.prod(wind.shape[1:]) // self.nodes
-        return np.ascontiguousarray(wind.reshape(rows, each)[:, : self._components])
+    def prepare(self, layout: Sizes, fields: dict[str, Array]) -> dict[str, Array]:
+        prepared = {name: fields[name] for name in (*self.input_fields[1:], SIDE) if name in fields}
+        if (wind := fields.get(self.input)) is not None:
+            parts = np.ascontiguousarray(wind).view(float) if wind.dtype.kind == "c" else wind
+            each = math.prod(parts.shape[1:]) * (1 + (parts is not wind and wind.ndim == 1))
+            parts = parts.reshape(len(wind), layout.nodes, each // layout.nodes)
+            prepared["wind"] = parts[..., : layout.components]
+        return prepared
 
-    def _labels(self, frame: Frame, wind: Floats) -> Floats:
-        t, dt, labels = frame.t, float(frame.dt or 0.0), np.empty((3, len(wind)))
-        times, start = (t, 0.0) if isinstance(t, np.ndarray) else (_NO_TIMES, float(t or 0.0))
-        label(
-            wind, self._orientation, self._pace, times, start, dt, self.horizon, self.nodes, labels
+    def constants(self, layout: Sizes) -> loop.Constants:
+        tracks = self.tracks(layout)
+        origin, turn = orient(self.axes, self.north_offset)
+        settings = layout.components, len(layout.horizons), self.coverage
+        bearings = origin, orient(self.axes, 0.0)[0], turn
+        switches = self.screen, layout.slow, self._gusts, PEAK in self._series
+        rules = [track.filter.constants()[1] if track.filter else () for track in tracks]
+        numbers = np.zeros((len(tracks), max(map(len, rules))))
+        for row, rule in zip(numbers, rules, strict=True):
+            row[: len(rule)] = rule
+        samples = np.zeros((loop.BLOCK + 1, layout.nodes, PEAK + 1), SAMPLE)
+        samples["verdict"][-1] = MISSING
+        return loop.Constants(
+            np.array([(*settings, *bearings, *switches)], loop.OPTIONS),
+            plans_for(tracks, layout, self.coverage),
+            np.array(self.speeds, float),
+            numbers,
+            samples,
+            np.zeros(len(tracks), WORK),
+            regression.scratch(len(self.inputs)),
         )
-        return labels
+
+    def state_bytes(self, layout: Sizes) -> int:
+        tracks = self.tracks(layout)
+        floats = WINDOWS * layout.window + len(tracks) * MOST_COMPONENTS * layout.mean_window
+        built = [track.filter for track in tracks if track.filter]
+        filters = sum(each.state_bytes + 8 * EXAMPLES * each.inputs for each in built)
+        return layout.nodes * (tracks[-1].pending.stop * PENDING.itemsize + 8 * floats) + filters
+
+    def start(self, layout: Sizes) -> state.State:
+        return state.start(layout, self.tracks(layout), bool(self.levels), len(self.inputs))
+
+    def tracks(self, layout: Sizes) -> tuple[Track, ...]:
+        return tracks_for(layout, self._series, self.filter, bool(self.inputs))
+
+    def example(self) -> Frame:
+        nodes = (len(self.ring),) if self.ring else ()
+        longest = max(
+            parse_duration(each) if isinstance(each, str) else 0.0 for each in self.horizon
+        )
+        fields = {self.input: np.ones((2, *nodes, 3)), "gust": np.ones((2, *nodes))}
+        dt = max(GUST_SECONDS, longest) if self.input == "wind" or not self._gusts else GUST_SECONDS
+        return Frame("example", fields, 0, 0.0, dt)
+
+    def evidence(self, alarm: AlarmSettings) -> Evidence:
+        field = alarm.field or self.alarm_field
+        is_vector = not self._gusts and field in ("forecast", "lower", "upper")
+        is_present = self._gusts and field in ("gust", "speed", "direction")
+        width = 1 if is_present or field == "flag" else len(self.horizon)
+        width *= MOST_COMPONENTS if is_vector else len(self.levels) if field == "probability" else 1
+        if (alarm.component or 0) >= width:
+            values = "one value" if width == 1 else f"at most {width} values, counted from 0"
+            raise ValueError(f"{field!r} has {values}, so it has no component {alarm.component}")
+        unit = None if field in ("direction", "probability", "valid_time", "flag") else "m/s"
+        level, most = (
+            alarm.levels(unit)[0],
+            {"direction": 360, "probability": 1}.get(field, math.inf),
+        )
+        if alarm.above is not None and level >= most:
+            raise ValueError(f"{field!r} is never above {most}, and the level is {level:g}")
+        if alarm.below is not None and level <= 0 and not is_vector:
+            raise ValueError(f"{field!r} is never below 0, and the level is {level:g}")
+
+        measured = None
+        if field == "probability":
+            measured = "passed" if alarm.above is not None else None
+        elif (
+            unit
+            and (alarm.above is not None or is_present)
+            and not (is_vector and alarm.component is not None)
+        ):
+            measured = "measured_gust" if self._gusts and field != "speed" else "measured_speed"
+            # A mean below a level says nothing of the gust.
+            measured = None if alarm.below is not None and field == "gust" else measured
+        harmless = 0 if is_vector or field == "direction" else Flag.BAD_VANE
+        harmless |= Flag.NO_GUST if field in ("speed", "direction") else 0
+        return Evidence(field, ~harmless, measured, unit)
+
+    def side_streams(self, stream: str) -> tuple[str, ...]:
+        return self.inputs
+
+    def side_values(self, frame: Frame) -> Floats:
+        """A neighbour's speed."""
+        if self._shape(frame)[1]:
+            raise RefusalError("shape", "an input must be the wind of one site")
+        fields = self.prepare(Sizes(1, False, 2, (), 0, 0, False), frame.fields)
+        speed = fields.get("speed", np.full(len(frame), np.nan)).reshape(-1, 1)
+        speed = np.where((speed >= 0) & (speed <= FASTEST_WIND), speed, np.nan)
+        if "wind" in fields:
+            length = np.hypot.reduce(fields["wind"], axis=-1, initial=0.0)
+            speed = np.where(length <= LARGEST_SAMPLE, length, speed)
+        return speed
+
+    def read_gauges(self, stream: Stream) -> Iterator[Gauge]:
+        layout, own, tracks = stream.layout, stream.state, self.tracks(stream.layout)
+        orientation, count = orient(self.axes, self.north_offset), len(layout.horizons)
+        for k, sensor in enumerate(own.sensors):
+            records, node = own.tracks[:, k], k if layout.ring else None
+            values = {
+                "wind_speed_meters_per_second": sensor["speed"],
+                "wind_gust_meters_per_second": sensor["gust"],
+            }
+            if layout.components > 1:
+                values["wind_direction_degrees"] = bearing(sensor["u"], sensor["v"], *orientation)
+            gauges = [Gauge(name, value, node) for name, value in values.items()]
+            for errors in [each for each in records["errors"][::count] if each["scored"]][:1]:
+                gauges.append(Gauge("forecast_coverage_ratio", errors["covered"], node))
+                if errors["baseline"] > 0:
+                    gauges.append(
+                        Gauge("forecast_skill", 1 - errors["error"] / errors["baseline"], node)
+                    )
+            for n, (track, record) in enumerate(zip(tracks, records, strict=True)):
+                horizon, (forecast, _, upper) = (
+                    ("horizon", str(self.horizon[n % count])),
+                    record["issued"][:, 0],
+                )
+                if track.series == (PEAK if self._gusts else SPEED):
+                    gauges.append(
+                        Gauge("forecast_speed_meters_per_second", forecast, node, (horizon,))
+                    )
+                    gauges.append(
+                        Gauge("forecast_upper_meters_per_second", upper, node, (horizon,))
+                    )
+                for level in self.speeds if track.series == PEAK else ():
+                    probability = chance(own.histograms[n, k], level - forecast, record["scale"])
+                    labels = ("level", f"{level:g}"), horizon
+                    gauges.append(Gauge("forecast_probability_ratio", probability, node, labels))
+            yield from (
+                each._replace(value=float(each.value))
+                for each in gauges
+                if math.isfinite(each.value)
+            )
+
+    def read_slow_gauges(self, stream: Stream) -> Iterator[Gauge]:
+        built, examples = (
+            self.tracks(stream.layout)[0].filter,
+            recent.ordered(stream.state.examples),
+        )
+        if built and len(examples):
+            x, d = examples[:, : built.inputs], examples[:, built.inputs :]
+            found = state.filter_of(stream.state, 0, built).deviation(x, d)
+            yield from wiener_gauges(found)
+
+    def summary(self) -> Summary:
+        return ForecastSummary(self)
+
+    def meaning(self, layout: Sizes) -> dict[str, Any]:
+        """A change of `coverage`, `inputs` or the list of tracks keeps what still applies."""
+        tracks = {track.name: saving.describe(track) for track in self.tracks(layout)}
+        shape = {"input": self.input, "nodes": layout.nodes, "components": layout.components}
+        return shape | {"tracks": tracks, "coverage": self.coverage, "inputs": list(self.inputs)}
+
+    def save(self, stream: Stream) -> dict[str, Array]:
+        return saving.save(stream.state, self.tracks(stream.layout))
+
+    def load(self, stream: Stream, saved: Mapping[str, Array], meaning: dict[str, Any]) -> None:
+        layout = stream.layout
+        saving.load(stream.state, self.tracks(layout), saved, meaning, self.meaning(layout))
+
+    @property
+    def _gusts(self) -> bool:
+        return self.target == "gust"
+
+    @property
+    def _series(self) -> tuple[int, ...]:
+        return (PEAK,) if self._gusts else (VECTOR, SPEED, PEAK) if self.levels else (VECTOR, SPEED)
+
+    def _shape(self, frame: Frame) -> tuple[int, bool, int]:
+        """The count of nodes, whether they are a ring, and the count of components."""
+        name = next((name for name in self.input_fields if name in frame.fields), None)
+        if name is None:
+            wanted, present = (
+                ", ".join(map(repr, each)) for each in (self.input_fields, frame.fields)
+            )
+            raise RefusalError("field", f"expected one of the fields {wanted}, got {present}")
+        values = frame.fields[name]
+        shape = values.shape[1:]
+        if name != self.input:
+            if len(shape) > 1 or not all(shape):
+                raise RefusalError(
+                    "shape", f"{name!r} must be (n,) or (n, nodes), got {values.shape}"
+                )
+            return math.prod(shape), bool(self.ring) or math.prod(shape) > 1, 2
+        # A complex number is a last axis of two components.
+        shape += (2,) if values.dtype.kind == "c" else ()
+        ring = bool(self.ring) or len(shape) == 2
+        nodes, components = (*shape, 1)[:2] if ring else (1, *shape, 1)[:2]
+        if len(shape) > 2 or not nodes or not 0 < components <= MOST_COMPONENTS:
+            raise RefusalError(
+                "shape",
+                f"{name!r} must have the shape (n, components) or (n, nodes, components), "
+                f"with one to four components, got {values.shape}",
+            )
+        return nodes, ring, components
+
+    def _require_network(self) -> None:
+        if not isinstance(self.filter, str) and not self.filter.kind.networked:
+            names = ", ".join(name for name, kind in FILTERS.items() if kind.networked)
+            raise RefusalError("shape", f"a ring can't use {self.filter.type}; choose from {names}")

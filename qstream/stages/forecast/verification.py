@@ -1,72 +1,68 @@
-"""How well a gust alarm did: the gusts that it missed, and the alarms that no gust followed."""
+"""How well an alarm did: the gusts that it missed, and the alarms that no gust followed."""
 
 import math
-from collections import deque
+from collections import Counter
 
 import numpy as np
 
-from qstream.frame import Frame
-from qstream.stages.alarms import RAISED
+from qstream.arrays import Array, Floats
 
 
-class GustVerification:
-    """Compares an alarm's events with the gusts above its threshold, in bounded memory.
+class Verification:
+    """Compares an alarm with the measured values past a limit, in bounded memory.
 
-    Such gusts form one episode until a whole horizon has passed without one. An episode is missed
+    Such values form one episode until a whole horizon has passed without one. An episode is missed
     unless the alarm stood raised at some time in the horizon before it began. An alarm is false
-    if no such gust came while it stood or within a horizon afterwards.
+    if no such value came while it stood or within a horizon afterwards.
     """
 
-    def __init__(self, threshold: float) -> None:
-        self._threshold = threshold
+    def __init__(self) -> None:
         self._counts = dict.fromkeys(("gusts", "misses", "alarms", "false_alarms"), 0)
-        self._last_gust = self._warned_until = -math.inf
-        self._raised_at = math.nan
-        self._unproven: deque[float] = deque()
-        """For each cleared alarm that still awaits its gust, the last time at which it may come."""
+        self._leads: Counter[float] = Counter()
+        self._last_gust, self._now, self._seconds = -math.inf, -math.inf, 0.0
+        self._spans = np.empty((0, 3))
+        """When each recent alarm rose and fell (∞ while it stands), and whether a gust came."""
 
-    def update(self, result: Frame, events: Frame | None = None) -> None:
-        """Take the next results of a gust forecast, and the events that they caused."""
-        times, count = result.times(), len(result)
-        if not count:
-            return
-        horizons = result.fields["valid_time"] - times
-        above = result.fields["gust"].reshape(count, -1).max(axis=1) > self._threshold
-        # A gust sorts before an event at the same time, which came too late to warn of it.
-        happenings = [(times[row], False, 0) for row in np.flatnonzero(above)]
-        if events is not None:
-            changes = zip(events.times(), events.fields["state"], strict=True)
-            happenings += [(t, True, state) for t, state in changes]
-        for t, is_event, state in sorted(happenings, key=lambda happening: happening[:2]):
-            self._expire(t)
-            horizon = horizons[min(np.searchsorted(times, t), count - 1)]
-            if is_event:
-                self._change(t, state == RAISED, horizon)
-            else:
-                self._gust(t, horizon)
-        self._expire(times[-1])
+    def add(
+        self, gusts: Floats, times: Floats, raised: Array, now: float, horizon: float, slack: float
+    ) -> None:
+        """Take the times of gusts, and whether the alarm was raised from each of `times` on.
 
-    def summary(self) -> dict[str, int]:
-        """The counts so far. An alarm whose horizon has not yet passed is not false."""
-        return dict(self._counts)
+        Times that differ by less than the `slack` are the same.
+        """
+        spans, self._now = self._spans, now
+        standing = bool(len(spans) and spans[-1, 1] == math.inf)
+        changes = times[np.diff(raised, prepend=standing)]
+        if standing and len(changes):
+            spans[-1, 1], changes = changes[0], changes[1:]
+        fresh = np.append(changes, [math.inf] * (len(changes) % 2)).reshape(-1, 2)
+        spans = np.concatenate([spans, np.pad(fresh, ((0, 0), (0, 1)))])
+        rose, fell, proved = spans.T
+        self._counts["alarms"] += len(fresh)
 
-    def _gust(self, t: float, horizon: float) -> None:
-        if t > self._last_gust + horizon:
-            self._counts["gusts"] += 1
-            self._counts["misses"] += int(t > self._warned_until)
-        self._last_gust = t
-        self._unproven.clear()
+        if len(gusts):
+            starts = gusts[np.diff(gusts, prepend=self._last_gust) > horizon + slack]
+            self._last_gust = gusts[-1]
+            before = np.searchsorted(rose, starts - slack) - 1
+            warned = starts < np.append(fell, -math.inf)[before] + horizon - slack
+            self._leads.update(
+                float(f"{lead:.3g}") for lead in starts[warned] - rose[before[warned]]
+            )
+            self._counts["gusts"] += len(starts)
+            self._counts["misses"] += int(np.sum(~warned))
+            first, last = np.searchsorted(gusts, [rose - slack, fell + horizon + slack])
+            proved += last > first
+        over = fell + horizon - slack <= now
+        self._counts["false_alarms"] += int(np.sum(over & (proved == 0)))
+        self._seconds += float(np.sum(fell[over] - rose[over]))
+        self._spans = spans[~over]
 
-    def _change(self, t: float, raised: bool, horizon: float) -> None:
-        if raised:
-            self._counts["alarms"] += 1
-            self._raised_at, self._warned_until = t, math.inf
-        elif self._warned_until == math.inf:
-            self._warned_until = t + horizon
-            if self._last_gust < self._raised_at:
-                self._unproven.append(t + horizon)
-
-    def _expire(self, t: float) -> None:
-        while self._unproven and self._unproven[0] < t:
-            self._unproven.popleft()
-            self._counts["false_alarms"] += 1
+    def scores(self) -> dict[str, float]:
+        """The counts so far, in which an alarm whose horizon has not yet passed is not false; the
+        median seconds by which the warned episodes were warned; and the hours that alarms stood."""
+        rose, fell, _ = self._spans.T
+        seconds = self._seconds + float(np.sum(np.minimum(fell, self._now) - rose))
+        leads = sorted(self._leads)
+        ranks = np.cumsum([self._leads[lead] for lead in leads])
+        lead = leads[np.searchsorted(ranks, ranks[-1] / 2)] if leads else math.nan
+        return {**self._counts, "median_lead": lead, "hours_raised": seconds / 3600}

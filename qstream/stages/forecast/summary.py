@@ -1,0 +1,226 @@
+"""What a replay reports of a forecast: its scores at each horizon, and how its alarms did."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from qstream.arrays import Array, Floats
+from qstream.frame import Frame
+from qstream.stages.counters import Flag
+from qstream.stages.forecast.intervals import BASELINE, COVERED, ERROR, SQUARED
+from qstream.stages.forecast.measure import GUST, SPEED
+from qstream.stages.forecast.settings import write_duration
+from qstream.stages.forecast.verification import Verification
+from qstream.stages.summary import Figure, Summary
+from qstream.stages.task import Stream
+
+if TYPE_CHECKING:
+    from qstream.stages.forecast.task import Forecast
+
+_FALSE_START = Flag.RESET | Flag.WARMING_UP
+_RAISED = 1
+_SHARES = (0.7, 0.8, 0.9, 1.0)
+"""Of a limit: the triggers that are tried."""
+_CHANCES = (0.02, 0.05, 0.1, 0.2, 0.5)
+_SCORES = "gusts {gusts}, misses {misses}, alarms {alarms}, false alarms {false_alarms}"
+
+
+class ForecastSummary(Summary):
+    def __init__(self, task: "Forecast") -> None:
+        self._task, self._gusts = task, task.target == "gust"
+        self._sums: Floats | None = None
+        """By node, series and horizon: the totals that `_score` unpacks."""
+        self._dt = math.nan
+        self._alarms = {name: AlarmScores.of(task, name) for name in task.alarms}
+
+    def add(self, results: Frame, alarms: dict[str, Frame], events: Frame | None) -> None:
+        if not len(results):
+            return
+        self._dt = results.dt or self._dt
+        scores, flag = results.fields["scores"], results.fields["flag"].reshape(len(results), -1)
+        error, squared, baseline = scores[..., ERROR], scores[..., SQUARED], scores[..., BASELINE]
+        known = np.isfinite(error)
+        terms = known, error, np.abs(error), squared, scores[..., COVERED], baseline
+        terms += (np.where(np.isnan(baseline), np.nan, squared),)
+        if self._sums is None:
+            self._sums = np.zeros((*error.shape[1:], len(terms)))
+        for node, sums in enumerate(self._sums):
+            first = 0
+            if len(starts := np.flatnonzero(flag[:, node] & _FALSE_START == _FALSE_START)):
+                first, sums[:] = starts[-1], 0.0  # A spike among the first samples undoes them.
+            sums += np.stack([np.nansum(term[first:, node], axis=0) for term in terms], axis=-1)
+        for name, alarm in self._alarms.items():
+            if alarm:
+                alarm.add(results, alarms.get(name))
+
+    def figures(self, stream: Stream, node: int | None) -> Iterator[Figure]:
+        horizons, task = stream.layout.horizons, self._task
+        if self._sums is None:
+            return
+        sums = self._sums.sum(axis=0) if node is None else self._sums[node]
+        speeds = [_score(each) for each in sums[0 if self._gusts else 1]]
+        main = _score(sums[0, 0]) if sums[0, 0, 0] else speeds[0]
+        readings = stream.state.screens["readings"].sum(axis=0)
+        if self._gusts and stream.layout.slow and readings[SPEED] and not readings[GUST]:
+            yield Figure("refusal", task.no_gusts(self._dt))
+        if not self._gusts and readings[GUST] and not readings[SPEED]:
+            yield Figure("refusal", "the samples have gusts but no speed: make `target` the gust")
+
+        remarks = list(task.remarks(Frame("", {}, dt=self._dt if self._dt > 0 else None)))
+        yield Figure("horizon", horizons[0], ",")
+        yield Figure("skill", main["skill"], ".4f")
+        if not self._gusts:
+            yield Figure("speed_skill", speeds[0]["skill"], ".4f")
+        yield Figure("coverage", main["coverage"], ".1%")
+        if remarks:
+            yield Figure("remarks", remarks, text="\n".join(remarks))
+        rows = [
+            {"horizon": horizon, "seconds": horizon * self._dt, **scores}
+            for horizon, scores in zip(horizons, speeds, strict=True)
+        ]
+        cells = [
+            [
+                say_horizon(row["horizon"], self._dt),
+                *(_cell(row[key], form) for key, form in _FORMS.items()),
+            ]
+            for row in rows
+        ]
+        head = [
+            "peak gust within" if self._gusts else "speed in",
+            "skill",
+            "MAE",
+            "bias",
+            "coverage",
+        ]
+        yield Figure("horizons", rows, text=_table([head, *cells]))
+
+    def alarm_figures(self, name: str) -> Iterator[Figure]:
+        if alarm := self._alarms.get(name):
+            yield from alarm.figures()
+
+
+class AlarmScores:
+    """An alarm against its limit, beside the other triggers that could have guarded that limit."""
+
+    def __init__(self, task: "Forecast", limit: float, column: int | None) -> None:
+        self.limit, self._column, self._gusts = limit, column, task.target == "gust"
+        self._own = Verification()
+        bound = "upper" if self._gusts else "speed_upper"
+        triggers = [(field, share * limit) for field in (bound, "recent peak") for share in _SHARES]
+        self._level = next(
+            (k for k, each in enumerate(task.speeds) if math.isclose(each, limit)), None
+        )
+        triggers += [("probability", each) for each in _CHANCES if self._level is not None]
+        self._trials = {trigger: Verification() for trigger in triggers}
+        self._recent: dict[float, float] = {}
+        """For each trigger on the recent peak, when it was last passed."""
+        self._raised = dict.fromkeys(triggers, False)
+
+    @classmethod
+    def of(cls, task: "Forecast", name: str) -> "AlarmScores | None":
+        """None for an alarm that guards no upper limit on the wind."""
+        alarm = task.alarms[name]
+        evidence, column = task.evidence(alarm), alarm.component
+        if alarm.above is None or evidence.measured is None:
+            return None
+        if evidence.field != "probability":
+            same = (evidence.measured == "measured_gust") == (task.target == "gust")
+            return cls(task, alarm.levels(evidence.unit)[0], column) if same else None
+        if column is None:
+            return cls(task, min(task.speeds), None)
+        return cls(task, task.speeds[column % len(task.levels)], column // len(task.levels))
+
+    def add(self, results: Frame, changes: Frame | None) -> None:
+        fields, t, n = results.fields, results.times(), len(results)
+        spans = fields["valid_time"].reshape(n, -1)[-1] - t[-1]
+        column = int(np.argmax(spans)) if self._column is None else self._column
+        horizon = float(np.nan_to_num(spans[column]))
+        slack = (results.dt or 1e-3) / 4
+        measured = _worst(fields["measured_gust" if self._gusts else "measured_speed"])
+        gusts = t[measured > self.limit]
+        times, raised = (
+            (changes.times(), changes.fields["state"] == _RAISED) if changes else (t[:0], t[:0] > 0)
+        )
+        self._own.add(gusts, times, raised, t[-1], horizon, slack)
+
+        flags = fields["flag"].reshape(n, -1)
+        usable = flags & ~Flag.BAD_VANE == 0
+        for (field, level), trial in self._trials.items():
+            if field == "recent peak":
+                passed = np.where(measured > level, t, self._recent.get(level, -math.inf))
+                passed = np.maximum.accumulate(passed)
+                self._recent[level], raised = passed[-1], t - passed < horizon - slack
+            else:
+                values = fields[field].reshape(*flags.shape, len(spans), -1)[:, :, column]
+                values = _worst(
+                    np.where(
+                        usable, values[..., self._level if field == "probability" else 0], np.nan
+                    )
+                )
+                past = (values > level) | (
+                    measured > (self.limit if field == "probability" else level)
+                )
+                # Without evidence, an alarm stays as it was.
+                last = np.maximum.accumulate(np.where(past | np.isfinite(values), np.arange(n), -1))
+                raised = np.append(past, self._raised[field, level])[last]
+                self._raised[field, level] = raised[-1]
+            trial.add(gusts, t, raised, t[-1], horizon, slack)
+
+    def figures(self) -> Iterator[Figure]:
+        scores = self._own.scores()
+        for name, value in scores.items():
+            yield Figure(name, value, text=_SCORES.format_map(scores) if name == "gusts" else "")
+        rows: list[dict[str, Any]] = [
+            {"field": field, "above": level, **trial.scores()}
+            for (field, level), trial in self._trials.items()
+        ]
+        cells = [
+            [
+                f"{row['field']} above {row['above']:.3g}",
+                *(f"{row[key]:,}" for key in ("alarms", "misses", "false_alarms")),
+                "-" if math.isnan(row["median_lead"]) else write_duration(row["median_lead"]),
+                f"{row['hours_raised']:,.1f}",
+            ]
+            for row in rows
+        ]
+        head = [
+            f"to guard {self.limit:.3g}",
+            "alarms",
+            "misses",
+            "false alarms",
+            "median lead",
+            "hours stopped",
+        ]
+        yield Figure("triggers", rows, text=_table([head, *cells]) if scores["gusts"] else "")
+
+
+_FORMS = {"skill": ".4f", "mae": ".3f", "bias": "+.3f", "coverage": ".1%"}
+
+
+def say_horizon(samples: int, dt: float) -> str:
+    return write_duration(samples * dt) if dt > 0 else f"{samples:,} samples"
+
+
+def _score(sums: Floats) -> dict[str, float]:
+    count, error, size, squared, covered, baseline, compared = sums.tolist()
+    count = count or math.nan
+    skill = 1.0 - compared / baseline if baseline else math.nan
+    means = {"mse": squared, "mae": size, "bias": -error, "coverage": covered}
+    return {"skill": skill} | {name: total / count for name, total in means.items()}
+
+
+def _worst(values: Array) -> Floats:
+    """The greatest value in each row, or NaN."""
+    return np.asarray(np.fmax.reduce(values.reshape(len(values), -1), axis=1))
+
+
+def _cell(value: float, form: str) -> str:
+    return format(value, form) if math.isfinite(value) else "-"
+
+
+def _table(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
+    return "\n".join("  ".join(line) for line in lines)
