@@ -42,7 +42,7 @@ class _Series:
 
 class FrequencySummary(Summary):
     def __init__(self, task: Any) -> None:
-        self._task, self._events = task, EventLog()
+        self._task, self.events = task, EventLog()
         self._frequency, self._coarse = _Series(), _Series()
         self._meters: defaultdict[int, defaultdict[str, _Series]]
         self._meters = defaultdict(lambda: defaultdict(_Series))
@@ -50,11 +50,11 @@ class FrequencySummary(Summary):
         self._disturbed: Any = 0.0  # Seconds at each meter.
 
     def add(self, results: Frame, alarms: dict[str, Frame], events: Frame | None) -> None:
-        self._events.add(events)
+        self.events.add(events)
         if not len(results):
             return
         fields, t = results.fields, results.times()
-        self._frequency.add(np.where(np.isnan(fields["coarse_hz"]), fields["steady_hz"], np.nan))
+        self._frequency.add(fields["steady_hz"])
         self._coarse.add(fields["coarse_hz"])
         in_event = fields["in_event"].reshape(len(t), -1) > 0
         flagged = fields["flag"] & (Flag.TRANSIENT | Flag.NO_SIGNAL) != 0
@@ -75,7 +75,7 @@ class FrequencySummary(Summary):
 
     def figures(self, stream: Stream, node: int | None) -> Iterator[Figure]:
         nodes = range(stream.layout.nodes) if node is None else [node]
-        events = self._events.at_end(stream.state, node)
+        events = self.events.at_end(stream.state, node)
         if abs(began := float(stream.state.clock[0]["began"])) > _YEAR:
             yield Figure("time", _write_time(began), "s")
         yield from self._frequency_figures()
@@ -84,7 +84,7 @@ class FrequencySummary(Summary):
         yield Figure("disturbed", float(disturbed / (self._seconds or math.nan)), ".1%")
         worst = max(events, key=lambda event: event.severity, default=None)
         yield Figure("worst_event", worst and str(worst), "s")
-        yield from self._event_figures(events, stream, named=len(nodes) > 1)
+        yield from self._event_figures(events, named=len(nodes) > 1)
         if math.isnan(self._frequency.last) and stream.state.meters["level_only"].all():
             cause = "stays far to one side of zero, like RMS readings or the parts of phasors"
             yield Figure("refusal", f"{self._task.input!r} {cause}: frequency needs the waveform")
@@ -125,8 +125,8 @@ class FrequencySummary(Summary):
                 text = f"when last undisturbed: {', '.join(parts)}"
                 yield Figure(*next(iter(last.items())), text=text)
 
-    def _event_figures(self, events: list[Event], stream: Stream, named: bool) -> Iterator[Figure]:
-        unlisted = self._events.unlisted(stream.state)
+    def _event_figures(self, events: list[Event], named: bool) -> Iterator[Figure]:
+        unlisted = self.events.unlisted
         lines = [_describe(event, named) for event in events[:_LISTED]]
         if more := len(events[_LISTED:]) + unlisted:
             lines.append(f"and {more:,} more events")
@@ -156,7 +156,7 @@ class FrequencySummary(Summary):
             )
             found = f"up to {_volts(volts)} RMS, but no steady sinusoid" if volts else "no voltage"
             return f"no frequency from {band}, {rate}: found {found}"
-        seconds = band.seconds + 0.05 / band.scale
+        seconds = band.seconds + 0.052 / band.scale
         return f"no estimate: it takes {seconds:.2g} s of steady waveform without a gap"
 
     def _wiring(self, stream: Stream, node: int) -> str:
