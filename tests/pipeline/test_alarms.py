@@ -7,7 +7,7 @@ import pytest
 from qstream import Flag
 from qstream.pipeline.alarms import STATUS
 from qstream.pipeline.router import Router
-from qstream.pipeline.snapshot import with_event
+from qstream.pipeline.snapshot import Key, with_event
 from qstream.settings import Limits
 from tests.pipeline.echo import Echo, frame
 
@@ -223,7 +223,7 @@ def test_events_since_the_last_checkpoint_are_neither_forgotten_nor_renumbered()
 
 def test_each_of_many_streams_has_its_own_state_as_others_come_and_go():
     watch = Watch().send(*(frame([5.0 * n], 0, str(n)) for n in range(5)))
-    watch.router.evict(("echo", "1"))
+    watch.router.evict(Key("echo", "1"))
     watch.wait(20).send(frame([CALM], 1, "2")).wait(20)
     said = {each.stream.split("/")[1]: each.fields["state"][-1] for _, each in watch.frames}
     assert said == {"0": -1, "1": 0, "2": 0, "3": -1, "4": -1}
