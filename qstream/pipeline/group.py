@@ -15,6 +15,7 @@ from qstream.pipeline.alarms import Alarm
 from qstream.pipeline.aligner import Aligner
 from qstream.pipeline.bank import Bank
 from qstream.pipeline.banks import Banks, signature
+from qstream.pipeline.bypass import Bypass
 from qstream.pipeline.judge import UNKNOWN
 from qstream.pipeline.members import Members
 from qstream.pipeline.queues import Placed, Queue, RateBuffer, with_fields
@@ -55,9 +56,7 @@ class Group:
         self.slot = 0
         self.steady: Bank | None = None
         """Its bank, while its frames can go straight there."""
-        self.spare: tuple[Bank, int] | None = None
-        """A second slot, which only measures what bypasses the first. Nothing of it is saved."""
-        self.spare_end = 0
+        self.bypass = Bypass(tables.banks)
         self.truth: dict[str, Array] = {}
         self.slow_gauges: list[Gauge] = []
         self.refusal: RefusalError | None = None
@@ -79,7 +78,7 @@ class Group:
         self._frames = ""
         self._shapes: dict[str, list[int]] = {}
         """Of the input fields that it came to its bank with."""
-        self._pending_layout: tuple[object, int] = (None, 0)
+        self._pending_layout: tuple[str, int] = ("", 0)
         self._gap = 0
 
     def close(self) -> None:
@@ -88,9 +87,9 @@ class Group:
             tables.members.remove(slot)
         for alarm in tables.alarms:
             alarm.remove(self.alarm_slot)
-        for place in (self.spare, self.bank and (self.bank, self.slot)):
-            if place:
-                tables.banks.release(*place)
+        self.bypass.close()
+        if self.bank:
+            tables.banks.release(self.bank, self.slot)
 
     @property
     def unsaved(self) -> bool:
@@ -143,7 +142,7 @@ class Group:
         """The samples that the task has not seen before these."""
         gap, self._gap = min(self._gap + int(placed.segment["gap"]), RESTART), 0
         self.truth = placed.frame.truth or ({} if gap == RESTART else self.truth)
-        self._pending_layout = (None, 0)
+        self._pending_layout = ("", 0)
         return gap
 
     def move(self, bank: Bank, placed: Placed) -> None:
@@ -181,7 +180,7 @@ class Group:
         """One odd frame must not cost what was learned, nor a real change lock the stream out."""
         edited = self.bank is None and learned.get("frames") == repr(signature(frame))
         before, frames = self._pending_layout
-        self._pending_layout = (bank.layout, 1 + frames * (before == bank.layout))
+        self._pending_layout = (repr(bank.layout), 1 + frames * (before == repr(bank.layout)))
         return edited or self._pending_layout[1] >= FRAMES_TO_RESHAPE or self._gap + gap >= RESTART
 
     def _save_learned(self) -> dict[str, Any] | None:
@@ -261,6 +260,8 @@ class Group:
             "learned": self._save_learned(),
             "alarms": {alarm.name: alarm.save(self.alarm_slot) for alarm in tables.alarms},
             "queue": self.queue and self.queue.save(),
+            "bypass": self.bypass.save(),
+            "pending_layout": self._pending_layout,
             "unrated": self.unrated.save(),
         }
 
@@ -272,6 +273,9 @@ class Group:
     def restore(self, saved: Snapshot, now: float | None) -> None:
         """Go on from a snapshot. Without `now`, exactly as it was; with it, after a pause."""
         self._learned, self._gap = saved.get("learned"), saved.get("gap", 0)
+        if now is None:
+            self.bypass.load(saved.get("bypass"))
+            self._pending_layout = tuple(saved.get("pending_layout", ("", 0)))
         self._shapes = (self._learned or {}).get("shapes", {})
         if list(saved.get("members", ())) != list(self.streams):  # The ring has been edited.
             self._gap = RESTART * bool(self._learned)

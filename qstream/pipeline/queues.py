@@ -3,13 +3,13 @@
 import dataclasses
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from qstream.arrays import Array
-from qstream.batch import SEGMENT
+from qstream.batch import SEGMENT, Batch
 from qstream.frame import Frame
 from qstream.pipeline.counters import as_dict, from_dict
 
@@ -17,6 +17,7 @@ Count: TypeAlias = Callable[[int, str, int], None]
 """Adds to a counter, by its name in `STREAM_COUNTERS`, of one of a group's streams."""
 
 _FRAME_OVERHEAD = 1000
+_CARRIED = ["gap", "origin", "arrival", "span", "measured", "pace"]
 
 
 class Placed(NamedTuple):
@@ -122,3 +123,10 @@ class RateBuffer(StreamQueue):
 
 def with_fields(placed: Placed, fields: dict[str, Array]) -> Placed:
     return placed._replace(frame=dataclasses.replace(placed.frame, fields=fields))
+
+
+def rebatched(pieces: Sequence[Placed]) -> Batch:
+    batch = Batch.of([placed.frame for placed in pieces])
+    batch.segments[_CARRIED] = np.array([placed.segment for placed in pieces])[_CARRIED]
+    batch.t = np.concatenate([placed.frame.times() for placed in pieces])
+    return batch

@@ -23,17 +23,16 @@ from qstream.pipeline.bank import Bank
 from qstream.pipeline.banks import Banks, Signature, signature
 from qstream.pipeline.group import Group, Tables
 from qstream.pipeline.members import Members
-from qstream.pipeline.queues import Placed
+from qstream.pipeline.queues import Placed, rebatched
 from qstream.pipeline.results import Event, Results
 from qstream.pipeline.sides import Join, Side
 from qstream.pipeline.snapshot import ANY_STREAM, Key
 from qstream.settings import Limits
-from qstream.stages.task import RESTART, Task
+from qstream.stages.task import Task
 
 log = logging.getLogger(__name__)
 
 _LONGEST_INTERVAL = 1e9
-_CARRIED = ["gap", "origin", "arrival", "span", "measured", "pace"]
 _CAUSES = {
     order.WRONG_TIMES: "stage %r ignores the times of %r: they are not Unix seconds (milliseconds?)",
     order.ERRATIC: "stage %r finds %r mostly out of order: do two devices share that name, "
@@ -291,7 +290,7 @@ class Stage:
         if not self._ready:
             return
         (groups, pieces), self._ready = zip(*self._ready, strict=True), []
-        failed = self._run(groups[0].bank, _rebatched(pieces), groups, pieces)
+        failed = self._run(groups[0].bank, rebatched(pieces), groups, pieces)
         for index, (group, placed) in enumerate(zip(groups, pieces, strict=True)):
             if len(placed.members) < len(group.members) and index not in failed:
                 for member in set(range(len(group.members))) - set(placed.members):
@@ -341,10 +340,7 @@ class Stage:
     def _measure(
         self, group: Group, placed: Placed, *, follows: bool = False, stacked: bool = False
     ) -> None:
-        """Let alarms see the measured values in a frame that the task does not take, or not yet.
-
-        A spare slot of the task works them out, so that it teaches nothing.
-        """
+        """Let alarms see the measured values in a frame that the task does not take, or not yet."""
         if not any(alarm.evidence.measured for alarm in self.alarms):
             return
         self._run_ready()
@@ -356,15 +352,7 @@ class Stage:
             bank = self._find(frame := dataclasses.replace(frame, dt=1.0), 0.0)
         if isinstance(bank, RefusalError):
             return
-        if group.spare is None or group.spare[0] is not bank:
-            before, group.spare = group.spare, (bank, bank.slots.add())
-            if before:
-                self._banks.release(*before)
-        gap, group.spare_end = (frame.seq or 0) - group.spare_end, (frame.seq or 0) + len(frame)
-        gap = 0 if follows else gap if 0 <= gap < RESTART else RESTART
-        batch = _rebatched([placed.but(frame, gap=gap)])
-        batch.segments["slot"] = group.spare[1]
-        rows = bank.run(batch, lambda _: None)
+        rows = group.bypass.run(bank, placed.but(frame), follows=follows)
         rows.segments["slot"] = group.alarm_slot
         for alarm in self.alarms if len(rows.t) else ():
             if alarm.evidence.measured:
@@ -386,10 +374,3 @@ def _by_signature(arrivals: list[Arrival]) -> Iterable[list[Arrival]]:
         reached[arrival.frame.stream] = latest[kind]
         lists[latest[kind]].append(arrival)
     return lists
-
-
-def _rebatched(pieces: Sequence[Placed]) -> Batch:
-    batch = Batch.of([placed.frame for placed in pieces])
-    batch.segments[_CARRIED] = np.array([placed.segment for placed in pieces])[_CARRIED]
-    batch.t = np.concatenate([placed.frame.times() for placed in pieces])
-    return batch

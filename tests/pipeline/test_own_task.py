@@ -1,0 +1,65 @@
+"""A user's task, through the library."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import qstream
+from qstream import InputError, Pipeline
+
+
+class State(NamedTuple):
+    total: np.ndarray
+
+
+class Total(qstream.Task):
+    """In plain Python."""
+
+    input_fields = ("x",)
+    output_fields = ("total",)
+
+    def start(self, layout):
+        return State(np.zeros(1))
+
+    @staticmethod
+    def run(constants, state, segment):
+        if (segment.inputs[0] < 0).any():
+            raise ArithmeticError("negative")
+        segment.outputs[0][:] = state.total + segment.inputs[0].cumsum(axis=0)
+        state.total[:] = segment.outputs[0][-1]
+
+
+def test_each_stream_goes_on_from_its_own_state():
+    pipeline = Pipeline({"sum": {"task": f"{__name__}:Total", "alarms": {"full": {"above": 5}}}})
+    pipeline.run({"x": [1, 2]}, stream="a")
+    pipeline.run({"x": [10]}, stream="b")
+    results = pipeline.run({"x": [3]}, stream="a")
+    assert (results["sum/a"].seq, results["sum/a"].fields["total"].tolist()) == (2, [6])
+    assert results["sum/a/alarms/full"].fields["state"].tolist() == [1]
+    assert pipeline.stream("sum", "b").state.total == [10]
+
+
+def test_the_library_raises_what_the_daemon_would_log():
+    pipeline = Pipeline({"sum": Total()})
+    with pytest.raises(ArithmeticError, match="negative"):
+        pipeline.run({"x": [-1]})
+    with pytest.raises(InputError, match="expected the field 'x', got 'y'"):
+        pipeline.run({"y": [1]})
+    with pytest.raises(InputError, match="equally long"):
+        pipeline.run({"x": [1, 2]}, t=[0.0])
+    assert pipeline.run({"x": [4]})["sum/stream"].fields["total"].tolist() == [4]
+
+
+@pytest.mark.parametrize(
+    ("task", "cause"),
+    [
+        ("forcast", "did you mean 'forecast'"),
+        ("no_such_module:Task", "No module named"),
+        ("numpy:ndarray", "not a subclass"),
+        ("qstream:Task", "lacks input_fields, output_fields, run, start"),
+    ],
+)
+def test_a_task_that_cannot_be_loaded_is_refused_by_name(task, cause):
+    with pytest.raises(InputError, match=cause):
+        Pipeline({"stage": {"task": task}})
