@@ -1,6 +1,7 @@
 """Replays a day of 20 Hz wind and ten days of it: time should grow tenfold, and memory not at all.
+Then replays 3,000 small files, and the same rows in one.
 
-python -m benchmarks.long_table [--rows 1800000]
+python -m benchmarks.long_table [--rows 1800000] [--only-files]
 """
 
 import argparse
@@ -49,11 +50,12 @@ def write_table(path: Path, count: int) -> None:
             pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))
 
 
-def replay(count: int) -> Cost:
+def replay(count: int, files: int = 1) -> Cost:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "mast.dat")
         write_table(path, count)
-        command = [Path(sys.executable).with_name("qstream"), "replay", path, "--json"]
+        paths = [path] if files == 1 else cut_up(path, files)
+        command = [sys.executable, "-m", "qstream", "replay", *paths, "--json"]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
             assert process.stdout is not None
             output = process.stdout.read()
@@ -63,8 +65,25 @@ def replay(count: int) -> Cost:
     return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
 
 
-def rows(count: int = 1_800_000) -> list[Row]:
+def cut_up(path: Path, files: int) -> list[Path]:
+    lines = path.read_bytes().removeprefix(_HEADER).splitlines(keepends=True)
+    paths, size = [path.with_stem(f"part{at}") for at in range(files)], len(lines) // files
+    for at, part in enumerate(paths):
+        part.write_bytes(b"".join([_HEADER, *lines[at * size : (at + 1) * size]]))
+    return paths
+
+
+def small_files(files: int = 3000, rows_each: int = 144) -> Row:
     replay(100)  # Compiles the kernels, if they are not cached.
+    one, many = (replay(files * rows_each, count).seconds for count in (1, files))
+    work = f"Replay of {files:,} files of {rows_each} rows against one: CPU time"
+    return at_most(
+        work, "under 3 ×", f"{many / one:.1f} × ({many:.1f} s and {one:.1f} s)", many / one, 3
+    )
+
+
+def rows(count: int = 1_800_000) -> list[Row]:
+    files = small_files()
     start_up, short, long = replay(100), replay(count), replay(10 * count)
     work = f"Replay of {10 * count:,} rows against {count:,}"
     slower = (long.seconds - start_up.seconds) / (short.seconds - start_up.seconds)
@@ -76,10 +95,13 @@ def rows(count: int = 1_800_000) -> list[Row]:
     return [
         at_most(f"{work}: CPU time", "at most 12 ×", f"{slower:.1f} × ({times})", slower, 12),
         at_most(f"{work}: memory", "at most 1.1 ×", f"{larger:.2f} × ({sizes})", larger, 1.1),
+        files,
     ]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_800_000, help="of the shorter table")
-    show(rows(parser.parse_args().rows))
+    parser.add_argument("--only-files", action="store_true", help="skip the long tables")
+    given = parser.parse_args()
+    show([small_files()] if given.only_files else rows(given.rows))

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 from qstream.errors import RefusalError
 from qstream.formats.device_mapping import DeviceMapping
 from qstream.formats.device_payload import parse_form, parse_value
+from qstream.formats.roles.quantity import may_be_radians
 from qstream.frame import Frame
 from qstream.settings import Limits
 
@@ -177,10 +178,12 @@ class DeviceFeed:
 
     def _withhold_radians(self, frame: Frame) -> None:
         """Until a vane has passed 2π, a direction with a fraction may not be in degrees."""
-        memory, direction = self._memory(frame.stream), float(frame.fields["direction"].flat[0])
-        memory.in_degrees |= 6.3 < direction < 356.8
-        if not memory.in_degrees and direction % 1 > 0:
-            frame.fields["direction"][:] = math.nan
+        memory, direction = self._memory(frame.stream), frame.fields["direction"]
+        if memory.in_degrees or math.isnan(direction.flat[0]):
+            return
+        memory.in_degrees = not may_be_radians(direction).all()
+        if not memory.in_degrees and direction.flat[0] % 1:
+            direction[:] = math.nan
             self._warn(
                 'directions that have not passed 6.3 are missing; add "direction=rad" or '
                 '"direction=deg" to the unit',

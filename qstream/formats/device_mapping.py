@@ -83,7 +83,7 @@ class Wind(Section):
     @property
     def paths(self) -> Paths:
         polar = [*((role, getattr(self, role)) for role in wind.POLAR), ("w", self.vertical)]
-        return (*(("u", path) for path in self.components), *(each for each in polar if each[1]))
+        return (*(("u", path) for path in self.components), *((r, p) for r, p in polar if p))
 
 
 class Columns(Section):

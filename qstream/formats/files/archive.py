@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -68,13 +68,17 @@ class File:
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         with ExitStack() as stack:
-            stream: Any = stack.enter_context(self.path.open("rb"))
-            stream = self._decompress(stream, self.path.name)
-            if self.member is not None and File(self.path, self.limit).suffix in _ZIP:
-                stream = stack.enter_context(zipfile.ZipFile(stream)).open(self.member)
-            elif self.member is not None:
-                archive = stack.enter_context(tarfile.TarFile(fileobj=stream))
-                stream = archive.extractfile(self.member)
+            stream: Any
+            if self.member is not None and self.path.suffix.lower() in _ZIP:
+                status = self.path.stat()
+                stream = _zip(self.path, status.st_mtime_ns, status.st_size).open(self.member)
+            else:
+                stream = self._decompress(stack.enter_context(self.path.open("rb")), self.path.name)
+                if self.member is not None and File(self.path, self.limit).suffix in _ZIP:
+                    stream = stack.enter_context(zipfile.ZipFile(stream)).open(self.member)
+                elif self.member is not None:
+                    archive = stack.enter_context(tarfile.TarFile(fileobj=stream))
+                    stream = archive.extractfile(self.member)
             yield stack.enter_context(self._decompress(stream, self.member or ""))
 
     def _decompress(self, stream: IO[bytes], name: str) -> IO[bytes]:
@@ -121,6 +125,12 @@ class File:
         wanted = self.name.parent / name
         found = [file for file in files if str(file.name).lower() == str(wanted).lower()]
         return max(found, key=lambda file: file.name == wanted, default=None)
+
+
+@lru_cache(1)
+def _zip(path: Path, *_version: int) -> zipfile.ZipFile:
+    """Kept open, since reading its directory for each of many members would take quadratic time."""
+    return zipfile.ZipFile(path)
 
 
 class _Metered(io.RawIOBase):

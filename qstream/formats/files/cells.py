@@ -70,8 +70,11 @@ def _spell_out(text: pa.Array) -> Array:
 
 
 def _may_be_thousands(numbers: Array) -> bool:
-    hundreds = numbers[(abs(numbers) >= 100) & (numbers == np.rint(numbers))]
-    return len(np.unique(hundreds)) >= _HUNDREDS and not np.any(abs(numbers) >= 1000)
+    size = abs(numbers)
+    if np.any(size >= 1000):
+        return False
+    hundreds = numbers[size >= 100]
+    return len(np.unique(hundreds[hundreds == np.rint(hundreds)])) >= _HUNDREDS
 
 
 def as_floats(cells: Cells) -> Array:

@@ -211,12 +211,16 @@ def _is_unix(clock: Clock, head: dict[int, Cells]) -> bool:
 def _stamps(at: int, cells: Cells, timely: bool) -> Clock | None:
     """The column as a clock, if it holds stamps. 202403051000 is one only under a fitting name."""
     sample = cells[:_SAMPLE]
-    if np.isfinite(as_floats(sample)).any() and not timely:
+    numbers = as_floats(sample)
+    numeric = np.isfinite(numbers).any()
+    if numeric and (not timely or np.any((numbers > 1e9) & (numbers < 1.9e9))):
         return None
     text = as_text(sample)
     text = text.filter(pc.not_equal(text, ""))
     dates = dates_in(text)
-    if 2 * np.isfinite(read_stamps(text, likely_orders(dates)[0], False)).sum() < max(len(text), 1):
+    valid = np.isfinite(read_stamps(text, likely_orders(dates)[0], False)).sum()
+    # Some Unix times look like 2024030510, so numbers must nearly all be valid.
+    if valid < max(0.9 * np.isfinite(numbers).sum(), len(text) / 2, 1):
         return None
     parts = {part: set(values.to_pylist()) - {""} for part, values in split_stamps(text).items()}
     period = 0.0 if dates else 3600.0 if parts["fraction"] and not parts["second"] else DAY

@@ -1,26 +1,25 @@
 """COMTRADE (IEEE C37.111: 1991, 1999 and 2013), as a `.cfg` and a `.dat` or as one `.cff`.
 
-The `comtrade` package reads the configuration. The samples are read here, because it holds them
-all in memory and fills a short file with zeros.
+The samples are read here, because the `comtrade` package holds them all in memory and fills a short
+file with zeros.
 """
 
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from datetime import timedelta, timezone
 from itertools import chain, groupby, pairwise
 
-import comtrade
 import numpy as np
 
 from qstream.arrays import Array, Floats
 from qstream.formats.files.archive import File
 from qstream.formats.files.cells import as_floats
+from qstream.formats.files.comtrade_cfg import BINARY, ratio, read_configuration, unblank
 from qstream.formats.files.delimited import Delimited
 from qstream.formats.files.header import Layout
 from qstream.formats.files.options import Options
 from qstream.formats.files.resampling import resample
-from qstream.formats.files.stamps import describe_zone, parse_offset
+from qstream.formats.files.stamps import describe_zone
 from qstream.formats.files.table import (
     BLOCK_BYTES,
     Block,
@@ -33,7 +32,6 @@ from qstream.formats.files.table import (
 from qstream.formats.roles.names import Column
 from qstream.formats.zones import parse_zone
 
-_BINARY = {"BINARY": "<i2", "BINARY32": "<i4", "FLOAT32": "<f4"}
 _MISSING = {"ASCII": [99999, 999999], "BINARY": [-(2**15)], "BINARY32": [-(2**31)]}
 _MISSING_IN_1991 = {"ASCII": [999999], "BINARY": [-1]}
 _NO_STAMP = 2**32 - 1
@@ -42,7 +40,6 @@ _TRACKING = 0.1
 _KNOTS = 64
 """Samples between the stamps from which such a recorder's rates are found."""
 _SECTION = re.compile(rb"--- *file type: *(\w+)[^\r\n]*?---[ \t]*(?:\r\n|\n|\r)", re.IGNORECASE)
-_FILE_TYPE = re.compile(r"^[ \t]*(?:ascii|binary|binary32|float32)[ \t]*$", re.I | re.M)
 
 
 class Comtrade(Table):
@@ -62,13 +59,13 @@ class Comtrade(Table):
             raise ValueError(f"its samples are missing: there is no {file.name.stem}.dat beside it")
         decoded = text.decode(options.encoding, "replace")
         station = re.split("[,\r\n]", decoded.lstrip(), maxsplit=1)[0].strip()
-        self._cfg, stated_zone = _read_configuration(decoded)
+        self._cfg, stated_zone = read_configuration(decoded)
         self._type = self._cfg.ft.upper()
         self._channels = self._cfg.analog_channels
-        self.columns = [Column(c.name, _unblank(c.uu), _unblank(c.ph)) for c in self._channels]
+        self.columns = [Column(c.name, unblank(c.uu), unblank(c.ph)) for c in self._channels]
 
         self._rates, self._ends = np.transpose(self._cfg.sample_rates)
-        self._stated = not self._cfg.timestamp_critical and np.all(self._rates > 0)
+        self._stated = not self._cfg.timestamp_critical and bool(np.all(self._rates > 0))
         if not np.all((self._rates < 1e12) & (np.diff(self._ends, prepend=0) >= 0)):
             raise ValueError(f"its rates and last samples make no sense: {self._cfg.sample_rates}")
         self._total = int(self._ends[-1])
@@ -83,7 +80,7 @@ class Comtrade(Table):
         self._start = start.replace(tzinfo=zone).timestamp() if dated else 0.0
         where = stated_zone or describe_zone(options)
         self.remarks = (f"dates in {where}" if dated else "no date is stated",)
-        self.remarks += ("primary values",) * any(_ratio(c) != 1 for c in self._channels)
+        self.remarks += ("primary values",) * any(ratio(c) != 1 for c in self._channels)
         self._start += lead
         self.record = Record(station, self._start, np.nan, np.nan, self._cfg.frequency)
         if self._stated:
@@ -98,19 +95,16 @@ class Comtrade(Table):
 
     def _rates_from_stamps(self) -> float:
         """If the stamps are steady, state their rates, and return the first one's time."""
-        knots, times, rows, low, high, last = [], [], 0, np.inf, 0.0, np.empty(0)
+        knots, rows, low, high, last = [np.empty(0)], 0, np.inf, 0.0, np.empty(0)
         for _, stamps, _ in self._samples([], Log()):
             steps = np.diff(np.r_[last, stamps])
             low, high = np.min(steps, initial=low), np.max(steps, initial=high)
-            chosen = np.arange(-rows % _KNOTS, len(stamps), _KNOTS)
-            knots, times = [*knots, *(rows + chosen)], [*times, *stamps[chosen]]
+            knots.append(stamps[-rows % _KNOTS :: _KNOTS].copy())
             rows, last = rows + len(stamps), stamps[-1:]
         if not (0 < low <= high < (1 + _TRACKING) * low and 1e-12 < self._tick * high < 1e6):
             return 0.0
-        at, ticks = (
-            np.r_[knots[: max(1, len(knots) - 1)], rows - 1],
-            np.r_[times[: max(1, len(knots) - 1)], last],
-        )
+        ticks = np.r_[np.concatenate(knots)[: max(1, (rows - 1) // _KNOTS)], last]
+        at = np.r_[_KNOTS * np.arange(len(ticks) - 1), rows - 1]
         if np.ptp(ticks - np.interp(at, at[[0, -1]], ticks[[0, -1]])) <= 2:  # Only rounding.
             at, ticks = at[[0, -1]], ticks[[0, -1]]
         self._rates, self._ends = np.diff(at) / (np.diff(ticks) * self._tick), at[1:] + 1
@@ -173,7 +167,7 @@ class Comtrade(Table):
         self, analog: list[int], log: Log
     ) -> Iterator[tuple[Floats, Floats, dict[int, Array]]]:
         """Blocks of sample numbers, stamps and raw values, up to the stated last sample."""
-        source = self._read_binary if self._type in _BINARY else self._read_ascii
+        source = self._read_binary if self._type in BINARY else self._read_ascii
         total, rows = self._total, 0
         for numbers, stamps, raw in source(analog, log):
             keep = slice(max(0, total - rows) if total else None)
@@ -221,7 +215,7 @@ class Comtrade(Table):
             places = rows.astype(np.float64)
             if not even:
                 places = np.interp(start + rows * dt, elapsed, knots) - first
-            return places[:, None] - skews / dt
+            return np.asarray(places[:, None] - skews / dt)
 
         return float(self._start + start), float(dt), None if even and not skews.any() else locate
 
@@ -230,7 +224,7 @@ class Comtrade(Table):
         codes = _MISSING_IN_1991 if self._cfg.rev_year == "1991" else _MISSING
         values = raw.astype(np.float64)
         missing = np.isin(values, codes.get(self._type, [])) | ~(abs(values) < 1e38)
-        return np.where(missing, np.nan, (channel.a * values + channel.b) * _ratio(channel))
+        return np.where(missing, np.nan, (channel.a * values + channel.b) * ratio(channel))
 
     def _read_binary(
         self, analog: list[int], log: Log
@@ -238,7 +232,7 @@ class Comtrade(Table):
         record = np.dtype(
             [
                 ("head", "<u4", (2,)),
-                ("analog", _BINARY[self._type], (len(self._channels),)),
+                ("analog", BINARY[self._type], (len(self._channels),)),
                 ("status", "<u2", (math.ceil(self._cfg.status_count / 16),)),
             ]
         )
@@ -260,51 +254,3 @@ class Comtrade(Table):
         for cells, _, _ in table.read([0, 1, *(2 + at for at in analog)], log):
             raw = {at: as_floats(cells[2 + at]) for at in analog}
             yield as_floats(cells[0]), as_floats(cells[1]), raw
-
-
-def _read_configuration(text: str) -> tuple[comtrade.Cfg, timezone | None]:
-    """The configuration and its zone, after filling in what the standard lets a file leave out."""
-    text = re.sub("\r\n?", "\n", text.replace("\x1a", "")).lstrip()
-    station, _, rest = text.partition("\n")
-    counts = re.match(r" *\d+ *, *(\d{1,5}) *A *, *(\d{1,5}) *D", rest, re.IGNORECASE)
-    end = _FILE_TYPE.search(rest)
-    if counts is None or end is None or int(counts[1]) == 0:
-        raise ValueError(
-            "this is no COMTRADE configuration with analog channels, or it is cut short"
-        )
-    multiplier, zones, *_ = [*rest[end.end() + 1 :].split("\n"), ""]
-    revision = re.search(r",.*, *(\d{4})[ ,]*$", station)
-
-    body = re.sub(r"(?<=/\d\d/)(\d\d)(?= *,)|(?<=/\d/)(\d\d)(?= *,)", _full_year, rest[: end.end()])
-    body = re.sub(r"(:\d\d?) *$", r"\1.0", body, flags=re.MULTILINE)
-    lines = body.split("\n")
-    channels = slice(1, 1 + int(counts[1]) + int(counts[2]))
-    lines[channels] = [re.sub(r"(?:^|(?<=,)) *(?=,|$)", "0", line) for line in lines[channels]]
-    cfg = comtrade.Cfg(ignore_warnings=True)
-    try:
-        cfg.read(
-            "\n".join([",,1999" if revision and revision[1] != "1991" else ",", *lines, multiplier])
-        )
-    except (ValueError, TypeError, OverflowError) as error:
-        raise ValueError(f"its configuration is damaged: {error}") from None
-    if cfg.ft.upper() not in ("ASCII", *_BINARY) or not cfg.sample_rates:
-        raise ValueError("its configuration has lines missing, or too many")
-    code = zones.split(",")[0].strip()
-    offset = parse_offset(code) if code else np.nan
-    return cfg, None if np.isnan(offset) else timezone(timedelta(seconds=offset))
-
-
-def _ratio(channel: comtrade.AnalogChannel) -> float:
-    """What turns its values to those on the primary side of its transformer."""
-    stated = (
-        str(channel.pors).upper() == "S" and 0 < channel.primary < 1e12 > channel.secondary > 1e-9
-    )
-    return float(channel.primary / channel.secondary) if stated else 1.0
-
-
-def _full_year(year: re.Match[str]) -> str:
-    return ("19" if year[0] >= "70" else "20") + year[0]
-
-
-def _unblank(text: str) -> str:
-    return "" if text == "0" else text

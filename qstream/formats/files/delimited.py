@@ -47,13 +47,17 @@ def read_line(stream: IO[str]) -> str:
     return line
 
 
+def _ends_quoted(text: str) -> bool:
+    return '"' in text and text.count('"') % 2 == 1  # Finding is much quicker than counting.
+
+
 def read_lines(stream: IO[str]) -> Iterator[str]:
     """Blocks of whole lines, which keep a quoted cell's lines together."""
     while text := stream.read(BLOCK_BYTES) + read_line(stream):
-        if text.count('"') % 2:
+        if _ends_quoted(text):
             for _ in range(_LINES_IN_A_CELL):
                 text += (line := read_line(stream))
-                if line.count('"') % 2:
+                if _ends_quoted(line):
                     break
         yield text
 
@@ -86,7 +90,9 @@ class Piece(NamedTuple):
 class _Heading:
     """Where the first header's columns are in the rows that follow the latest one."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, lines: set[str]) -> None:
+        self.lines = lines
+        """All that stood above the first row."""
         self.places: list[int | None] = list(range(len(layout.columns)))
         self.width, self.fewest = len(layout.columns), layout.fewest_cells
         self.notes: list[list[str]] | None = None
@@ -109,12 +115,6 @@ class Delimited(Table):
         self.pieces: list[Piece] = []
         """If there are any, the table is these files, one after another."""
         self._names = {} if self.numbered else {c.name: at for at, c in enumerate(self.columns)}
-        edge = f'[\n"# {re.escape(layout.separator)}]'
-        self._probes = {
-            name: re.compile(f"{re.escape(name)}(?<={edge}{re.escape(name)}){edge}")
-            for name in self._names
-            if not is_number(name)
-        }
 
     def open(self, file: File) -> AbstractContextManager[IO[str]]:
         return open_text(file, self._options)
@@ -175,10 +175,9 @@ class Delimited(Table):
         """About a block of whole lines at a time, from one file or from several."""
         texts, size = [], 0
         for file in [piece.file for piece in self.pieces] or [self.file]:
-            heading = _Heading(self._layout)
             with file.blamed(), self.open(file) as stream:
-                for _ in range(self._layout.skip):
-                    read_line(stream)
+                above = {read_line(stream).rstrip("\n") for _ in range(self._layout.skip)}
+                heading = _Heading(self._layout, above)
                 for text in read_lines(stream):
                     if not text.endswith("\n"):
                         text = self._without_cut_line(text, file, log) + "\n"
@@ -206,12 +205,9 @@ class Delimited(Table):
     def _parse(self, text: str, wanted: Sequence[int]) -> dict[int, Cells] | None:
         """The quick way, or None if any line is not a plain row."""
         separator = self._layout.separator
-        if text.count('"') % 2 or _SUMMARY.search(text[-_LAST_LINES:]):
+        if _ends_quoted(text) or _SUMMARY.search(text[-_LAST_LINES:]):
             return None
-        names = (self.columns[at].name for at in {0, *wanted[:4]})
-        if any(
-            n in self._probes and n in text and self._probes[n].search(f"\n{text}") for n in names
-        ):
+        if any(self._has_name(text, self.columns[at].name) for at in {0, *wanted[:4]}):
             return None
         if separator == " ":
             if '"' in text:
@@ -220,7 +216,7 @@ class Delimited(Table):
         data = text.encode(errors="replace")
         numbers = [str(index) for index in range(len(self.columns))]
         kept = [numbers[index] for index in wanted]
-        with suppress(pa.ArrowInvalid):
+        with suppress(pa.ArrowInvalid, IndexError):
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(data),
                 pyarrow.csv.ReadOptions(
@@ -230,11 +226,18 @@ class Delimited(Table):
                 pyarrow.csv.ConvertOptions(
                     include_columns=kept, column_types=dict.fromkeys(kept, pa.string())
                 ),
-            )
-            cells = {index: table[str(index)].combine_chunks() for index in wanted}
+            ).combine_chunks()
+            cells = {index: table[str(index)].chunk(0) for index in wanted}
             if np.any([pc.binary_length(column) for column in cells.values()], axis=0).all():
                 return cells
         return None
+
+    def _has_name(self, text: str, name: str) -> bool:
+        """Whether a cell is this name. A search for one letter is quick, and mostly enough."""
+        if name not in self._names or is_number(name) or not all(c in text for c in name):
+            return False
+        edge, name = f'[\n"# {re.escape(self._layout.separator)}]', re.escape(name)
+        return bool(re.search(f"{name}(?<={edge}{name}){edge}", f"\n{text}"))
 
     def _parse_each_line(
         self,
@@ -252,7 +255,7 @@ class Delimited(Table):
                 row = split(line, self._layout.separator)
             except csv.Error:
                 row = [line] * (width + 1)
-            if not any(row) or self._is_heading(row, heading):
+            if not any(row) or self._is_heading(row, line in heading.lines, heading):
                 continue
             if heading.notes is not None:
                 self._leave_heading(heading, wanted if strict else (), line)
@@ -270,28 +273,27 @@ class Delimited(Table):
             for at, index in enumerate(wanted)
         }
 
-    def _is_heading(self, row: list[str], heading: _Heading) -> bool:
+    def _is_heading(self, row: list[str], seen: bool, heading: _Heading) -> bool:
         """A header that comes again, perhaps in another order, says where the columns now are."""
-        if row[0].lstrip('\ufeff"') == "TOA5":
-            return True
         names = [row[0].lstrip('\ufeff"# ').rstrip('"'), *row[1:]]
-        known = len(self._names.keys() & names)
-        if (not known and heading.notes is None) or any(read_number(c) is not None for c in row):
-            return False
-        if known > (heading.notes is not None) and not any(map(_STAMPED.match, row)):
-            if known < len(self._names):  # Some may differ only in their letter case.
-                spelled = {name.casefold(): name for name in self._names}
-                names = [spelled.get(name.casefold(), name) for name in names]
-            same = names == [column.name for column in self.columns]
-            places = {name: at for at, name in enumerate(names)}
-            heading.places = [
-                at if same else places.get(c.name) for at, c in enumerate(self.columns)
-            ]
-            heading.width, heading.notes = len(row), []
+        known, under = len(self._names.keys() & names), heading.notes is not None
+        if names[0] == "TOA5" or (seen and not known and not under):
             return True
-        if heading.notes is None or any(map(_STAMPED.match, row)):
+        if not (known or under) or any(
+            _STAMPED.match(c) or read_number(c) is not None for c in row
+        ):
             return False
-        heading.notes.append(row)
+        if heading.notes is not None and known < 2:
+            heading.notes.append(row)
+            return True
+        spelled = {name.casefold(): name for name in self._names}
+        names = [n if n in self._names else spelled.get(n.casefold(), n) for n in names]
+        if seen or names == [column.name for column in self.columns]:
+            heading.places, heading.width = list(range(len(self.columns))), len(self.columns)
+        else:
+            places = {name: at for at, name in enumerate(names)}
+            heading.places, heading.width = [places.get(c.name) for c in self.columns], len(row)
+        heading.notes = []
         return True
 
     def _leave_heading(self, heading: _Heading, wanted: Sequence[int], line: str) -> None:

@@ -126,14 +126,8 @@ def _read_as(lines: list[str], separator: str) -> tuple[tuple[int, ...], Layout]
     if header and _repeats(rows[header]) and len(rows[header - 1]) == len(rows[header]):
         header -= sum(map(bool, rows[header - 1])) > len(rows[header]) / 2
     heading = [row for row in rows[header:first] if any(row)]
-    if len(heading) > 1 and _repeats(heading[0]):
-        pairs = zip_longest(*heading[:2], fillvalue="")
-        heading[:2] = [
-            [
-                f"{above} ({below})" if find_unit(below) else f"{above} {below}".strip()
-                for above, below in pairs
-            ]
-        ]
+    if len(heading) > 1 and _repeats(heading[0]) and not any(map(find_unit, heading[1])):
+        heading[:2] = [[" ".join(pair).strip() for pair in zip_longest(*heading[:2], fillvalue="")]]
     if separator == " ":
         heading = [_align(row, rows[model]) for row in heading]
     count = len(heading[0])

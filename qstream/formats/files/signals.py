@@ -135,15 +135,15 @@ class Voltage(Signal):
 
     def _swings(self, head: dict[int, Cells], numeric: list[int]) -> dict[int, float]:
         """The size of each voltage. One that stays to one side of zero is a magnitude, or DC."""
-        swings, levels = {}, {}
+        swings = {}
         for at in (at for at in numeric if voltage.is_voltage(self.columns[at])):
             unit, values = voltage.stated_unit(self.columns[at]), as_floats(head[at])
             values = values[np.isfinite(values) & ~np.isin(values, USUAL_CODES)]
-            values = values * (unit.scale if unit else 1) if len(values) else np.zeros(1)
-            swings[at] = float(np.std(values))
-            levels[at] = values.min() >= 0 or values.max() <= 0
-        waveforms = {at: swing for at, swing in swings.items() if not levels[at]}
-        return waveforms if waveforms and len(head[next(iter(swings))]) > 100 else swings
+            alternates = len(values) and (len(values) < 200 or values.min() < 0 < values.max())
+            # Beside waveforms it counts as dead. Alone, it may be a converter's unsigned counts.
+            scale = (unit.scale if unit else 1) * (1 if alternates else 1e-12)
+            swings[at] = scale * float(np.std(values)) if len(values) else 0.0
+        return swings
 
 
 def numeric_columns(head: dict[int, Cells]) -> list[int]:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from qstream.arrays import Array, Floats
 from qstream.errors import InputError
-from qstream.formats.files.cells import as_text
+from qstream.formats.files.cells import as_floats, as_text
 from qstream.formats.files.options import DATE_ORDERS, Options
 from qstream.formats.files.table import Cells
 
@@ -136,6 +136,12 @@ def choose_order(dates: Collection[str], several_a_day: bool) -> str:
 
 def split_stamps(cells: Cells) -> dict[str, pa.Array]:
     """The text of each part of the stamps: date, hour, minute, second, fraction, half and zone."""
+    if np.any(
+        as_floats(cells[:5]) > 1e7
+    ):  # Digits such as 202403051000, perhaps saved as 2.02E+11.
+        numbers = as_floats(cells)
+        whole = (abs(numbers) < 1e15) & (numbers == np.rint(numbers))
+        cells = pa.array(np.where(whole, numbers, 0).astype(np.int64), mask=~whole)
     text = pc.utf8_lower(as_text(cells))
     _, offsets, data = text.buffers()
     shapes = pa.py_buffer(data.to_pybytes().translate(_AS_ZEROS))

@@ -1,36 +1,26 @@
 """Wind in a table: its roles, borne out by its values."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
-from qstream.arrays import Array, Floats
+from qstream.arrays import Array
 from qstream.errors import InputError
 from qstream.formats.files import sonic
 from qstream.formats.files.cells import as_floats, as_numbers, words_in
 from qstream.formats.files.options import Options
+from qstream.formats.files.plausibility import Tally, far_codes
 from qstream.formats.files.signals import NOT_NUMBERS, Signal, numeric_columns
 from qstream.formats.files.table import Cells, Log, Table
 from qstream.formats.roles import names, wind
 from qstream.formats.roles.layouts import recognise
 from qstream.formats.roles.quantity import (
     COMPONENTS,
-    RARE,
-    USUAL_CODES,
-    WIND_CODES,
     dimension_of,
     to_components,
 )
-from qstream.formats.roles.role import ASSUMED, GIVEN, NotFoundError, Role
+from qstream.formats.roles.role import ASSUMED, NotFoundError, Role
 from qstream.formats.roles.spelling import split_unit
-
-_ENOUGH = 5
-"""Values, before anything is concluded from them."""
-_HURRICANE = 40.0
-"""In m/s. No record is mostly above this."""
-_RUN = 3
-"""Rows that make a round number, far from all others, a code."""
 
 
 class Wind(Signal):
@@ -46,14 +36,15 @@ class Wind(Signal):
         self.roles = wind.with_units(columns, roles, options.units, options.codes)
         self._names = [role.name for role in self.roles]
         self._quantities = {role: role.quantity for role in self.roles}
-        self._seen = {role: Counter[str]() for role in self.roles}
+        self._tallies = {role: Tally(role, self.listed([role])) for role in self.roles}
+        """Until they are checked."""
         self._flag = sonic.find_flag(self.columns, head, self.roles[0].column, options)
         self._polar = self._names[0] != "u"
         if not self._polar and len(self.roles) > 1:
             self.orientation, self.by_compass = sonic.orient(table, self.roles, self._flag)
 
-        others = {"flag": self._flag.columns if self._flag else [], "unit": [self._unit_column]}
-        self.helpers = {at: use for use, found in others.items() for at in found if at is not None}
+        helpers = dict.fromkeys(self._flag.columns if self._flag else (), "fault flag")
+        self.helpers = helpers | ({} if self._unit_column is None else {self._unit_column: "unit"})
         self.description = self._describe()
 
     def _find(self, head: dict[int, Cells], numbered: bool) -> list[Role]:
@@ -154,9 +145,8 @@ class Wind(Signal):
             codes = as_floats(cells[self._unit_column])
             if np.any(np.isfinite(codes) & (codes != self._unit_code)):
                 raise InputError("its unit of speed changes; split it there, and read the parts")
-        if self._names[:2] == ["speed", "gust"]:
-            pairs = values[values[:, 1] > 0, :2]
-            self._seen[self.roles[1]]["under"] += int(np.sum(pairs[:, 1] < 0.9 * pairs[:, 0]))
+        if self._names[:2] == ["speed", "gust"] and self._tallies:
+            self._tallies[self.roles[1]].compare(values[:, 1], values[:, 0])
         if self._flag is not None:
             faults = self._flag.faults(cells)
             values[faults] = np.nan
@@ -169,14 +159,15 @@ class Wind(Signal):
         raw = self.require_real(as_numbers(column), role)
         numbers = np.where(self.given_codes(raw) | ~(abs(raw) < 1e30), np.nan, raw)
         if role.name != "direction":
-            numbers[_far_codes(numbers, role.unit.scale if role.unit else None)] = np.nan
+            numbers[far_codes(numbers, role.unit.scale if role.unit else None)] = np.nan
         values = quantity.convert(numbers) if role.unit else numbers
         if role.unit:
-            lost = numbers[np.isnan(values) & np.isfinite(numbers)]
-            lost = [n for n in lost.tolist() if not quantity.is_code(n, role.unit)]
+            unused = numbers[np.isnan(values) & np.isfinite(numbers)].tolist()
+            lost = [number for number in unused if not quantity.is_code(number, role.unit)]
             what = f"values that no {role.name} could have, read as missing"
             log.warn(what, place, len(lost), f"{lost[0]:g}" if lost else "")
-            self._note(role, values[np.isfinite(values)], lost)
+            if self._tallies:
+                self._tallies[role].add(values[np.isfinite(values)], lost)
         words, rows, which = words_in(column, raw)
         meanings = [quantity.read(word) for word in words]
         values[rows] = np.array(meanings, float)[which]
@@ -184,53 +175,10 @@ class Wind(Signal):
             log.warn(NOT_NUMBERS, place, int(np.isin(which, odd).sum()), words[odd[0]])
         return values
 
-    def _note(self, role: Role, sound: Floats, impossible: list[float]) -> None:
-        seen = self._seen[role]
-        seen["sound"] += len(sound)
-        # One number again and again is a dead sensor's code, and no sign of a wrong unit.
-        seen["impossible"] += len(impossible) * (len(set(impossible)) > 2)
-        seen["hurricane"] += int(np.sum(sound > _HURRICANE))
-        seen["varied"] += len(sound) > 0 and bool(np.ptp(sound))
-        seen["fractional"] += bool(np.any(sound != np.rint(sound)))
-        seen["highest"] = max(seen["highest"], int(np.ceil(10 * sound.max(initial=0))))
-        if role.name == "direction":  # Those that are negative have come round to under 360.
-            seen["not radians"] += int(np.sum((sound > 6.3) & (sound < 356.8)))
-
     def check(self) -> None:
-        for role, seen in self._seen.items():
-            name, count = self.listed([role]), seen["sound"] + seen["impossible"]
-            assumed, option = role.unit_evidence == ASSUMED, f"--units {role.name}="
-            if count < _ENOUGH or role.unit is None:
-                continue
-            if role.name == "direction":
-                advice = f"{option}0.1deg for tenths, or name the right column with --columns"
-                wrong = seen["impossible"] > count / 4
-            else:
-                advice = f"{option}0.1m/s, {option}cm/s or {option}km/h, whichever it is in"
-                wrong = seen["impossible"] > count / (20 if assumed else 2)
-                wrong |= assumed and role.name == "speed" and seen["hurricane"] > count / 2
-                advice += f"; or {option}m/s if it is true" * (not seen["impossible"])
-            if wrong:
-                raise InputError(
-                    f"{name} is no likely {role.name} in {role.unit.name}; add {advice}"
-                )
-            if seen["under"] > count / 2 and role.evidence != GIVEN:
-                raise InputError(
-                    f"the gust {name} is mostly below the speed {self.listed(self.roles[:1])}; "
-                    "see --units, or name the right columns with --columns speed=A,gust=B"
-                )
-            if role.name == "direction" and assumed and seen["varied"]:
-                self._check_scale_of_direction(name, seen)
-
-    def _check_scale_of_direction(self, name: str, seen: Counter[str]) -> None:
-        if seen["fractional"] and not seen["not radians"]:
-            limit, units = "6.3", ["rad"]
-        elif not seen["fractional"] and seen["highest"] <= 360:
-            limit, units = "36", ["10deg", *["22.5deg"] * (seen["highest"] <= 160)]
-        else:
-            return
-        options = " or ".join(f"--units direction={unit}" for unit in (*units, "deg"))
-        raise InputError(f"{name} never passes {limit}, so may not be in degrees; add {options}")
+        for tally in self._tallies.values():
+            tally.check()
+        self._tallies = {}
 
     def fields(self, values: Array) -> dict[str, Array]:
         field, found = self.options.field or "wind", dict(zip(self._names, values.T, strict=True))
@@ -251,21 +199,6 @@ class Wind(Signal):
         if not self._polar:
             return super().any_usable(values)
         return bool(np.isfinite(values[:, np.isin(self._names, ["speed", "gust"])]).any())
-
-
-def _far_codes(numbers: Floats, scale: float | None) -> Array:
-    """Which numbers are round, and far beyond the others. That holds whatever their scale."""
-    size, codes = abs(numbers), np.isin(numbers, USUAL_CODES)
-    if not np.any(large := size * (scale or 1) > RARE):
-        return codes
-    distinct, counts = np.unique(numbers[large], return_counts=True)
-    known = np.isin(abs(distinct).astype(np.float32), np.array([*WIND_CODES], np.float32))
-    # A storm could stand at 100 of some unit, but not at 1000 or at -100.
-    round_ = (distinct % 100 == 0) & (counts >= _RUN) & ((distinct < 0) | (distinct >= 1000))
-    suspects = distinct[known | round_]
-    others = size[np.isfinite(size) & ~np.isin(numbers, suspects)]
-    usual = np.quantile(others, 0.99, method="lower") if len(others) else 0.0
-    return np.asarray(codes | np.isin(numbers, suspects[abs(suspects) > 3 * usual]))
 
 
 def _rises_alone(head: dict[int, Cells], chosen: list[int]) -> bool:

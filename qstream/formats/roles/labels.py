@@ -18,10 +18,12 @@ _TERMS = {
     "peak": "max maximum peak hi high",
     "deviation": "std sd stdev stddev sigma deviation",
     "mean": "avg ave average mean",
-    "plain": "of at du de del the from ch wvt true horizontal hor deg degrees rad radians smp",
+    "plain": "of at du de del the from ch wvt true horizontal hor deg degrees rad radians smp "
+    "compass magnetic",
     "other": "min minimum low lull var variance cov star flag qc quality status diag error err "
     "count samples samp time chill run sound sos rotor generator gen fan shaft motor pump wave "
-    "swell water boat vehicle ground nacelle yaw vertical vert forecast rot to",
+    "swell water boat vehicle ground nacelle yaw vertical vert forecast rot to "
+    "factor ratio index offset temp temperature voltage power battery batt heater pulses",
 }
 _MEANINGS = {term: meaning for meaning, terms in _TERMS.items() for term in terms.split()}
 _TERM = re.compile("|".join(sorted(_MEANINGS, key=len, reverse=True)))
@@ -30,7 +32,9 @@ _HEIGHT = re.compile(
     re.IGNORECASE,
 )
 """With the boom's letters, as in Spd80mN."""
-_PERIOD = re.compile(r"\d+[ _-]?min(?:utes?)?(?![a-z])", re.IGNORECASE)
+_IDLE = re.compile(r"\d+[ _-]?min(?:utes?)?(?![a-z])|from[ _]north", re.IGNORECASE)
+_GLUED = re.compile(r"(?<![A-Za-z])[A-Z]{2}[a-z]+")
+"""Such as WDir and SWdir, in which the second capital starts no word."""
 _NUMBERED = re.compile(r"(?<!ch)(?<!\d)([1-9]\d{1,2})(?!\d)", re.IGNORECASE)
 _NO_FACTOR = re.compile(r"(?<![\d.,])(?!0[.,]0*1|10s)\d+(?:[.,]\d+)?")
 """In a name, a number before a unit is a height or a channel, unless it is 0.1 or 10s."""
@@ -50,7 +54,7 @@ class Label(NamedTuple):
     terms: tuple[str, ...]
     meanings: frozenset[str]
     unknown: int
-    """How many of its terms mean nothing here."""
+    """How many of its terms, outside brackets, mean nothing here."""
 
 
 @lru_cache(4096)
@@ -59,15 +63,17 @@ def read_label(column: Column) -> Label:
     >>> [read_label(Column(name))[:3] for name in ("SPD80MNMAX", "Direct radiation", "winddir")]
     [('gust', False, 80.0), (None, False, None), ('direction', True, None)]
     """
-    name = _PERIOD.sub(" ", column.name[:200])
+    name = _IDLE.sub(" ", column.name[:200])
     plain = names.BRACKETED.sub(lambda part: " " if find_unit(part[0]) else part[0], name)
     height = _HEIGHT.search(plain) or _NUMBERED.search(plain)
     plain = without_speed_unit(_HEIGHT.sub(r" \2 ", plain))
+    plain = _GLUED.sub(lambda word: word[0].lower(), plain)
     words = names.words(re.sub(r"[][()]", " ", plain))
     terms = tuple(term for word in words for term in _split(word))
     meanings = frozenset(word for term in terms for word in _MEANINGS.get(term, "").split())
-    unknown = sum(term not in _MEANINGS and not term.isdigit() for term in terms)
-    if _OTHER_UNIT.search(names.stated_unit(column)):
+    outside = (term for word in names.words(plain) for term in _split(word))
+    unknown = sum(term not in _MEANINGS and not term.isdigit() for term in outside)
+    if _OTHER_UNIT.search(names.stated_unit(column)) or names.key(column.name).endswith("wm2"):
         meanings |= {"other"}
     role = _role(meanings, terms, unknown, column)
     metres = float(height[1].replace(",", ".")) if height else None
@@ -94,7 +100,7 @@ def _role(
         return None
     unit = find_unit(names.stated_unit(column))
     angle = (unit and unit.dimension == "angle") or not {"deg", "degrees"}.isdisjoint(terms)
-    bare = "wind" in meanings and not unknown and "sonic" not in terms
+    bare = "wind" in meanings and not unknown and {"sonic", "vent"}.isdisjoint(terms)
     if "direction" in meanings or (angle and bare):
         fits = not meanings & {"gust", "peak", "deviation"}
         return "direction" if fits and not (unit and unit.dimension == "speed") else None

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from qstream.arrays import Floats
+from qstream.arrays import Array, Floats
 from qstream.formats.roles import spelling
 from qstream.formats.roles.units import Dimension, Unit
 
@@ -105,6 +105,11 @@ class Quantity:
         if spelling.is_missing(cell) or _NO_DIRECTION.fullmatch(cell):
             return math.nan
         return spelling.read_compass(cell) if self._dimension == "angle" else None
+
+
+def may_be_radians(degrees: Floats) -> Array:
+    """Which directions lie from -π to 2π. Those below zero have come round to under 360."""
+    return (degrees <= 6.3) | (degrees >= 356.8)
 
 
 def to_components(speed: Floats, degrees: Floats) -> Floats:

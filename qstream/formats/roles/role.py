@@ -36,7 +36,7 @@ def given_roles(
     columns: Sequence[Column], given: Sequence[str], known: Collection[str], repeat: bool = False
 ) -> list[Role]:
     """The items of `--columns`: all as ROLE=COLUMN, or all bare, which leaves the roles blank."""
-    roles = []
+    roles: list[Role] = []
     for item in given:
         role, equals, name = item.partition("=")
         role = role.strip() if role.strip() in known else role.strip().lower()

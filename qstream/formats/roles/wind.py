@@ -139,6 +139,7 @@ def _polar(columns: Sequence[Column], free: list[int], publisher: Publisher) -> 
     def beside(main: int, role: str) -> list[int]:
         own = labels[main]
         near = [at for at in candidates(role) if role == "direction" or _same(own, labels[at])]
+        near = [at for at in near if known or _belongs(own, labels[at], columns[at])]
         return _best(columns, near, lambda at: likeness(main, role, at))
 
     def likeness(main: int, role: str, at: int) -> Rank:
@@ -158,9 +159,9 @@ def _polar(columns: Sequence[Column], free: list[int], publisher: Publisher) -> 
             -(publisher.rank(role, columns[at]) or 0),
             label.certain or not label.unknown or label.height is not None,
             label.height or 0,
-            label.certain,
+            label.certain - bool(label.unknown),  # "Speed" and "roof wind speed" are rivals.
             bool(label.meanings & {"mean", "gust"}),
-            -label.unknown,
+            -max(label.unknown, 1),
         )
 
     first = "speed" if candidates("speed") else "gust"
@@ -177,6 +178,13 @@ def _polar(columns: Sequence[Column], free: list[int], publisher: Publisher) -> 
 def _same(own: Label, other: Label) -> bool:
     """Whether two columns could be of one anemometer."""
     return other.height is None or own.height is None or other.height == own.height
+
+
+def _belongs(own: Label, other: Label, column: Column) -> bool:
+    """A name such as "direction top" is the wind's only beside "speed top", or by its unit."""
+    plain = other.certain or not other.unknown or other.height is not None
+    shared = {*other.terms} & {*own.terms} - _ROLE_TERMS
+    return bool(plain or shared or find_unit(names.stated_unit(column)))
 
 
 def _best(columns: Sequence[Column], among: list[int], rank: Callable[[int], Rank]) -> list[int]:

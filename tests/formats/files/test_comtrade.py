@@ -152,3 +152,87 @@ def test_a_configuration_alone_names_what_is_missing(read, save):
 def test_voltages_are_not_forecast_as_wind(pair):
     with pytest.raises(InputError, match="--task frequency"):
         pair(kind="wind")
+
+
+def record(save, channels, seconds, rates, name="bay", start="10:00:00.000000"):
+    """Each channel is its line of the configuration, with the function of time that it holds."""
+    head = ["Bay 2,relay,1999", f"{len(channels)},{len(channels)}A,0D"]
+    head += [f"{number},{line}" for number, line in enumerate(channels, 1)]
+    tail = ["50", str(len(rates)), *(rates or [f"0,{len(seconds)}"]), *[f"15/03/2024,{start}"] * 2]
+    columns = [np.arange(len(seconds)) + 1, 1e6 * seconds, *(f(seconds) for f in channels.values())]
+    save(
+        [",".join(f"{cell:.0f}" for cell in row) for row in zip(*columns, strict=True)],
+        f"{name}.dat",
+    )
+    return save([*head, *tail, "ASCII", "1"], f"{name}.cfg")
+
+
+def phase(at, skew=0.0):
+    return lambda t: 30_000 * np.cos(2 * np.pi * (50 * (t + skew) - at / 3))
+
+
+def line(name, skew=0, ending="1,1,P", unit="V"):
+    return f"{name},,,{unit},1,0,{skew},-99998,99998,{ending}"
+
+
+def assert_balanced(reading, scale=1):
+    truth = np.transpose(
+        [phase(at)(np.arange(len(reading.values)) * reading.dt) for at in range(3)]
+    )
+    assert_allclose(reading.values, scale * truth, rtol=0, atol=scale * 30)
+    assert (reading.gaps, set(reading.runs)) == ([], {0})
+
+
+SECONDS, RATE = np.arange(400) / 1600, ["1600,400"]
+PHASES = {line(f"V{name}"): phase(at) for at, name in enumerate("abc")}
+
+
+@pytest.mark.parametrize("size", [300, 2**20])
+def test_skewed_channels_are_brought_to_one_instant(read, save, block_bytes, size):
+    channels = {line(f"V{n}", 200 * at): phase(at, 2e-4 * at) for at, n in enumerate("abc")}
+    path = record(save, channels, SECONDS, RATE)
+    block_bytes(size)
+    assert_balanced(read(path))
+
+
+def test_secondary_values_become_primary(read, save):
+    channels = {key.replace("1,1,P", "220000,100,S"): value for key, value in PHASES.items()}
+    assert_balanced(read(record(save, channels, SECONDS, RATE)), 2200)
+
+
+@pytest.mark.parametrize("names", ["Vab Vbc Vca", "U12 U23", "UL1L2 UL3L2", "U_RS U_TR", "Vcb Vab"])
+def test_line_voltages_give_the_phases(read, save, names):
+    def between(name):
+        a, b = ("abc123RST".index(letter) % 3 for letter in name[1:] if letter not in "_L")
+        return lambda t: phase(a)(t) - phase(b)(t)
+
+    channels = {line(name): between(name) for name in names.split()} | {line("Vo"): np.sin}
+    assert_balanced(read(record(save, channels, SECONDS, RATE)))
+
+
+def test_a_dead_phase_stays_one_of_the_three(read, save):
+    values = read(record(save, PHASES | {line("Vb"): np.zeros_like}, SECONDS, RATE)).values
+    assert values.any(axis=0).tolist() == [True, False, True]
+
+
+def test_waveforms_are_preferred_to_phasors(read, save):
+    sizes = {line(f"Bus V{name}", unit="kV"): lambda t: 100 - 200 * t for name in "abc"}
+    assert_balanced(read(record(save, sizes | PHASES, SECONDS, RATE)))
+
+
+@pytest.mark.parametrize("stated", [True, False])
+def test_a_rate_that_follows_the_grid_is_made_even(read, save, stated):
+    rates = [1600, 1603, 1607, 1602, 1597, 1594]
+    seconds = np.r_[0, np.cumsum(1 / np.repeat(rates, 64))]
+    said = [f"{rate},{65 + 64 * at}" for at, rate in enumerate(rates)]
+    reading = read(record(save, PHASES, seconds, said * stated))
+    assert len(reading.values) == len(seconds)
+    assert_balanced(reading)
+
+
+def test_records_that_do_not_adjoin_are_separate_streams(read, save):
+    starts = {"late": "10:07:00.000000", "next": "10:00:00.250000", "first": "10:00:00.000000"}
+    reading = read(*(record(save, PHASES, SECONDS, RATE, *each) for each in starts.items()))
+    assert (len(reading.values), len(reading["late"].values), reading.gaps) == (800, 400, [])
+    found = {name: each[:2] for name, each in reading.recording.records.items()}
+    assert found == {"first": ("Bay 2", T0), "late": ("Bay 2", T0 + 420)}

@@ -50,6 +50,12 @@ FILES = {
     "sigmf meta": {"a.sigmf-meta": META, "a.sigmf-data": SAMPLES},
     "sigmf data": {"a.sigmf-data": SAMPLES, "a.sigmf-meta": META},
     "npy": {"a.npy": npy(WIND)},
+    "wav": {"a.wav": writers.wav(STEPS)},
+    "history": {
+        "a.csv": "entity_id,state,last_changed\n"
+        + "".join(f"sensor.wind_speed_mph,{n},{stamp(n)}\n" for n in range(12))
+    },
+    "toa5 twice": {"a.dat": 2 * writers.toa5([(stamp(n), n, *WIND[n]) for n in range(4)])},
     "parquet": {
         "a.parquet": pd.DataFrame(WIND, columns=list("uvw")).assign(t=range(12)).to_parquet()
     },

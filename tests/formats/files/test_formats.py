@@ -8,6 +8,7 @@ import tarfile
 import zipfile
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -15,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from qstream.errors import InputError
 from qstream.settings import Limits
 from tests.formats.files import writers
-from tests.formats.files.writers import START, T0, npy, sigmf_meta, stamp, toa5, wind, zipped
+from tests.formats.files.writers import START, T0, npy, sigmf_meta, stamp, toa5, wav, wind, zipped
 
 WIND = wind(50)
 TEXT = "\n".join(writers.table(np.arange(50) / 10)).encode()
@@ -220,3 +221,86 @@ def test_the_limit_on_streams(read, save):
     path = save(["id,u,v", *(f"{at},1,2" for at in range(20))])
     with pytest.raises(InputError, match="limit of 10 streams"):
         read(path, by="id", limits=Limits(streams=10))
+
+
+def ghg(save, conversion, instrument=()):
+    keys = ("variable={}", "instrument=sonic_1", "unit_in=m_sec", "unit_out=m_sec", *conversion)
+    lines = [f"col_{at}_{key.format(axis)}" for at, axis in enumerate("uvw", 5) for key in keys]
+    text = "\n".join(
+        ["[Instruments]", *(f"instr_1_{key}" for key in instrument), "[FileDescription]", *lines]
+    )
+    model = instrument[0].removeprefix("model=") if instrument else "sonic_1"
+    members = {
+        "a.data": writers.licor_table(WIND / 12 + 2.5),
+        "a.metadata": text.replace("sonic_1", model),
+    }
+    return save(zipped(members), "a.ghg")
+
+
+def test_ghg_maps_an_inputs_range_to_the_winds(read, save):
+    keys = "conversion=zero_fullscale", "min_value=0", "max_value=5", "a_value=-30", "b_value=30"
+    assert_allclose(read(ghg(save, keys)).values, WIND, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("instrument", "orientation"),
+    [
+        (["model=wmpro_1", "wref=spar", "north_offset=12"], ("north-west", 12)),
+        (["model=r3_50_1", "wref=axis", "north_offset=12"], ("north-west", -18)),
+        (["model=csat3_1", "north_offset=200"], ("south-east", 200)),
+        (["model=csat3_1"], ("south-east",)),
+        (["model=generic_sonic_1", "north_offset=5"], ()),
+    ],
+)
+def test_ghg_tells_which_way_its_sonic_points(read, save, instrument, orientation):
+    reading = read(ghg(save, (), instrument))
+    assert tuple(reading.recording.orientation.values()) == orientation
+    assert ("sensor's own north" in reading.assumed) == (len(orientation) < 2)
+
+
+def test_a_binary_waveform_has_no_code_for_missing(read, save):
+    steps = np.array([[-9999, 5, 6], [1, 2, 3]], np.int16)
+    reading = read(save(wav(steps), "a.wav"), kind="voltage")
+    assert (reading.values.tolist(), reading.dt) == ((steps / 2**15).tolist(), 1 / 400)
+    assert read(save(npy(steps), "a.npy"), kind="voltage").values.tolist() == steps.tolist()
+
+
+def test_wav_files_are_channels_side_by_side(read, save):
+    paths = save(wav([8192, 16384]), "far.wav"), save(wav([-8192, 0, 7]), "mic.wav")
+    with pytest.raises(InputError, match="--reference mic or --reference far"):
+        read(*paths, kind="network")
+    reading = read(*paths, kind="network", reference=("mic",))
+    assert (reading.fields["x"].tolist(), reading.fields["d"].tolist()) == (
+        [[0.25], [0.5]],
+        [[-0.25], [0]],
+    )
+    assert (reading.values.dtype, reading.dropped) == (np.float64, {"cut_line": 1})
+    with pytest.raises(InputError, match="all one rate"):
+        read(paths[0], save(wav([1, 2], 800), "fast.wav"))
+
+
+def test_a_workbook_with_a_title_and_several_sheets(read, tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "a.xlsx"
+    book.active.append(["About these data"])
+    rows = [(pd.Timestamp(stamp(at / 10)), *row) for at, row in enumerate(WIND.tolist())]
+    for name in ("North", "South"):
+        sheet = book.create_sheet(name)
+        for row in (["Mast 3"], [], ["Time", "u", "v", "w"], *rows):
+            sheet.append(row)
+        book.save(path)
+        assert_whole(read(path, sheet="south" if name == "South" else None))
+    with pytest.raises(InputError, match="--sheet 'North' or --sheet 'South'"):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "advice"),
+    [
+        ("a.dat", b'"TOB3","mast"', "TOB3.*CardConvert"),
+        ("a.mat", b"\0\1", "MATLAB.*writematrix"),
+        ("a.bin", b"\xd4\xc3\xb2\xa1\2\0", "pcap.*tshark"),
+    ],
+)
+def test_other_formats_are_refused_with_the_way_to_convert_them(read, save, name, start, advice):
+    with pytest.raises(InputError, match=advice):
+        read(save(start, name))

@@ -258,3 +258,77 @@ def test_several_stations_are_not_read_as_one(read, save, heading, interleaved):
     reading = read(save(lines), by=heading)
     assert reading["Øre"].values.tolist() == [[1, t] for t in range(20)]
     assert len(read(save("\n".join(lines).encode("latin-1")), by=heading).recording.streams) == 2
+
+
+@pytest.mark.parametrize(
+    ("cells", "zone"),
+    [
+        (["2024031522", "2024031523", "2024031600"], None),
+        (["202403152200.0", "2.024031523E+11", "202403160000.0"], None),
+        (["2024-03-15 23:00 CET", "2024-03-16 01:00 CEST", "2024-03-16 00:00 UTC"], None),
+        (["3/15/2024 6:00 PM EDT", "3/15/2024 7:00 PM EDT", "3/15/2024 8:00 PM EDT"], None),
+        (["2024-03-16 06:00 CST", "2024-03-16 07:00 CST", "2024-03-16 08:00 CST"], "+08:00"),
+    ],
+)
+def test_hours_as_digits_and_zones_as_letters(read, save, cells, zone):
+    path = save(under("time", cells))
+    assert_times(read(path, timezone=zone), MIDNIGHT + 3600 * np.arange(-2, 1))
+    if zone:
+        with pytest.raises(InputError, match=r"CST.*--timezone"):
+            read(path)
+
+
+@pytest.mark.parametrize("year", [1970, 2000])
+@pytest.mark.parametrize("unset", [range(4), range(5, 9), range(15)])
+def test_rows_from_a_clock_that_was_not_set_have_no_valid_time(read, save, year, unset):
+    cells = [f"{year}-01-01 00:00:{n:02}" if n in unset else stamp(n) for n in range(20)]
+    reading = read(save(under("time", cells)))
+    assert_times(reading, [T0 + n for n in range(20) if n not in unset])
+    assert reading.dropped == {"unreadable": len(unset)}
+
+
+def test_the_hour_that_comes_twice_in_a_file_that_is_newest_first(read, save):
+    start = datetime(2024, 10, 26, 22, tzinfo=UTC)
+    moments = [start + timedelta(minutes=20 * n) for n in range(20)]
+    wall = [f"{moment.astimezone(ZoneInfo('Europe/Oslo')):%F %T}" for moment in moments]
+    reading = read(save(under("time", wall[::-1])), timezone="Europe/Oslo")
+    assert_times(reading, [moment.timestamp() for moment in moments])
+
+
+@pytest.mark.parametrize("step", [1, 18])
+@pytest.mark.parametrize("wrong", [30, 31, 32])
+def test_of_three_copies_the_one_that_differs_is_outvoted(read, save, step, wrong):
+    values = wind(60).repeat(3, axis=0)
+    values[wrong, 0] += 40
+    reading = read(save(table(step * np.arange(60).repeat(3), values)))
+    assert_array_equal(reading.values, wind(60))
+    assert (reading.dt, reading.dropped) == (step, {"repeat": 120})
+    assert "one was kept: 1," in reading.warnings
+
+
+@pytest.mark.parametrize("clock", [True, False])
+def test_a_header_that_comes_again_in_another_order(read, save, clock):
+    rows = ["u,v,time", f"1,2,{stamp(0)}", f"3,4,{stamp(1)}", "v,x,u,time", f"6,0,5,{stamp(2)}"]
+    reading = read(save([row if clock else row.rpartition(",")[0] for row in rows]))
+    assert (reading.values.tolist(), reading.dropped) == ([[1, 2], [3, 4], [5, 6]], {})
+
+
+@pytest.mark.parametrize("change", [('"m/s"', '"cm/s"'), ("Ux", "Ts")])
+def test_a_header_that_comes_again_with_another_unit_or_name_is_refused(read, save, change):
+    with pytest.raises(InputError, match="changes the column 'Ux'"):
+        read(save(records([7, 8, 9]) + records([10, 11]).replace(*change)))
+
+
+@pytest.mark.parametrize("size", [500, 2**20])
+def test_many_small_files_are_the_same_rows_in_one(read, save, block_bytes, size):
+    block_bytes(size)
+    header, *rows = table(range(200))
+    parts = [rows[first : first + 10] for first in range(0, 200, 10)]
+    parts[3] = parts[3][::-1]
+    parts[8] += parts[9][:1]
+    parts[12] = [*parts[12], rows[130][:27]]
+    order = np.random.default_rng(0).permutation(20)
+    reading = read(*(save([f"Day {at}", header, *parts[at]], f"{at}.csv") for at in order))
+    assert_array_equal(reading.values, wind(200))
+    assert (reading.gaps, reading.dropped) == ([], {"repeat": 1, "cut_line": 1})
+    assert "12.csv" in reading.warnings

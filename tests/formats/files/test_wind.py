@@ -149,3 +149,9 @@ def test_a_gill_reports_faults_on_one_page_of_its_status(read, save):
 def test_a_flag_that_is_always_raised_is_explained(read, save):
     with pytest.raises(InputError, match=r"no row has a whole sample.*--flag none"):
         read(save(flagged("diag_sonic", [2, 2, 2])))
+
+
+def test_a_gills_gain_and_retries_are_no_faults(read, save):
+    codes = ["00", "0A", "01", "0B", "00", "0C", "00"]
+    reading = read(save(["u,v,w,status", *(f"1,2,3,{code}" for code in codes)]))
+    assert np.flatnonzero(reading.missing).tolist() == [2, 5]

@@ -7,6 +7,7 @@ import zipfile
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
+from scipy.io import wavfile
 
 START = datetime(2024, 3, 15, 10, tzinfo=UTC)
 T0 = START.timestamp()
@@ -124,4 +125,10 @@ def sigmf_meta(datatype="ci16_le", channels=2, captures=({"sample_start": 0},), 
 def npy(array):
     buffer = io.BytesIO()
     np.save(buffer, array)
+    return buffer.getvalue()
+
+
+def wav(steps, rate=400):
+    buffer = io.BytesIO()
+    wavfile.write(buffer, rate, np.asarray(steps, np.int16))
     return buffer.getvalue()

@@ -1,0 +1,84 @@
+"""Whether a column's values can be the wind that its role and unit say."""
+
+import numpy as np
+
+from qstream.arrays import Array, Floats
+from qstream.errors import InputError
+from qstream.formats.roles.quantity import RARE, USUAL_CODES, WIND_CODES, may_be_radians
+from qstream.formats.roles.role import ASSUMED, GIVEN, Role
+
+_ENOUGH = 5
+"""Values, before anything is concluded from them."""
+_HURRICANE = 40.0
+"""In m/s. No record is mostly above this."""
+_RUN = 3
+"""Rows that make a round number, far from all others, a code."""
+
+
+class Tally:
+    """What one column has held, in m/s or degrees."""
+
+    def __init__(self, role: Role, name: str) -> None:
+        self._role, self._name = role, name
+        self._count = self._impossible = self._hurricanes = self._under_speed = 0
+        self._low, self._high = np.inf, -np.inf
+        self._whole = self._radians = True
+
+    def add(self, sound: Floats, impossible: list[float]) -> None:
+        # One number again and again is a dead sensor's code, and no sign of a wrong unit.
+        wild = len(impossible) * (len(set(impossible)) > 2)
+        self._count += len(sound) + wild
+        self._impossible += wild
+        if self._role.name == "speed":
+            self._hurricanes += int(np.sum(sound > _HURRICANE))
+        elif self._role.name == "direction":
+            self._low, self._high = sound.min(initial=self._low), sound.max(initial=self._high)
+            self._whole &= bool(np.all(sound == np.rint(sound)))
+            self._radians &= bool(np.all(may_be_radians(sound)))
+
+    def compare(self, gust: Floats, speed: Floats) -> None:
+        self._under_speed += int(np.sum((gust > 0) & (gust < 0.9 * speed)))
+
+    def check(self) -> None:
+        role, count = self._role, self._count
+        if count < _ENOUGH or role.unit is None:
+            return
+        assumed = role.unit_evidence == ASSUMED
+        unlikely = f"is no likely {role.name} in {role.unit.name}"
+        if role.name != "direction":
+            if self._impossible > count / (20 if assumed else 2):
+                raise self._refusal(unlikely, "0.1m/s", "cm/s", "km/h")
+            if assumed and self._hurricanes > count / 2:
+                raise self._refusal(unlikely, "0.1m/s", "km/h", "m/s")
+        elif self._impossible > count / 4:
+            raise self._refusal(unlikely, "0.1deg", *["deg"] * (not assumed))
+        elif assumed and self._low < self._high:
+            if self._radians and not self._whole:
+                raise self._refusal("never passes 6.3, so may be in radians", "rad", "deg")
+            if self._whole and self._high <= 36:
+                sectors = ["22.5deg"] * bool(self._high <= 16)
+                raise self._refusal("never passes 36, so may be in tens", "10deg", *sectors, "deg")
+        if self._under_speed > count / 2 and role.evidence != GIVEN:
+            raise InputError(
+                f"the gust {self._name} is mostly below the speed; see --units, or name the right "
+                "columns with --columns speed=A,gust=B"
+            )
+
+    def _refusal(self, cause: str, *units: str) -> InputError:
+        options = " or ".join(f"--units {self._role.name}={unit}" for unit in units)
+        return InputError(f"{self._name} {cause}; state its unit, as with {options}")
+
+
+def far_codes(numbers: Floats, scale: float | None) -> Array:
+    """Which numbers are round, and far beyond the others. That holds whatever their scale."""
+    size, codes = abs(numbers), np.isin(numbers, USUAL_CODES)
+    if not np.any(large := size * (scale or 1) > RARE):
+        return codes
+    distinct, counts = np.unique(numbers[large], return_counts=True)
+    known = np.isin(abs(distinct).astype(np.float32), np.array([*WIND_CODES], np.float32))
+    # A storm could stand at 100 of some unit, but not at 1000 or at -100.
+    round_ = (distinct % 100 == 0) & (counts >= _RUN) & ((distinct < 0) | (distinct >= 1000))
+    suspects = distinct[known | round_]
+    others = size[np.isfinite(size) & ~np.isin(numbers, suspects)]
+    usual = np.quantile(others, 0.99, method="lower") if len(others) else 0.0
+    return np.asarray(codes | np.isin(numbers, suspects[abs(suspects) > 3 * usual]))
