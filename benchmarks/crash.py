@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import zmq
 
@@ -16,7 +17,6 @@ from benchmarks.live import FORECAST, PULL_AND_PUSH, LiveDaemon, wait_until
 from benchmarks.load import connected, gusty_wind, waiting
 from qstream import Frame
 from qstream.daemon.store import Store
-from qstream.monitoring.status import Checkpointing
 from qstream.transports.zeromq import write_parts
 
 INTERVAL, STREAMS = 0.5, 20
@@ -32,6 +32,14 @@ def feed(daemon: LiveDaemon, seconds: float) -> None:
             time.sleep(0.005)
 
 
+def saved_counters(folder: Path) -> list[dict[str, Any]]:
+    with Store(folder) as store:
+        saved = [store.load(key) for key in store.find()]
+    if store.counts.damaged:
+        raise AssertionError(f"{store.counts.damaged} checkpoints or files are damaged")
+    return [member["counters"] for each in saved if each for member in each["members"].values()]
+
+
 def checkpoint_ages(folder: Path, kills: int) -> list[float]:
     """The seconds of work that each kill cost. Raises if a start missed a checkpoint."""
     daemon = LiveDaemon(folder, f"{PULL_AND_PUSH}{FORECAST}[state]\ninterval = {INTERVAL}")
@@ -42,19 +50,16 @@ def checkpoint_ages(folder: Path, kills: int) -> list[float]:
             began = time.time()
             if kill == kills:
                 break
-            while not kill and len(list(daemon.state.glob("*.latest"))) < STREAMS:
+            while not kill and len(saved_counters(daemon.state)) < STREAMS:
                 feed(daemon, INTERVAL)
             feed(daemon, moments.uniform(0, 3) * INTERVAL)
             killed = time.time()
             daemon.stop(signal.SIGKILL)
-        counts = Checkpointing()
-        store = Store(daemon.state, counts)
-        accounts = [saved["accounts"][0] for saved in store.load_recent(STREAMS)]
-        store.close()
-        if counts.damaged or len(accounts) != STREAMS:
-            raise AssertionError(f"kill {kill} left {len(accounts)} sound checkpoints: {counts}")
-        saved_samples = sum(account["received"] for account in accounts)
-        ages.append(killed - max(min(account["last_seen"] for account in accounts), began))
+        counters = saved_counters(daemon.state)
+        if len(counters) != STREAMS or "damaged" in daemon.log:
+            raise AssertionError(f"kill {kill} left {len(counters)} checkpoints:\n{daemon.log}")
+        saved_samples = sum(each["received"] for each in counters)
+        ages.append(killed - max(min(each["last_seen"] for each in counters), began))
     return ages
 
 

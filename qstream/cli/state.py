@@ -138,14 +138,21 @@ def forget(
 
 
 def _open(place: Path, *, writing: bool = False) -> "Store":
-    from qstream.config import load
+    from pydantic import ValidationError
+
+    from qstream.config import StateSettings, read_tables
     from qstream.daemon.store import Store
+    from qstream.settings import explain
 
     if place.is_file():
-        config = load(place)
-        if config.cluster:
+        tables = read_tables(place)  # The rest may need secrets, or packages that are not here.
+        if "cluster" in tables:
             raise InputError("a cluster keeps its state on NATS, which this command does not read")
-        place = config.state.directory
+        context = {"folder": place.absolute().parent}
+        try:
+            place = StateSettings.model_validate(tables.get("state", {}), context=context).directory
+        except ValidationError as error:
+            raise InputError(f"{place}: [state] {explain(error)}") from None
     if not place.is_dir():
         raise InputError(f"there is no state folder {place}")
     if not any(
@@ -159,7 +166,7 @@ def _open(place: Path, *, writing: bool = False) -> "Store":
 def _find(
     store: "Store", stream: str | None, stage: str | None, *, required: bool = False
 ) -> list["Key"]:
-    keys = sorted(key for key in store.keys(stream) if stage in (None, key.stage))
+    keys = sorted(key for key in store.find(stream) if stage in (None, key.stage))
     if required and not keys:
         named = {"stream": stream, "stage": stage}
         asked = "".join(f" of the {kind} {name!r}" for kind, name in named.items() if name)

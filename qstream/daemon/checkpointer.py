@@ -97,19 +97,21 @@ class Checkpointer:
             states = {event.alarm: event.state for event in store.events.newest(key)}
             if any(state != UNKNOWN for state in states.values()):
                 self._resume_one(router, key)
+        await self._resume_while_room(router, store.checkpoints.keys())
+        if stems := list(reversed(store.checkpoints.unmigrated.copy())):
+            log.info("migrating %d checkpoints of format 1", len(stems))
+            while stems:
+                async with self._writing:
+                    keys = await self._in_writer(_migrate, store, stems)
+                await self._resume_while_room(router, keys)
+            if not (store.checkpoints.unmigrated or store.counts.damaged):
+                log.info("the migration is done, and the old files are no longer needed")
+
+    async def _resume_while_room(self, router: Router, keys: list[Key]) -> None:
         room = router.limits.streams * len(router.tasks)
-        async for key in _in_turns(store.checkpoints.keys()):
+        async for key in _in_turns(keys):
             if len(router.groups) + len(router.evicted) < room:
                 self._resume_one(router, key)
-        stems = list(reversed(store.checkpoints.unmigrated.copy()))
-        if stems:
-            log.info("migrating %d checkpoints of format 1, whose files stay", len(stems))
-        while stems:
-            async with self._writing:
-                keys = await self._in_writer(_migrate, store, stems)
-            async for key in _in_turns(keys):
-                if len(router.groups) + len(router.evicted) < room:
-                    self._resume_one(router, key)
 
     def _resume_one(self, router: Router, key: Key) -> None:
         known = key in router.groups or key in router.evicted

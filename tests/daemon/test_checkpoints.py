@@ -4,11 +4,13 @@ import resource
 import shutil
 import sqlite3
 import threading
+import time
 from contextlib import closing, contextmanager
 
 import numpy as np
 import pytest
 
+from benchmarks.live import LiveDaemon
 from qstream import InputError
 from qstream.daemon import checkpointer
 from qstream.daemon.store import Store, database, events
@@ -225,6 +227,14 @@ async def test_a_failed_last_save_is_an_error(folder):
         await life.checkpointer.close(life.router)
 
 
+def test_a_daemon_whose_last_save_fails_exits_with_1(tmp_path):
+    with LiveDaemon(tmp_path) as daemon:
+        daemon.state.rename(tmp_path / "moved")
+        daemon.state.write_text("a file in its place")
+        assert daemon.stop() == 1
+    assert "the last save failed" in daemon.log and "Traceback" not in daemon.log
+
+
 async def test_a_task_that_cannot_be_saved_costs_no_other(folder):
     class Unsavable(Echo):
         def save(self, stream):
@@ -328,6 +338,14 @@ async def test_events_that_meet_a_stalled_or_full_disk_go_out_and_are_stored_lat
         free.set()
     with Store(folder) as store:
         assert [event.number for event in store.events.history(10)] == [2, 1, 0]
+
+
+async def test_events_that_are_offered_again_are_stored_once(folder):
+    async with Life(folder, ALARMED) as life:
+        first = (await life.take([frame([4])])).alarm_events()
+        second = life.router.process([frame([20])], time.time()).alarm_events()
+        await life.checkpointer.record(first + second)
+        assert life.checkpointer.history() == second + first
 
 
 async def test_the_history_is_bounded_but_keeps_each_alarms_newest(folder, monkeypatch):

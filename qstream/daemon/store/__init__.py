@@ -33,7 +33,7 @@ class Store:
             self.close()
             raise
 
-    def keys(self, stream: str | None = None) -> set[Key]:
+    def find(self, stream: str | None = None) -> set[Key]:
         """All that is saved, or all of one stream. Files of format 1 must be read to tell."""
         keys = {*self.checkpoints.keys(), *self.events.keys()}
         ending = "" if stream is None else stem_of(Key("", stream))

@@ -36,7 +36,7 @@ class CheckpointStore:
         self._newest: dict[Key, tuple[int, float]] = {}
         """The serial and the time of each stream's newest checkpoint."""
         self._written: dict[Key, tuple[int, float]] = {}
-        self._damaged: dict[tuple[Key, int], object] = {}
+        self._damaged: dict[tuple[Key, int], bytes | None] = {}
         """The rows to set aside, by stream and file."""
 
     def open(self) -> None:

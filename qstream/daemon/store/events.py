@@ -30,6 +30,7 @@ class EventStore:
         self._newest: dict[Key, dict[tuple[str, bool], AlarmEvent]] = {}
         self._unwritten: list[AlarmEvent] = []
         self._changed: set[Key] = set()
+        self._last_added: set[Row] = set()
         self._lock = threading.Lock()
 
     def open(self) -> None:
@@ -51,6 +52,9 @@ class EventStore:
             self._newest.setdefault(key, {})[event.alarm, event.state != UNKNOWN] = event
 
     def add(self, events: list[AlarmEvent]) -> None:
+        """Events that were just added, as by a caller that was then cancelled, count once."""
+        before, self._last_added = self._last_added, {event[:5] for event in events}
+        events = [event for event in events if event[:5] not in before]
         with self._lock:
             self._remember(events)
             self._unwritten += events
