@@ -19,7 +19,7 @@ from qstream import Frame
 from qstream.config import Config
 from qstream.daemon.cluster.layout import PartitionLogs, logs_of
 from qstream.formats import message
-from qstream.pipeline.router import Pipeline
+from qstream.pipeline.router import Router
 from qstream.transports.nats.connection import connected, retry_request
 from qstream.transports.nats.log import JetStreamLog, subject_token
 from qstream.transports.nats.placement import Partitioning
@@ -137,13 +137,13 @@ async def _read_into(found: dict[str, list[Stored]], log: JetStreamLog) -> None:
 async def outside(config: Config) -> AsyncIterator[Outside]:
     assert config.cluster
     async with connected(config.cluster) as client:
-        partitioning = Partitioning(config.stages.values(), config.cluster.partitions)
+        partitioning = Partitioning(config.stages, config.cluster.partitions)
         yield Outside(logs_of(client, config.cluster), partitioning)
 
 
 def alone(config: Config, frames: Iterable[Frame]) -> dict[str, list[bytes]]:
     """The messages that a single process would send."""
     expected = defaultdict(list)
-    for result in Pipeline(config.stages, config.limits).process(frames, now=0.0):
+    for _, result in Router(config.stages, config.limits).process(frames, 0.0).by_origin():
         expected[result.stream].append(message.encode(result))
     return dict(expected)

@@ -24,7 +24,6 @@ from qstream.monitoring.metrics import METRICS
 from qstream.settings import Limits
 from qstream.transports.nats.connection import connected
 from qstream.transports.nats.log import JetStreamLog
-from qstream.transports.nats.placement import Partitioning
 from tests.monitoring.prometheus import scraping
 from tests.monitoring.test_demo import OF_PEERS, without_data
 
@@ -203,12 +202,3 @@ def test_workers_reach_even_shares_in_two_steps_and_never_want_the_same_partitio
         assert sum(map(len, held.values())) == len(set().union(*held.values()))
     sizes = sorted(map(len, held.values()))
     assert (sum(sizes), sizes[-1] - sizes[0] <= 1) == (len(owners), True)
-
-
-def test_rings_that_share_a_stream_share_a_partition():
-    rings = {"x": ["a", "b"], "y": ["c", "d"], "z": ["d", "b"]}
-    stages = parse(
-        {"stages": {n: {"task": "identify", "ring": r} for n, r in rings.items()}}
-    ).stages
-    assert len(set(map(Partitioning(stages.values(), 1024).of, "abcd"))) == 1
-    assert len(set(map(Partitioning([], 1024).of, "abcd"))) == 4

@@ -8,7 +8,6 @@ import msgpack
 from qstream.daemon.cluster.scheduler import Scheduler
 from qstream.daemon.cluster.state import PartitionState
 from qstream.errors import InputError
-from qstream.formats import checkpoint
 from qstream.transports.nats.connection import retry_request
 from qstream.transports.nats.log import JetStreamLog
 
@@ -18,47 +17,47 @@ _ATTEMPTS = 3
 
 
 async def write(
-    replica: PartitionState, state: JetStreamLog, scheduler: Scheduler
+    state: PartitionState, log: JetStreamLog, scheduler: Scheduler
 ) -> tuple[list[int], float]:
     """Store the pieces, and give their positions and the processor time of encoding them."""
-    parts = (msgpack.packb(checkpoint.encode(part)) for part in replica.snapshots())
+    parts = map(msgpack.packb, state.save())
     positions, pending, cost, more = [], bytearray(), 0.0, True
     while more:
         encoded, seconds = await scheduler.take(parts)
         pending += b"".join(encoded)
         cost, more = cost + seconds, bool(encoded)
         while len(pending) >= (_PIECE_BYTES if more else 1):
-            positions.append(await state.append(bytes(pending[:_PIECE_BYTES])))
+            positions.append(await log.append(bytes(pending[:_PIECE_BYTES])))
             del pending[:_PIECE_BYTES]
     return positions, cost
 
 
 async def read(
-    replica: PartitionState, state: JetStreamLog, positions: list[int], scheduler: Scheduler
+    state: PartitionState, log: JetStreamLog, positions: list[int], scheduler: Scheduler
 ) -> None:
-    """Restore a replica, or raise an `InputError` that says what is wrong with its checkpoint."""
+    """Restore a partition, or raise an `InputError` that says what is wrong with its checkpoint."""
     unpacker = msgpack.Unpacker(max_buffer_size=0)
 
     def restore() -> Iterator[None]:
         try:
             for data in unpacker:
-                replica.restore(checkpoint.decode(data))
+                state.restore(data)
                 yield
         except (ValueError, TypeError) as error:
             raise InputError(str(error)) from None
 
     for position in positions:
-        unpacker.feed(await _fetch(state, position))
+        unpacker.feed(await _fetch(log, position))
         steps = restore()
         while (await scheduler.take(steps))[0]:
             pass
-    if positions and not replica.position:
+    if positions and not state.last.position:
         raise InputError("it is cut short")
 
 
-async def _fetch(state: JetStreamLog, position: int) -> bytes:
+async def _fetch(log: JetStreamLog, position: int) -> bytes:
     for attempt in range(_ATTEMPTS):
         await asyncio.sleep(attempt)
-        if piece := await retry_request("read a checkpoint", lambda: state.get(position)):
+        if piece := await retry_request("read a checkpoint", lambda: log.get(position)):
             return piece.data or b""
     raise InputError(f"its piece {position} is missing")

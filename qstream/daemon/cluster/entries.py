@@ -1,22 +1,30 @@
 """The entries of a partition's log of frames.
 
-On the log's own subject: a worker's bundle of frames, or nothing, which only marks the time.
+On the log's own subject: a worker's bundle of frames; nothing, which marks the time; or `ANNOUNCE`.
 Below it: one message from a producer, with the stream's name as the rest of the subject.
 """
 
 from collections.abc import Iterator
 from typing import NamedTuple, Self, TypeAlias
+from urllib.parse import unquote_to_bytes
 
 import msgpack
 
 from qstream.errors import RefusalError
 from qstream.formats import message
 from qstream.frame import Frame
-from qstream.transports.nats.connection import PAYLOAD_BYTES
+from qstream.settings import Limits
+from qstream.transports.link import Link
+from qstream.transports.nats.connection import MESSAGE_BYTES, PAYLOAD_BYTES
+from qstream.transports.nats.log import LogEntry
+from qstream.transports.nats.placement import Partitioning
 from qstream.transports.pieces import encoded_pieces
 
 Message: TypeAlias = tuple[str, bytes]
 """A stream's name and an encoded frame."""
+ANNOUNCE = b"announce"
+"""Has every alarm's state repeated. A new owner appends it, so that it follows any backlog."""
+_WRITERS_REMEMBERED = 4096
 
 
 class FrameBundle(NamedTuple):
@@ -41,6 +49,48 @@ class FrameBundle(NamedTuple):
         except (ValueError, TypeError):
             pass
         raise RefusalError("malformed", "the subject must end with the stream's name")
+
+
+class EntryDecoder:
+    """Gives the frames in one partition's entries, and counts what it refuses."""
+
+    def __init__(self, number: int, link: Link) -> None:
+        self._number, self._link = number, link
+        self.writers: dict[str, int] = {}
+        """The highest serial of each, least recent first."""
+
+    def frames(
+        self, entry: LogEntry, partitioning: Partitioning, limits: Limits
+    ) -> Iterator[Frame]:
+        link, name = self._link, ".".join(entry.subject.split(".")[3:])
+        try:
+            if name:
+                messages = [(message.stream_name(unquote_to_bytes(name), limits), entry.data)]
+            else:  # Its source has applied the limit on size, and encoding may have added to it.
+                messages = self._unbundle(entry.data)
+                limits = limits.model_copy(update={"message_bytes": MESSAGE_BYTES})
+        except RefusalError as refusal:
+            link.messages += 1
+            link.reject(refusal, entry.subject)
+            return
+        for stream, payload in messages:
+            link.messages += 1
+            try:
+                if (proper := partitioning.of(stream)) != self._number:
+                    raise RefusalError("partition", f"it belongs in {proper}, not {self._number}")
+                yield message.decode(stream, payload, limits)
+            except RefusalError as refusal:
+                link.reject(refusal, stream)
+
+    def _unbundle(self, data: bytes) -> list[Message]:
+        if data in (b"", ANNOUNCE):
+            return []
+        writer, serial, messages = FrameBundle.decode(data)
+        last = self.writers.pop(writer, 0)
+        self.writers[writer] = max(last, serial)
+        if len(self.writers) > _WRITERS_REMEMBERED:
+            del self.writers[next(iter(self.writers))]
+        return messages if serial > last else []
 
 
 def payloads(frame: Frame) -> Iterator[bytes]:

@@ -1,21 +1,25 @@
-"""One tenure of one partition: restore it, follow its log, save it, and hand it on."""
+"""One epoch of one partition: restore it, follow its log, save it, and hand it on."""
 
 import logging
 import time
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import chain, starmap
 
 from qstream.config import Config
 from qstream.daemon.cluster import checkpoints
+from qstream.daemon.cluster.entries import ANNOUNCE
 from qstream.daemon.cluster.layout import PartitionLogs
 from qstream.daemon.cluster.lease import Lease
 from qstream.daemon.cluster.results import ResultWriter
 from qstream.daemon.cluster.scheduler import Scheduler
 from qstream.daemon.cluster.state import SWEEP_SECONDS, PartitionState
+from qstream.daemon.engine import log_alarms
 from qstream.errors import InputError
-from qstream.monitoring.status import Checkpointing, Clustering, Status, Tenure
-from qstream.pipeline.router import Pipeline
+from qstream.frame import Frame
+from qstream.monitoring.status import CheckpointCounts, ClusterStatus, Ownership, Status
+from qstream.pipeline.results import Event, Results
+from qstream.pipeline.router import Router
+from qstream.pipeline.snapshot import Key
 from qstream.transports.link import Offer
 from qstream.transports.nats.connection import TRANSIENT, retry_request
 from qstream.transports.nats.log import LogEntry
@@ -36,10 +40,10 @@ class WorkerContext:
 
     config: Config
     status: Status
-    counts: Clustering
-    checkpoints: Checkpointing
+    counts: ClusterStatus
+    checkpoints: CheckpointCounts
     offer: Offer
-    lasting: Pipeline
+    totals: Router
     """Takes no frames. It keeps the counts that belong to no stream, as partitions come and go."""
     scheduler: Scheduler = field(default_factory=Scheduler)
 
@@ -50,105 +54,108 @@ class Partition:
     ) -> None:
         self.leaving = False
         self._number, self._logs, self._lease, self._context = number, logs, lease, context
-        self._config, self._tenure = context.config, Tenure(lease.epoch)
-        self._replica = self._new_replica()
+        self._config, self._ownership = context.config, Ownership(lease.epoch)
+        self._state = PartitionState(number, self._config, context.counts)
         self._results = ResultWriter(logs.results, lease, context.counts.link)
-        self._saved_position = 0
+        self._alarms: set[str] = set()
+        """Those whose states this worker's sinks have been given."""
+        self._must_announce, self._saved = True, self._state.last
         self._tried_at = self._entry_at = time.monotonic()
         self._work = self._save_cost = 0.0
 
-    def _new_replica(self) -> PartitionState:
-        counts = self._context.counts
-        return PartitionState(self._number, counts.partitions, self._config, counts)
-
     async def run(self) -> None:
         """Work until `leaving` is set, or raise a `LeaseLostError`."""
-        status, tenures = self._context.status, self._context.counts.tenures
-        tenures[self._number] = self._tenure
+        context = self._context
+        context.counts.owned[self._number] = self._ownership
         try:
             await self._restore()
             await self._results.locate()
             await retry_request("read frames", self._follow)
             await self._save(release=True)
         finally:
-            del tenures[self._number]
-            if self._tenure.pipeline:
-                status.pipelines.remove(self._tenure.pipeline)
+            del context.counts.owned[self._number]
+            if self._ownership.router:
+                context.status.routers.remove(self._ownership.router)
+            # The sinks must forget these states, or a repeat could overwrite the next owner's.
+            context.offer([Frame(name, {}, is_event=True, is_alarm=True) for name in self._alarms])
 
     async def _restore(self) -> None:
-        pieces, state = self._lease.record.checkpoint, self._logs.state
+        context, pieces = self._context, self._lease.record.checkpoint
         try:
-            await checkpoints.read(self._replica, state, pieces, self._context.scheduler)
+            await checkpoints.read(self._state, self._logs.state, pieces, context.scheduler)
         except InputError as error:
-            await retry_request(
-                "confirm a lease", self._lease.confirm
-            )  # Or a new owner trimmed it.
+            # A newer owner may have trimmed it.
+            await retry_request("confirm a lease", self._lease.confirm)
             log.error("partition %d relearns, its checkpoint being bad: %s", self._number, error)
-            self._context.checkpoints.damaged += 1
-            self._replica = self._new_replica()
-        self._saved_position = self._replica.position
+            context.checkpoints.damaged += 1
+            self._state = PartitionState(self._number, self._config, context.counts)
+        self._saved = self._state.last
 
     async def _follow(self) -> None:
         await self._lease.confirm()
-        async with self._logs.frames.reading(self._replica.position, self._replica.clock) as reader:
+        state, frames = self._state, self._logs.frames
+        async with frames.reading(state.last.position, state.last.clock) as reader:
             while not self.leaving:
-                self._show()
+                if self._must_announce and any(t.alarms for t in self._config.stages.values()):
+                    await frames.append(ANNOUNCE)
+                self._must_announce = False
+                # It joins the metrics after the replay, so that no counter is seen to fall.
+                if state.last >= self._results.stored.entry and not self._ownership.router:
+                    self._ownership.router = state.router
+                    self._context.status.routers.append(state.router)
                 entries = await reader.read(_QUIET_SECONDS)
                 await self._lease.hold()
                 await (self._process(entries) if entries else self._mark_time())
-                if self._config is not self._context.config:
-                    self._config = self._context.config
-                    self._replica.configure(self._config)
+                if self._config is not self._context.config and self._ownership.router:
+                    self._config, self._must_announce = self._context.config, True
+                    self._results.add_after_last(state.configure(self._config))
+                    await self._deliver(time.time())
                     await self._save()  # So that no replay crosses the change.
                 elif self._is_save_due():
                     await self._save()
 
-    def _show(self) -> None:
-        """Join the metrics once the replay is over, so that no counter is seen to fall."""
-        replica = self._replica
-        replayed = (replica.clock, replica.position) >= self._results.stored[:2]
-        if replayed and self._tenure.pipeline is None:
-            self._tenure.pipeline = replica.pipeline
-            self._context.status.pipelines.append(replica.pipeline)
-
     async def _process(self, entries: list[LogEntry]) -> None:
-        tenure, results, oldest = self._tenure, self._results, entries[0].time
-        tenure.behind_since, tenure.backlog = oldest, len(entries) + entries[-1].following
-        steps = starmap(results.add, chain.from_iterable(map(self._replica.apply, entries)))
-        more = True
+        owned, results, oldest = self._ownership, self._results, entries[0].time
+        owned.behind_since, owned.backlog = oldest, len(entries) + entries[-1].following
+        steps, more = map(results.add, self._state.apply(entries)), True
         while more:
             done, seconds = await self._context.scheduler.take(steps)
             self._work, more = self._work + seconds, bool(done)
             if results.waiting_bytes > _STORE_BYTES or not more:
                 await self._deliver(oldest)
         self._work += _READING_SECONDS * len(entries)
-        self._entry_at, tenure.backlog = time.monotonic(), entries[-1].following
-        tenure.behind_since = entries[-1].time if tenure.backlog else None
+        self._entry_at, owned.backlog = time.monotonic(), entries[-1].following
+        owned.behind_since = entries[-1].time if owned.backlog else None
 
-        pipeline, lasting = self._replica.pipeline, self._context.lasting
-        if tenure.pipeline:  # Otherwise an earlier owner has counted them.
-            lasting.unmatched += pipeline.unmatched
-            lasting.over_limit += pipeline.over_limit
-        pipeline.unmatched = pipeline.over_limit = 0
+        router, totals = self._state.router, self._context.totals
+        if owned.router:  # Otherwise an earlier owner has counted them.
+            totals.unmatched += router.unmatched
+            totals.over_limit += router.over_limit
+        router.unmatched = router.over_limit = 0
 
     async def _deliver(self, stored_at: float) -> None:
         if frames := await self._results.store():
             self._context.offer(frames)
+            for frame in (frame for frame in frames if frame.is_alarm):
+                self._alarms.add(frame.stream)
+                group, _, alarm = frame.stream.rpartition("/alarms/")
+                log_alarms(Results(events=[Event(0, Key(*group.split("/", 1)), alarm, frame)]))
             seconds = max(time.time() - stored_at, 0.0)
-            for stage, count in Counter(f.stream.partition("/")[0] for f in frames).items():
+            stages = Counter(f.stream.partition("/")[0] for f in frames if not f.is_event)
+            for stage, count in stages.items():
                 self._context.status.latency[stage].observe(seconds, count)
 
     async def _mark_time(self) -> None:
         """Time passes only in the log, so a quiet one gets empty entries."""
-        timed = any(stage.ring or stage.alarms for stage in self._config.stages.values())
+        groups = self._state.router.groups.values()
         waited = time.monotonic() - self._entry_at > SWEEP_SECONDS
-        if waited or (timed and self._replica.pipeline.groups):
+        if waited or any(group.queue or group.task.alarms for group in groups):
             self._entry_at = time.monotonic()
             await self._logs.frames.append(b"")
 
     def _is_save_due(self) -> bool:
-        if self._replica.position == self._saved_position:
-            self._tenure.saved_at = time.time()
+        if self._state.last == self._saved:
+            self._ownership.saved_at = time.time()
             return False
         waited = time.monotonic() - self._tried_at
         worth = self._work > max(_WORK_PER_SAVE * self._save_cost, _LEAST_WORK)
@@ -156,20 +163,17 @@ class Partition:
 
     async def _save(self, *, release: bool = False) -> None:
         """A failure is counted, and only lengthens the next owner's replay."""
-        replica, state, counts = self._replica, self._logs.state, self._context.checkpoints
+        state, store, context = self._state, self._logs.state, self._context
         try:
             pieces: list[int] = []
-            if replica.position:
-                pieces, self._save_cost = await checkpoints.write(
-                    replica, state, self._context.scheduler
-                )
+            if state.last.position:
+                pieces, self._save_cost = await checkpoints.write(state, store, context.scheduler)
             await self._lease.commit(pieces, release=release)
-            counts.written += 1
-            self._saved_position, self._work = replica.position, 0.0
-            self._tenure.saved_at = time.time()
+            context.checkpoints.written += 1
+            self._saved, self._work, self._ownership.saved_at = state.last, 0.0, time.time()
             if pieces:
-                await state.trim(before=pieces[0])
+                await store.trim(before=pieces[0])
         except TRANSIENT as error:
-            counts.failed += 1
+            context.checkpoints.failed += 1
             log.error("can't save partition %d, and filtering goes on: %s", self._number, error)
         self._tried_at = time.monotonic()

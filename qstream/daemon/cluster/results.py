@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from qstream.daemon.cluster.entries import payloads
 from qstream.daemon.cluster.lease import Lease
-from qstream.daemon.cluster.state import ResultId
+from qstream.daemon.cluster.state import EntryId, Step
 from qstream.errors import RefusalError
 from qstream.frame import Frame
 from qstream.transports.link import Link
@@ -23,6 +23,12 @@ ID_HEADER = "Qstream-Mark"
 _subject_token = functools.lru_cache(2**16)(subject_token)
 
 
+class ResultId(NamedTuple):
+    entry: EntryId
+    serial: int
+    """Counts the messages that came of that entry."""
+
+
 class _Result(NamedTuple):
     id: ResultId
     subject: str
@@ -31,7 +37,7 @@ class _Result(NamedTuple):
 
 class ResultWriter:
     def __init__(self, kept: JetStreamLog, lease: Lease, link: Link) -> None:
-        self.stored = ResultId(0.0, 0, 0)
+        self.stored = ResultId(EntryId(0.0, 0), 0)
         self.waiting_bytes = 0
         self._log, self._lease, self._link = kept, lease, link
         self._end, self._in_doubt = 0, False
@@ -44,20 +50,24 @@ class ResultWriter:
         self._end, last = await retry_request("find the last result", self._log.last)
         if last and (text := (last.headers or {}).get(ID_HEADER)):
             clock, position, serial = text.split()
-            self.stored = max(self.stored, ResultId(float(clock), int(position), int(serial)))
+            found = ResultId(EntryId(float(clock), int(position)), int(serial))
+            self.stored = max(self.stored, found)
 
-    def add(self, entry: ResultId, frames: list[Frame]) -> None:
-        """Queue results of an entry, except those that an earlier owner stored."""
-        clock, position, _ = entry
-        if (clock, position) < self.stored[:2]:
-            return
-        serial = self._last.serial if (clock, position) == self._last[:2] else 0
-        for frame in frames:
+    def add_after_last(self, frames: list[Frame]) -> None:
+        """Queue results that no entry caused. All before them must have been stored."""
+        self._last = self.stored
+        self.add([(self.stored.entry, frame) for frame in frames])
+
+    def add(self, results: Step) -> None:
+        """Queue results, except those that an earlier owner stored."""
+        for entry, frame in results:
+            if entry < self.stored.entry:
+                continue
             subject = f"{self._log.subject}.{_subject_token(frame.stream)}"
             try:
                 for payload in payloads(frame):
-                    serial += 1
-                    self._last = ResultId(clock, position, serial)
+                    serial = self._last.serial if entry == self._last.entry else 0
+                    self._last = ResultId(entry, serial + 1)
                     if self._last > self.stored:
                         self._messages.append(_Result(self._last, subject, payload))
                         self.waiting_bytes += len(payload)
@@ -90,7 +100,7 @@ class ResultWriter:
         publish, last = self._log.client.publish, self._messages[-1]
         for end, each in enumerate(self._messages, self._end):
             headers = only_after(end)
-            headers[ID_HEADER] = "{!r} {} {}".format(*each.id)
+            headers[ID_HEADER] = "{!r} {} {}".format(*each.id.entry, each.id.serial)
             if each is last:
                 self._end = await self._log.append(each.payload, each.subject, headers)
             else:

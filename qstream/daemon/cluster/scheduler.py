@@ -1,4 +1,4 @@
-"""Lets one partition compute at a time, and briefly, so that heartbeats are never held up."""
+"""Time slicing: one partition computes at a time, and briefly, so heartbeats are not held up."""
 
 import asyncio
 import time

@@ -1,93 +1,111 @@
 """A partition's pipeline as a function of its log: no clock, no I/O, and no trace of batching."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
-from urllib.parse import unquote_to_bytes
 
 from qstream.config import Config
-from qstream.daemon.cluster.entries import FrameBundle
+from qstream.daemon.cluster.entries import ANNOUNCE, EntryDecoder
 from qstream.daemon.engine import TICK_SECONDS
-from qstream.errors import RefusalError
-from qstream.formats import message
+from qstream.formats import checkpoint
 from qstream.frame import Frame
-from qstream.monitoring.status import Clustering
-from qstream.pipeline.group import Key, Snapshot
-from qstream.pipeline.router import Pipeline
-from qstream.transports.nats.connection import MESSAGE_BYTES
+from qstream.monitoring.status import ClusterStatus
+from qstream.pipeline.results import Results
+from qstream.pipeline.router import Router
+from qstream.pipeline.snapshot import Key, Snapshot
 from qstream.transports.nats.log import LogEntry
-from qstream.transports.nats.placement import Partitioning
+from qstream.transports.nats.placement import Partitioning, digest_of
+from qstream.transports.pieces import pieces
 
 log = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 10.0
-_SLICE = 256
-"""Long frames are cut at fixed places, since a cut made by the clock could not be replayed."""
-_WRITERS_REMEMBERED = 4096
+_ROWS = 256
+"""Ends a batch. Long frames are cut to it, since cuts made by the clock could not be replayed."""
 
 
-class ResultId(NamedTuple):
-    """A place in a partition's results. Time leads, so marks rise even if a server loses data."""
+class EntryId(NamedTuple):
+    """Time leads, so that ids rise even if a server loses data and reuses positions."""
 
     clock: float
+    """The latest time of any entry so far."""
     position: int
-    serial: int
-    """Counts the messages that came of one entry."""
 
 
-Step: TypeAlias = tuple[ResultId, list[Frame]]
+Step: TypeAlias = list[tuple[EntryId, Frame]]
+"""The results of one short piece of work, each with the entry that caused it."""
 
 
 class PartitionState:
-    def __init__(self, number: int, partitions: int, config: Config, counts: Clustering) -> None:
-        self._number, self._partitions, self._counts = number, partitions, counts
-        self.position = 0
-        self.clock = self._now = 0.0
-        """The latest time of any entry so far."""
-        self._writers: dict[str, int] = {}
-        self._parked: dict[Key, Snapshot] = {}
-        """Groups that were idle. They no longer count towards `limits.streams`."""
-        self.pipeline = Pipeline({}, recall=lambda key: self._parked.pop(key, None))
+    def __init__(self, number: int, config: Config, counts: ClusterStatus) -> None:
+        self._number, self._counts = number, counts
+        self.last, self._now = EntryId(0.0, 0), 0.0
+        self._decoder = EntryDecoder(number, counts.link)
+        self._evicted: dict[Key, bytes] = {}
+        """The checkpoints of idle groups, which no longer count towards `limits.streams`."""
+        self._edited = False
+        """Whether the checkpoint that is being restored was made under other settings."""
+        self.router = Router({}, load=self._load)
         self.configure(config)
 
-    def configure(self, config: Config) -> None:
-        self._partitioning = Partitioning(config.stages.values(), self._partitions)
-        self._bundle_limits = config.limits.model_copy(update={"message_bytes": MESSAGE_BYTES})
-        self.pipeline.configure(config.stages, config.limits, self._now)
-        self._forget_strays()
+    def configure(self, config: Config) -> list[Frame]:
+        """Change the settings, and give the alarm events that this causes."""
+        self._partitioning = Partitioning(config.stages, self._counts.partitions)
+        self.router.configure(config.stages, config.limits, self._now)
+        self._forget_moved()
+        return list(self.router.process([], self._now))
 
-    def _forget_strays(self) -> None:
-        """A change to a ring can move a stream to another partition, where it starts afresh."""
-        pipeline, partition_of = self.pipeline, self._partitioning.of
-        for key, group in list(pipeline.groups.items()):
-            if partition_of(group.streams[0]) != self._number:
+    def _forget_moved(self) -> None:
+        """A change to a ring or to `inputs` can move a stream to another partition."""
+        router = self.router
+        for key in [*router.groups, *router.evicted]:
+            if not self._is_ours((router.tasks[key.stage].ring or [key.group])[0]):
                 log.warning("stage %r starts afresh on %r, which has changed partition", *key)
-                pipeline.evict(key)
-        for key, reports in list(pipeline.dormant.items()):
-            if partition_of(reports[0].stream) != self._number:
-                del pipeline.dormant[key]
+                if key in router.groups:
+                    router.evict(key)
+                router.evicted.pop(key, None)
 
-    def apply(self, entry: LogEntry) -> Iterator[Step]:
-        """The results of the next entry, in steps that are each short."""
-        if entry.position <= self.position and entry.time <= self.clock:
-            return  # A server that lags its peers starts a reader early.
-        self._account_for_gap(entry.position)
-        before, now = self._now, entry.time
-        self.position, self._now, self.clock = entry.position, now, max(self.clock, now)
-        mark, pipeline = ResultId(self.clock, self.position, 0), self.pipeline
-        for frame in self._frames(entry):
-            if len(frame) <= _SLICE or not frame.can_be_cut:
-                yield mark, pipeline.process((frame,), now)
-                continue
-            for start in range(0, len(frame), _SLICE):
-                yield mark, pipeline.process((frame.cut(start, start + _SLICE),), now)
-        if now // TICK_SECONDS != before // TICK_SECONDS:
-            yield mark, pipeline.tick(now)
-        if now // SWEEP_SECONDS != before // SWEEP_SECONDS:
-            self._park_idle(now)
+    def _is_ours(self, name: str) -> bool:
+        return self._partitioning.of_input(name) == self._number
 
-    def _account_for_gap(self, position: int) -> None:
-        if (missing := position - self.position - 1) > 0:
+    def apply(self, entries: Iterable[LogEntry]) -> Iterator[Step]:
+        """The results of the next entries. Frames share a batch until the log's time ticks."""
+        router, batch, rows = self.router, list[tuple[Frame, float, EntryId]](), 0
+        for entry in entries:
+            if entry.position <= self.last.position and entry.time <= self.last.clock:
+                continue  # A reader may start early.
+            self._count_gap(entry.position)
+            before, now = self._now, entry.time
+            self.last, self._now = EntryId(max(self.last.clock, now), entry.position), now
+            for frame in self._decoder.frames(entry, self._partitioning, router.limits):
+                for piece in pieces(frame, len(frame), _ROWS):
+                    batch.append((piece, now, self.last))
+                    if (rows := rows + len(piece)) >= _ROWS:
+                        yield self._process(batch)
+                        batch, rows = [], 0
+            if now // TICK_SECONDS != before // TICK_SECONDS or entry.data == ANNOUNCE:
+                yield self._process(batch) + self._with_id(router.tick(now))
+                batch, rows = [], 0
+                if now // SWEEP_SECONDS != before // SWEEP_SECONDS:
+                    self._evict_idle(now)
+                if entry.data == ANNOUNCE:
+                    router.expect(now, self._is_ours)
+                    yield self._with_id(router.process([], now)) + self._with_id(
+                        router.announce(now)
+                    )
+        yield self._process(batch)
+
+    def _process(self, batch: list[tuple[Frame, float, EntryId]]) -> Step:
+        if not batch:
+            return []
+        frames, times, ids = zip(*batch, strict=True)
+        return [(ids[n], frame) for n, frame in self.router.process(frames, times).by_origin()]
+
+    def _with_id(self, results: Results) -> Step:
+        return [(self.last, frame) for _, frame in results.by_origin()]
+
+    def _count_gap(self, position: int) -> None:
+        if (missing := position - self.last.position - 1) > 0:
             self._counts.discarded += missing
             log.error(
                 "retention discarded %d unread messages of partition %d", missing, self._number
@@ -95,66 +113,49 @@ class PartitionState:
         elif missing < 0:
             log.error("NATS has lost messages of partition %d that it had confirmed", self._number)
 
-    def _frames(self, entry: LogEntry) -> Iterator[Frame]:
-        link, limits = self._counts.link, self.pipeline.limits
-        name = ".".join(entry.subject.split(".")[3:])
-        try:
-            if name:
-                messages = [(message.stream_name(unquote_to_bytes(name), limits), entry.data)]
-            else:
-                messages, limits = self._unbundle(entry.data), self._bundle_limits
-        except RefusalError as refusal:
-            link.messages += 1
-            link.reject(refusal, entry.subject)
-            return
-        for stream, payload in messages:
-            link.messages += 1
-            try:
-                if (proper := self._partitioning.of(stream)) != self._number:
-                    raise RefusalError("partition", f"it belongs in {proper}, not {self._number}")
-                yield message.decode(stream, payload, limits)
-            except RefusalError as refusal:
-                link.reject(refusal, stream)
-
-    def _unbundle(self, data: bytes) -> list[tuple[str, bytes]]:
-        if not data:
-            return []
-        writer, serial, messages = FrameBundle.decode(data)
-        last = self._writers.pop(writer, 0)
-        self._writers[writer] = max(last, serial)
-        if len(self._writers) > _WRITERS_REMEMBERED:
-            del self._writers[next(iter(self._writers))]
-        return messages if serial > last else []
-
-    def _park_idle(self, now: float) -> None:
-        pipeline = self.pipeline
-        for key, group in list(pipeline.groups.items()):
+    def _evict_idle(self, now: float) -> None:
+        router = self.router
+        for key, group in list(router.groups.items()):
             if group.is_idle(now):
-                self._parked[key] = group.snapshot()
-                pipeline.evict(key)
-        while len(self._parked) > pipeline.limits.streams * len(pipeline.stages):
-            key = next(iter(self._parked))
+                self._evict(key, group.snapshot())
+        while len(self._evicted) > router.limits.streams * len(router.tasks):
+            key = next(iter(self._evicted))
             log.warning("stage %r forgets %r, the longest idle beyond limits.streams", *key)
-            del self._parked[key]
+            del self._evicted[key]
 
-    def snapshots(self) -> Iterator[Snapshot]:
-        """All of its state, in parts. It must take no entry until the last is encoded."""
-        yield from ({"group": group.snapshot()} for group in self.pipeline.groups.values())
-        yield from ({"parked": snapshot} for snapshot in self._parked.values())
-        place = self.position, self.clock, self._now
-        yield {"place": place, "writers": self._writers, "streams": self.pipeline.streams}
+    def _evict(self, key: Key, saved: Snapshot) -> None:
+        self._evicted[key] = checkpoint.encode({"parked": saved})
+        if key in self.router.groups:
+            self.router.evict(key)
 
-    def restore(self, part: Snapshot) -> None:
-        """Take back each of `snapshots` in turn."""
-        if "group" in part:
-            self.pipeline.adopt(part["group"])
-        elif saved := part.get("parked"):
+    def _load(self, key: Key) -> Snapshot | None:
+        data = self._evicted.pop(key, None)
+        return checkpoint.decode(data)["parked"] if data else None
+
+    def save(self) -> Iterator[bytes]:
+        """All of its state, in parts. It must take no entry until the last has been given."""
+        router, (clock, position) = self.router, self.last
+        yield checkpoint.encode({"stages": digest_of(router.tasks), "now": self._now})
+        yield from (checkpoint.encode({"group": g.snapshot()}) for g in router.groups.values())
+        yield from self._evicted.values()
+        place, writers = (position, clock, self._now), self._decoder.writers
+        yield checkpoint.encode({"place": place, "writers": writers, "streams": router.streams})
+
+    def restore(self, data: bytes) -> None:
+        """Take back each part of `save` in turn."""
+        part, router = checkpoint.decode(data), self.router
+        if "stages" in part:
+            self._edited, self._now = part["stages"] != digest_of(router.tasks), part["now"]
+        elif saved := part.get("group") or part.get("parked"):
+            if self._edited:  # As at a reload, an alarm whose meaning has changed becomes unknown.
+                router.resume(saved, self._now)
+            else:
+                router.adopt(saved)
             key = Key(*saved["key"])
-            self.pipeline.adopt(saved)  # For its counts, which stay on show.
-            if key in self.pipeline.groups:
-                self.pipeline.evict(key)
-                self._parked[key] = saved
+            if router.wants(key) and ("parked" in part or key not in router.groups):
+                self._evict(key, saved)
         else:
-            (self.position, self.clock, self._now), self._writers = part["place"], part["writers"]
-            self.pipeline.readmit(part["streams"], self._now)
-            self._forget_strays()
+            (position, clock, self._now), self._decoder.writers = part["place"], part["writers"]
+            self.last = EntryId(clock, position)
+            router.readmit(part["streams"], self._now)
+            self._forget_moved()

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import hashlib
 import logging
 import secrets
 import socket
@@ -18,15 +17,17 @@ from qstream.daemon.cluster.frames import FrameWriter
 from qstream.daemon.cluster.layout import declare, logs_of
 from qstream.daemon.cluster.lease import Assignment, Lease, LeaseLostError
 from qstream.daemon.cluster.partition import Partition, WorkerContext
-from qstream.daemon.engine import Take, survey
+from qstream.daemon.engine import refresh_slow_gauges
+from qstream.daemon.ports import Take
+from qstream.formats.checkpoint import NewerFormatError
 from qstream.frame import Frame
-from qstream.monitoring.status import Checkpointing, Clustering, Status
-from qstream.pipeline.router import Pipeline
+from qstream.monitoring.status import CheckpointCounts, ClusterStatus, Status
+from qstream.pipeline.router import Router
 from qstream.transports.link import Link, Offer, SourceSettings
 from qstream.transports.nats.connection import connected
 from qstream.transports.nats.member import Member
 from qstream.transports.nats.membership import Membership
-from qstream.transports.nats.placement import Partitioning, shared_feed
+from qstream.transports.nats.placement import Partitioning, digest_of, shared_feed
 from qstream.transports.nats.settings import ClusterSettings
 from qstream.transports.tasks import running
 
@@ -53,15 +54,14 @@ class Worker(Member):
         self, settings: ClusterSettings, config: Config, status: Status, offer: Offer
     ) -> None:
         super().__init__()
-        settings.check(config.sources, config.stages)
         self._settings = settings
         self._name = f"{socket.gethostname()}-{secrets.token_hex(4)}"
-        self._counts = status.cluster = Clustering(Link("[cluster]"), settings.partitions)
-        status.checkpoints = Checkpointing(last_success=time.time())
-        lasting = Pipeline(config.stages, config.limits)
-        status.pipelines = [lasting]
+        self._counts = status.cluster = ClusterStatus(Link("[cluster]"), settings.partitions)
+        status.checkpoints = CheckpointCounts(last_success=time.time())
+        totals = Router(config.stages, config.limits)
+        status.routers = [totals]
         self._context = WorkerContext(
-            config, status, self._counts, status.checkpoints, offer, lasting
+            config, status, self._counts, status.checkpoints, offer, totals
         )
         self._owned: dict[int, Partition] = {}
         self._feeds: dict[str, SharedFeed] = {}
@@ -70,15 +70,15 @@ class Worker(Member):
         self.configure(config)
 
     def configure(self, config: Config) -> None:
+        self._settings.check(config.sources, config.stages)
         self._context.config, self._counts.link.limits = config, config.limits
-        self._context.lasting.configure(config.stages, config.limits, time.time())
-        self._partitioning = Partitioning(config.stages.values(), self._settings.partitions)
+        self._context.totals.configure(config.stages, config.limits, time.time())
+        self._partitioning = Partitioning(config.stages, self._settings.partitions)
         if self._joined.is_set():
             self._writer.partitioning = self._partitioning
-        stages = [(name, stage.model_dump_json()) for name, stage in config.stages.items()]
-        self._digest = hashlib.sha256(repr(stages).encode()).hexdigest()[:16]
-        heard = set(map(shared_feed, config.sources.values()))
-        self._feeds = {name: feed for name, feed in self._feeds.items() if name in heard}
+        self._digest = digest_of(config.stages)
+        names = set(map(shared_feed, config.sources.values()))
+        self._feeds = {name: feed for name, feed in self._feeds.items() if name in names}
 
     def intake(self, source: SourceSettings, link: Link) -> Take:
         if (name := shared_feed(source)) is None:
@@ -92,7 +92,7 @@ class Worker(Member):
 
     def _assignment(self) -> Assignment:
         return Assignment(
-            tenures={number: tenure.revision for number, tenure in self._counts.tenures.items()},
+            tenures={number: each.epoch for number, each in self._counts.owned.items()},
             feeds={name: feed.term for name, feed in self._feeds.items() if feed.link.connected},
             stages=self._digest,
         )
@@ -119,7 +119,7 @@ class Worker(Member):
                 self._writer.run,
                 self._flush_feeds,
                 functools.partial(self._watch, client),
-                functools.partial(survey, self._context.status),
+                functools.partial(refresh_slow_gauges, self._context.status),
             ):
                 await stack.enter_async_context(running(background()))
             log.info("joined the cluster as %s", self._name)
@@ -154,6 +154,8 @@ class Worker(Member):
             log.info("handed on partition %d", number)
         except LeaseLostError:
             log.warning("lost partition %d to another worker", number)
+        except NewerFormatError:
+            raise  # It ends this worker, and leaves the partition to one that can read it.
         except Exception:
             log.exception("partition %d failed, and will start from its checkpoint", number)
             await asyncio.sleep(self._settings.lease / 2)
@@ -176,7 +178,7 @@ class Worker(Member):
                 counts.unlike = sum(
                     h.payload.stages != self._digest for h in membership.peers.values()
                 )
-                saves = (tenure.saved_at for tenure in counts.tenures.values())
+                saves = (each.saved_at for each in counts.owned.values())
                 self._context.checkpoints.last_success = min(saves, default=time.time())
                 if reconnects != client.stats["reconnects"]:
                     reconnects = client.stats["reconnects"]

@@ -4,21 +4,21 @@ import hashlib
 import logging
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import cast
 
 import numpy as np
 from pydantic import BaseModel
 
 from qstream.config import Config
-from qstream.daemon.engine import LocalEngine, Take
+from qstream.daemon.engine import LocalEngine
 from qstream.daemon.node.samples import SampleBuffer
-from qstream.daemon.node.token import RingToken, TokenLog
-from qstream.daemon.node.weights import Part
+from qstream.daemon.node.token import RingToken, TokenLog, upgraded
+from qstream.daemon.ports import Take
 from qstream.frame import Frame
-from qstream.monitoring.status import Circling, Status
-from qstream.stages.identify import IdentifySettings
-from qstream.transports.link import Link, Offer, SourceSettings
+from qstream.monitoring.status import NodeStatus, Status
+from qstream.stages.identify import Identify, RingNode
+from qstream.transports.link import Link, Offer, Received, SourceSettings
 from qstream.transports.nats.connection import connected, retry_request
 from qstream.transports.nats.member import Member
 from qstream.transports.nats.membership import Membership
@@ -33,28 +33,28 @@ _FOR_THE_WEIGHTS = 4
 
 
 class NodeHeartbeat(BaseModel):
-    """A node's heartbeat."""
-
     age: float | None
     """How long its oldest sample has waited for the weights."""
 
 
-class RingNode(Member):
+class NodeEngine(Member):
     def __init__(
         self, settings: NodeSettings, config: Config, status: Status, offer: Offer
     ) -> None:
         super().__init__()
+        settings.check()
         ((stage, whole),) = config.stages.items()
         self._settings, self._name = settings, settings.stream
         self._ring, self._wait = whole.ring, whole.wait
-        self._part = Part.of(cast(IdentifySettings, whole), self._name)
-        self._stages = {stage: self._part}
+        self._task = RingNode.of(cast(Identify, whole), self._name)
+        self._stages = {stage: self._task}
         self._local = LocalEngine(config.model_copy(update={"stages": self._stages}), status, offer)
+        (self._router,) = status.routers
         # Weights of another kind or size belong to another ring.
-        kind = f"{self._part.filter.type} {self._part.filter.taps}"
+        kind = f"{self._task.filter.type} {self._task.filter.taps}"
         digest = hashlib.sha256(f"{stage} {kind}".encode()).hexdigest()[:12]
         self._subject = f"{settings.name}.ring.{digest}"
-        self._counts = status.node = Circling(Link("[node]", config.limits), len(self._ring))
+        self._counts = status.node = NodeStatus(Link("[node]", config.limits), len(self._ring))
         self._samples = SampleBuffer(self._counts.link)
         self._awaited = True
         self._membership: Membership[NodeHeartbeat]
@@ -68,7 +68,7 @@ class RingNode(Member):
         async with self._local.running():
             async with super().running():
                 yield
-            await self._local.take(self._samples.take_all())
+            await self._process(self._samples.take_all())
 
     def intake(self, source: SourceSettings, link: Link) -> Take:
         return self._take
@@ -79,15 +79,26 @@ class RingNode(Member):
                 self._samples.add(frame)
                 self._awaited = True
             else:
-                await self._local.take([frame])  # It counts them as unmatched.
+                await self._process([frame])  # It counts them as unmatched.
         await self._samples.queue.wait_for_room()
 
+    async def _process(self, frames: list[Frame]) -> None:
+        await self._local.take(Received(frames, time.monotonic()))
+
+    def _load_weights(self) -> None:
+        """Start from this node's checkpoint, in case the server has lost the ring's weights."""
+        self._router.readmit([self._name], time.time())
+        for group in self._router.groups.values():
+            with suppress(TypeError, KeyError, ValueError):  # Nothing is saved, or another shape.
+                weights = group.snapshot()["learned"]["state"]["filter.weights"]
+                raw = self._task.filter.build(nodes=1).from_weights(weights)
+                self._task.shared_weights[...] = raw
+
     async def _serve(self) -> None:
+        self._load_weights()
         async with connected(self._settings) as client:
-            token_log, copies = TokenLog(client, self._subject, self._name), self._settings.copies
-            await retry_request(
-                "set up JetStream (is it enabled?)", lambda: token_log.declare(copies)
-            )
+            token_log = TokenLog(client, self._subject, self._name, self._settings.copies)
+            await retry_request("set up JetStream (is it enabled?)", token_log.declare)
             await token_log.listen()
             beats = f"{self._subject}.nodes"
             self._membership = Membership(client, beats, self._name, self._wait, self._heartbeat)
@@ -98,7 +109,7 @@ class RingNode(Member):
     async def _circulate(self, token_log: TokenLog) -> None:
         await self._learn_alone_if_cut_off()
         if not self._leaving.is_set():  # The server may have come back empty.
-            await token_log.declare(self._settings.copies)
+            await token_log.declare()
         while not self._leaving.is_set():
             await self._turn(token_log)
             await self._learn_alone_if_cut_off()
@@ -107,7 +118,7 @@ class RingNode(Member):
         if self._has_waited(_FOR_THE_WEIGHTS):
             log.warning("the weights have not come, so this node goes on alone")
             self._counts.out_of_turn += self._samples.rows
-            await self._local.take(self._samples.take_all())
+            await self._process(self._samples.take_all())
 
     def _heartbeat(self) -> NodeHeartbeat:
         counts = self._counts
@@ -119,8 +130,10 @@ class RingNode(Member):
     async def _turn(self, token_log: TokenLog) -> None:
         """Learn and pass the weights on if they come, or if they are lost just before this node."""
         revision, token = await token_log.wait(self._membership.period)
+        if token and token.format == 1:
+            token = upgraded(token, self._task)
         if token is None or not self._is_valid(token):
-            token = RingToken(self._ring[0], None, 0, self._part.loan.tobytes())
+            token = RingToken(self._ring[0], None, 0, self._task.shared_weights.tobytes())
         lost = token.holder != self._name
         if lost:
             wanted = self._samples.rows or self._others_age() is not None
@@ -135,7 +148,7 @@ class RingNode(Member):
             self._counts.recovered += lost
 
     def _is_valid(self, token: RingToken) -> bool:
-        fits = len(token.weights) == self._part.loan.nbytes
+        fits = len(token.weights) == self._task.shared_weights.nbytes
         return fits and bool(np.isfinite(np.frombuffer(token.weights)).all())
 
     def _forward(self, token: RingToken) -> RingToken:
@@ -159,7 +172,7 @@ class RingNode(Member):
             await self._samples.queue.wait(time.monotonic() + self._membership.period)
 
     async def _learn(self, token: RingToken) -> RingToken:
-        samples, number, weights = self._samples, token.round, self._part.loan
+        samples, number, weights = self._samples, token.round, self._task.shared_weights
         frames = []
         if samples.rows:
             number = samples.first_round if number is None else number
@@ -168,7 +181,7 @@ class RingNode(Member):
             self._counts.out_of_turn += samples.rows
             frames += samples.take_all(number)
         weights[...] = np.frombuffer(token.weights).reshape(weights.shape)
-        await self._local.take(frames)
+        await self._process(frames)
         return RingToken(self._name, number, 0 if frames else token.idle + 1, weights.tobytes())
 
     def _has_waited(self, waits: int) -> bool:

@@ -10,14 +10,19 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import msgpack
+import numpy as np
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.js.api import RePublish
 from nats.js.errors import APIError
 
+from qstream.formats.checkpoint import NewerFormatError
+from qstream.migration.filters import convert_weights
+from qstream.stages.identify import RingNode
 from qstream.transports.nats.log import WRONG_SEQUENCE, JetStreamLog, only_after, subject_token
 from qstream.transports.tasks import wait_for_event
 
+FORMAT = 2
 _COPIES_KEPT = 1024
 
 
@@ -30,20 +35,22 @@ class RingToken(NamedTuple):
     idle: int
     """Nodes in a row that had no sample for it."""
     weights: bytes
+    """The filter's raw array. A change to its layout needs a new `FORMAT`."""
+    format: int = FORMAT
 
 
 class TokenLog:
     """One node's access to the token. Each comes with its revision."""
 
-    def __init__(self, client: Client, subject: str, node: str) -> None:
+    def __init__(self, client: Client, subject: str, node: str, replicas: int) -> None:
         self._log, self._node = JetStreamLog(client, f"{subject}.kept"), node
-        self._passed = f"{subject}.passed"
+        self._passed, self._replicas = f"{subject}.passed", replicas
         self._latest: tuple[int, bytes] = (0, b"")
         self._arrived = asyncio.Event()
 
-    async def declare(self, replicas: int) -> None:
+    async def declare(self) -> None:
         relay = RePublish(src=f"{self._log.subject}.>", dest=f"{self._passed}.>")
-        await self._log.declare(replicas, max_msgs=_COPIES_KEPT, republish=relay)
+        await self._log.declare(self._replicas, max_msgs=_COPIES_KEPT, republish=relay)
 
     async def listen(self) -> None:
         await self._log.client.subscribe(
@@ -81,6 +88,18 @@ class TokenLog:
 def _decode(data: bytes | None) -> RingToken | None:
     with suppress(ValueError, TypeError):
         match msgpack.unpackb(data):
-            case [str(holder), int() | None as number, int(idle), bytes(weights)]:
-                return RingToken(holder, number, idle, weights)
+            case [_, _, _, _, int(version), *_] if version > FORMAT:
+                raise NewerFormatError(f"the ring's weights have format {version}; upgrade qstream")
+            case [str(holder), int() | None as number, int(idle), bytes(weights), *version]:
+                return RingToken(holder, number, idle, weights, FORMAT if version else 1)
+    return None
+
+
+def upgraded(token: RingToken, task: RingNode) -> RingToken | None:
+    """A token of format 1 in the present one, unless it does not fit the task."""
+    name, ring = task.filter.type, task.filter.build(nodes=1)
+    with suppress(ValueError, KeyError):
+        raw = np.frombuffer(token.weights).reshape(2 if name == "incaapa" else 1, -1)
+        weights = ring.from_weights(convert_weights(name, raw, ring.taps))
+        return token._replace(weights=weights.tobytes(), format=FORMAT)
     return None

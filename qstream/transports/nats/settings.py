@@ -10,13 +10,13 @@ from pydantic import Field, model_validator
 
 from qstream.errors import InputError
 from qstream.settings import Limits, Names, Seconds
-from qstream.stages.task import StageSettings
+from qstream.stages.task import Task
 from qstream.transports.credentials import Credentials
 from qstream.transports.link import SourceSettings
 from qstream.transports.nats.placement import Partitioning, shared_feed
 
 if TYPE_CHECKING:
-    from qstream.stages.identify import IdentifySettings
+    from qstream.stages.identify import Identify
 
 _LONGEST_NAME = 1000
 """A subject holds 4 kB, and a byte of a name may take three."""
@@ -55,11 +55,10 @@ class NatsSettings(Credentials):
         return self
 
     def check(
-        self, sources: Mapping[str, SourceSettings] = {}, stages: Mapping[str, StageSettings] = {}
+        self, sources: Mapping[str, SourceSettings] = {}, stages: Mapping[str, Task] = {}
     ) -> None:
         """Build what a start builds, short of the network, or raise an `InputError`."""
-        self.read_password()
-        self.tls_context()
+        super().check()
 
     @property
     def copies(self) -> int:
@@ -85,10 +84,10 @@ class ClusterSettings(NatsSettings):
         return self
 
     def check(
-        self, sources: Mapping[str, SourceSettings] = {}, stages: Mapping[str, StageSettings] = {}
+        self, sources: Mapping[str, SourceSettings] = {}, stages: Mapping[str, Task] = {}
     ) -> None:
         super().check()
-        Partitioning(stages.values(), self.partitions)
+        Partitioning(stages, self.partitions)
         for name, source in sources.items():
             try:
                 shared_feed(source)
@@ -113,13 +112,13 @@ class NodeSettings(NatsSettings):
     stream: str
     """The one stream of the stage's ring that this process has."""
 
-    def check_fit(self, stages: list[StageSettings]) -> None:
+    def check_fit(self, stages: list[Task]) -> None:
         if len(stages) != 1 or stages[0].task != "identify" or not stages[0].ring:
             raise ValueError('a node has one stage, with task = "identify" and a ring')
         (stage,) = stages
         if self.stream not in stage.ring:
             raise ValueError(f"node.stream must be one of the ring: {', '.join(stage.ring)}")
-        if not cast("IdentifySettings", stage).filter.kind.cooperative:
+        if not cast("Identify", stage).filter.kind.cooperative:
             raise ValueError("this filter's nodes share no weights, so they need no [node]")
         if not stage.wait:
             raise ValueError("a node needs a wait above 0, after which a silent one is passed over")

@@ -1,3 +1,0 @@
-from qstream.daemon.node.engine import RingNode as Node
-
-__all__ = ["Node"]
