@@ -88,9 +88,9 @@ class FrequencyPlot(Plot):
         if events:
             self._draw_events(panels["events"], events)
 
-        labels = {"waveform": "voltage", "rms": "RMS", "frequency": "frequency, Hz"}
+        labels = {"waveform": "voltage", "rms": "RMS", "frequency": "frequency\nHz"}
         for name, axes in panels.items():
-            axes.set_ylabel((labels | {"unbalance": "unbalance, %"}).get(name, ""))
+            axes.set_ylabel((labels | {"unbalance": "unbalance\n%"}).get(name, ""))
         for axes in (close, panels["waveform"], panels["rms"]):
             axes.yaxis.set_major_formatter(EngFormatter("V"))
         panels["frequency"].ticklabel_format(axis="y", useOffset=False)
@@ -110,12 +110,14 @@ class FrequencyPlot(Plot):
     def _draw_close(
         self, axes: Axes, events: list[Event], names: tuple[str, ...], cycle: float
     ) -> None:
-        """A few cycles at the start of the worst event among the kept samples, or of the record."""
+        """A few cycles where the worst event among the kept samples began, or the record did."""
         if not self._samples:
             return
         t, voltage = (np.concatenate(part) for part in zip(*self._samples, strict=True))
-        kept = (event for event in events if event.start <= t.max())
-        event = max(kept, key=lambda event: event.severity, default=None)
+        kept = [event for event in events if event.start <= t.max()]
+        event = worst = max(kept, key=lambda event: event.severity, default=None)
+        if worst:  # A trip follows its fault, whose start tells more.
+            event = next(each for each in kept if each.start + each.duration >= worst.start)
         since = t - (event.start if event else t[0])
         shown = (since >= -_CYCLES_BEFORE * cycle) & (since <= _CYCLES_AFTER * cycle)
         for name, values in zip(names, voltage[shown].T, strict=False):

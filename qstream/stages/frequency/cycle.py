@@ -10,7 +10,9 @@ from qstream.arrays import Floats
 from qstream.compiler import compiled
 
 _STILL_MEAN = 0.01  # As a share of the RMS value.
-_STEP = 0.04  # In half a cycle. The shallowest sag makes one of 5%.
+# A change in half a cycle is a step beyond this share plus twice its usual size, which is learned
+# from changes up to a limit. The shallowest sag makes one of 5%.
+_STEP, _LARGEST_FLICKER, _FLICKER_VALUES = 0.04, 0.1, 100
 _MOST_DIRECT = 0.5  # As a share of the usual voltage, so that a frozen converter shows as a sag.
 
 
@@ -33,7 +35,10 @@ def measure_rms(levels: Any, p: int, x: Floats, period: float, usual: float) -> 
         levels["offset"][p] = mean
     direct = min((mean - levels["offset"][p]) ** 2, max(variance, (_MOST_DIRECT * usual) ** 2))
     rms = math.sqrt(variance + direct)
-    levels["stepped"] |= abs(rms - levels["rms"][p]) > _STEP * rms
+    change = abs(rms - levels["rms"][p]) / max(rms, levels["rms"][p])
+    if change >= 0:
+        levels["stepped"] |= change > _STEP + 2 * levels["flicker"]
+        levels["flicker"] += (min(change, _LARGEST_FLICKER) - levels["flicker"]) / _FLICKER_VALUES
     levels["mean"][p], levels["rms"][p] = mean, rms
 
 

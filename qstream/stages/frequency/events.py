@@ -38,12 +38,16 @@ def detect(c: Constants, state: State, m: int, t: float) -> bool:
             lowest, highest, live = min(lowest, share), max(highest, share), live | 1 << p
             below |= (share < _THRESHOLDS[SAG]) << p
             above |= (share > _THRESHOLDS[SWELL]) << p
+    if not live:
+        return False
 
     for kind in range(len(KINDS)):
         sign, extreme = (1.0, highest) if kind == SWELL else (-1.0, lowest)
         beyond = sign * ((lowest if kind == SAG else highest) - _THRESHOLDS[kind])
         if beyond > 0:
             if not is_open[kind]:
+                if levels["stepped"]:  # End the cycle now, so that a row tells of it at once.
+                    state.clock[0]["phase"] = max(state.clock[0]["phase"], 1.0)
                 levels["start"][kind], levels["residual"][kind] = t, extreme
             is_open[kind] |= (below, above, live)[kind]
             if sign * (extreme - levels["residual"][kind]) > 0:
@@ -52,8 +56,8 @@ def detect(c: Constants, state: State, m: int, t: float) -> bool:
             end(state, m, kind, t)
     if is_open[SAG] | is_open[SWELL]:
         return True
-    if live:
-        _slide_reference(levels, phases, 2 * state.clock[0]["rms_hertz"] * _REFERENCE_SECONDS)
+    steady = state.meters[m]["flag"] == 0 and not levels["stepped"]
+    _slide_reference(levels, phases, steady, 2 * state.clock[0]["rms_hertz"] * _REFERENCE_SECONDS)
     return False
 
 
@@ -89,12 +93,12 @@ def _find_new_level(levels: Any, meter: Any, phases: int, t: float) -> int:
 
 
 @compiled
-def _slide_reference(levels: Any, phases: int, memory: float) -> None:
+def _slide_reference(levels: Any, phases: int, steady: bool, memory: float) -> None:
     """A plain mean at first, but for values that may be the start of an event."""
     levels["averaged"] += 1
     for p in range(phases):
         change = levels["rms"][p] - levels["reference"][p]
-        if abs(change) < _HYSTERESIS * levels["reference"][p]:
+        if abs(change) < (1 - _THRESHOLDS[SAG] if steady else _HYSTERESIS) * levels["reference"][p]:
             levels["reference"][p] += change / min(levels["averaged"], memory)
         elif abs(change) < levels["reference"][p]:
             levels["reference"][p] += change / memory

@@ -74,6 +74,7 @@ LEVELS = np.dtype(
         ("mean", np.float64, 3),
         ("offset", np.float64, 3),  # The mean when it last stood still.
         ("stepped", np.bool_),  # Whether an RMS value has moved since the last estimate.
+        ("flicker", np.float64),
         ("reference", np.float64, 3),  # Each phase's level outside events; 0 until it is known.
         ("averaged", np.int64),  # The windows in it.
         ("start", np.float64, 3),  # For each kind of event: when the open one began,

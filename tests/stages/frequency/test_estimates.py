@@ -189,7 +189,9 @@ def test_rms_angle_and_thd_agree_with_the_wave_that_was_made(rate, hertz):
         grid = Grid(rate=rate, frequency=hertz, harmonics={order: 0.1}, unbalance=0, seed=1)
         run = Run(grid.read(rate) + 40, rate)
         settled, true = run.t > 0.3, grid.phasors_at(run.t, 50)
-        assert run.rms[settled] == pytest.approx(230 * np.hypot(1, 0.1), rel=0.005 if rate > 400 else 0.01)
+        assert run.rms[settled] == pytest.approx(
+            230 * np.hypot(1, 0.1), rel=0.005 if rate > 400 else 0.01
+        )
         assert run.thd[settled] == pytest.approx(0.1, abs=0.01)
         for size in (run.magnitude, run.rms)[: 1 + (rate > 400)]:
             assert (

@@ -121,7 +121,11 @@ def test_an_event_goes_on_through_a_short_gap_and_ends_at_a_long_one(lost, event
 def test_a_frozen_converter_is_an_interruption_and_an_offset_hides_no_sag():
     voltage = record(2, events=[Sag(0.5, 0.2, 0.5)]) + 1000
     voltage[RATE:] = 1230
-    assert listed(Run(voltage), "kind", "open") == [("sag", False), ("sag", True), ("interruption", True)]
+    assert listed(Run(voltage), "kind", "open") == [
+        ("sag", False),
+        ("sag", True),
+        ("interruption", True),
+    ]
 
 
 def test_slow_reports_lose_no_event():
