@@ -241,6 +241,11 @@ def _count(at: int, column: Column, cells: Cells) -> Clock | None:
     if "\\x" in column.name + column.unit:  # The µ of µs, perhaps.
         raise InputError(f"the heading {column.name} is not in UTF-8; add --encoding cp1252")
     middle = np.median(values)
+    if unit is None and middle > 1e5 and _carries_early(np.sort(values)):
+        raise InputError(
+            f"{values[0]:.0f} in column {column.name!r} looks like a date's digits; write it as "
+            "2024-03-05 10:00:00, or add --time none and --rate"
+        )
     if middle > 1e8 and (unit is None or middle * unit > 1e11):
         unit = 1000.0 ** -np.ceil(np.log10(middle / 1e11) / 3).clip(0)
     if unit is None and names.key(column.name) == "t":
@@ -253,6 +258,18 @@ def _count(at: int, column: Column, cells: Cells) -> Clock | None:
     if unit is None and days and _SPREADSHEET_1970 < middle < 3 * _SPREADSHEET_1970:
         return Clock(counts=((at, DAY),), origin=-_SPREADSHEET_1970 * DAY, local=True)
     return Clock(counts=((at, unit or 1.0),))
+
+
+def _carries_early(values: Floats) -> bool:
+    """Whether a count always jumps to the next hundred, as packed hours and minutes do."""
+    steps = np.diff(values)
+    for size, tops in ((100, (24, 60)), (10_000, (2400, 6000))):
+        carries = np.diff(values // size) > 0
+        if carries.any() and not carries.all():
+            step, before = np.median(steps[~carries]), values[:-1][carries] % size
+            if np.mean(np.isin(before + step, tops) & (steps[carries] > step)) > 0.5:
+                return True
+    return False
 
 
 def _assemble(parts: dict[str, Floats]) -> Floats:

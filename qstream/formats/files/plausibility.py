@@ -11,6 +11,7 @@ _ENOUGH = 5
 """Values, before anything is concluded from them."""
 _HURRICANE = 40.0
 """In m/s. No record is mostly above this."""
+_SMALLEST_CODE = 70
 _RUN = 3
 """Rows that make a round number, far from all others, a code."""
 
@@ -69,16 +70,39 @@ class Tally:
         return InputError(f"{self._name} {cause}; state its unit, as with {options}")
 
 
-def far_codes(numbers: Floats, scale: float | None) -> Array:
-    """Which numbers are round, and far beyond the others. That holds whatever their scale."""
+def far_codes(numbers: Floats, role: Role, ask: bool) -> Array:
+    """Which numbers are round, and far beyond the others. That holds whatever their scale.
+
+    A run of 99 km/h could be a code or a storm. With `ask`, it is refused.
+    """
+    if role.name == "direction":
+        outside = (numbers < 0) | (numbers * (role.unit.scale if role.unit else 1) > 360.5)
+        distinct, counts = np.unique(numbers[outside], return_counts=True)
+        # A vane that is signed, or counts on past north, gives many such values.
+        return np.isin(numbers, distinct[counts >= _RUN] if len(distinct) <= 2 else [])
     size, codes = abs(numbers), np.isin(numbers, USUAL_CODES)
-    if not np.any(large := size * (scale or 1) > RARE):
-        return codes
-    distinct, counts = np.unique(numbers[large], return_counts=True)
+    distinct, counts = np.unique(numbers[size > _SMALLEST_CODE], return_counts=True)
     known = np.isin(abs(distinct).astype(np.float32), np.array([*WIND_CODES], np.float32))
-    # A storm could stand at 100 of some unit, but not at 1000 or at -100.
-    round_ = (distinct % 100 == 0) & (counts >= _RUN) & ((distinct < 0) | (distinct >= 1000))
-    suspects = distinct[known | round_]
-    others = size[np.isfinite(size) & ~np.isin(numbers, suspects)]
-    usual = np.quantile(others, 0.99, method="lower") if len(others) else 0.0
-    return np.asarray(codes | np.isin(numbers, suspects[abs(suspects) > 3 * usual]))
+    runs = np.flatnonzero(counts >= _RUN)
+    known[runs] |= np.array([_is_round(number) for number in distinct[runs].tolist()], bool)
+    if not known.any():
+        return codes
+    others = size[np.isfinite(size) & ~np.isin(numbers, distinct[known])]
+    far = known & (
+        abs(distinct) > 3 * (np.quantile(others, 0.99, method="lower") if len(others) else 0)
+    )
+    possible = (distinct > 0) & (distinct * (role.unit.scale if role.unit else 1) <= RARE)
+    if ask and len(others) and np.any(doubted := far & possible & (counts > 2 * _RUN)):
+        code = distinct[doubted][0]
+        raise InputError(
+            f"the {role.name} stays at {code:g}, far from its other values; if that is a code, add "
+            f"--missing {code:g}, and if it is the wind, --missing none"
+        )
+    return np.asarray(codes | np.isin(numbers, distinct[far & ~possible]))
+
+
+def _is_round(number: float) -> bool:
+    """Such as 1000, -100 or 77.77. A storm could stand at 100 of some unit."""
+    digits = f"{abs(number):.6g}".replace(".", "")
+    hundreds = number % 100 == 0 and not 0 < number < 1000
+    return hundreds or (len(digits) > 2 and len(set(digits)) == 1)

@@ -158,8 +158,7 @@ class Wind(Signal):
         column, quantity = cells[role.column], self._quantities[role]
         raw = self.require_real(as_numbers(column), role)
         numbers = np.where(self.given_codes(raw) | ~(abs(raw) < 1e30), np.nan, raw)
-        if role.name != "direction":
-            numbers[far_codes(numbers, role.unit.scale if role.unit else None)] = np.nan
+        numbers[far_codes(numbers, role, ask=not self.options.missing)] = np.nan
         values = quantity.convert(numbers) if role.unit else numbers
         if role.unit:
             unused = numbers[np.isnan(values) & np.isfinite(numbers)].tolist()

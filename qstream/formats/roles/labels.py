@@ -18,8 +18,8 @@ _TERMS = {
     "peak": "max maximum peak hi high",
     "deviation": "std sd stdev stddev sigma deviation",
     "mean": "avg ave average mean",
-    "plain": "of at du de del the from ch wvt true horizontal hor deg degrees rad radians smp "
-    "compass magnetic",
+    "plain": "of at du de del the from ch wvt true horizontal hor deg degree degrees rad radians "
+    "smp compass magnetic",
     "other": "min minimum low lull var variance cov star flag qc quality status diag error err "
     "count samples samp time chill run sound sos rotor generator gen fan shaft motor pump wave "
     "swell water boat vehicle ground nacelle yaw vertical vert forecast rot to "
@@ -44,6 +44,7 @@ _OTHER_UNIT = re.compile(
     re.IGNORECASE,
 )
 _SCALED = re.compile(r"(?<![a-z])(?:bft|beaufort|tenths?|x10+|sector)(?![a-z\d])", re.IGNORECASE)
+_RATIO = re.compile(r"(?<![a-z])(?:[a-z]{1,3}/[a-z]{1,3}|[kcd]m[a-z]?)(?![a-z])", re.IGNORECASE)
 
 
 class Label(NamedTuple):
@@ -99,7 +100,9 @@ def _role(
     if "other" in meanings or not ("wind" in meanings or leads):
         return None
     unit = find_unit(names.stated_unit(column))
-    angle = (unit and unit.dimension == "angle") or not {"deg", "degrees"}.isdisjoint(terms)
+    angle = (unit and unit.dimension == "angle") or not {"deg", "degree", "degrees"}.isdisjoint(
+        terms
+    )
     bare = "wind" in meanings and not unknown and {"sonic", "vent"}.isdisjoint(terms)
     if "direction" in meanings or (angle and bare):
         fits = not meanings & {"gust", "peak", "deviation"}
@@ -124,6 +127,8 @@ def strange_unit(column: Column, dimension: Dimension) -> str | None:
         return scaled[0]
     if stated_unit(column, dimension):
         return None
+    if ratio := _RATIO.search(column.name[:200]):
+        return ratio[0]
     for part in [column.unit, *names.BRACKETED.findall(column.name[:200])]:
         part = part.strip("[]() ")
         word = part.isalpha() and part.lower() not in (*_MEANINGS, "unitless")

@@ -19,7 +19,7 @@ class Unit(NamedTuple):
 _PER = r"(?:\+1)?[ _./·*]*(?:per|p)?[ _]*"
 _INVERSE = r"(?:[ ^*]*[-−]1|⁻¹)?"
 _SECOND = rf"{_PER}s(?:ec(?:ond)?)?{_INVERSE}"
-_HOUR = rf"{_PER}(?:h(?:r|our)?|(?<=/)u){_INVERSE}"
+_HOUR = rf"{_PER}(?:h(?:r|our)?|(?<=/)[ut]){_INVERSE}"
 _NOT_HEAT = r"(?![ _.]*(?:[cfk]|celsius|fahrenheit|kelvin)(?![a-z]))"
 
 METRES_A_SECOND = Unit("m/s", "speed", 1.0)

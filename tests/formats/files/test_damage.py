@@ -52,8 +52,8 @@ FILES = {
     "npy": {"a.npy": npy(WIND)},
     "wav": {"a.wav": writers.wav(STEPS)},
     "history": {
-        "a.csv": "entity_id,state,last_changed\n"
-        + "".join(f"sensor.wind_speed_mph,{n},{stamp(n)}\n" for n in range(12))
+        "a.csv": "entity_id,last_changed,state\n"
+        + "".join(f"sensor.wind_speed_mph,{stamp(n)},{n}\n" for n in range(12))
     },
     "toa5 twice": {"a.dat": 2 * writers.toa5([(stamp(n), n, *WIND[n]) for n in range(4)])},
     "parquet": {

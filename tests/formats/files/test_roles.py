@@ -228,6 +228,7 @@ def test_where_two_readings_remain_a_suggested_option_gives_the_right_one(
         ({"speed (Bft)": 4}, {}, "'Bft'.*--units"),
         ({"speed (m/s x 10)": 40}, {}, "not known"),
         ({"wind_speed_x10": 40}, {}, "not known"),
+        ({"speed dm/s": 40}, {}, "'dm/s'"),
         ({"speed": 4, "direction (mil)": 4000}, {}, "'mil'"),
         ({"speed": 4}, {"units": "furlongs"}, "unknown unit 'furlongs'"),
         ({"speed": 4}, {"units": "m/s,rad"}, "don't fit"),
@@ -243,14 +244,14 @@ def test_where_two_readings_remain_a_suggested_option_gives_the_right_one(
         ({"speed (m/s)": 200 + SPEED}, {}, "no likely speed"),
         ({"WS_80m": SPEED, "WS_40m": SPEED}, {"columns": ("2", "3")}, "can't tell"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_what_does_not_fit_is_refused_by_name(read, save, columns, options, cause):
     with pytest.raises(InputError, match=cause):
         read(save(table(**columns)), **options)
 
 
-@pytest.mark.parametrize("code", [-1000, 1000, 9000, -100, 999.9, -6999])
+@pytest.mark.parametrize("code", [-1000, 1000, 9000, -100, 999.9, -6999, -77.77, 5555])
 def test_a_run_of_one_round_number_far_from_the_rest_is_a_code(read, save, code):
     dead = np.arange(COUNT) >= 9
     reading = read(save(table(u=np.where(dead, code, SPEED), v=np.where(dead, code, 1))))
@@ -267,6 +268,22 @@ def test_a_storm_is_no_code_but_a_wind_past_any_on_record_is_a_fault(read, save)
     reading = read(save(table(speed=speeds)), units="km/h")
     assert_allclose(reading.values[:, 0], np.r_[speeds[:-1] / 3.6, np.nan])
     assert "no speed could have" in reading.warnings
+
+
+def test_a_run_that_could_be_a_code_or_a_storm_is_asked_about(read, save):
+    path = save(table(speed=np.r_[SPEED[:12], [99.9] * 12]))
+    with pytest.raises(InputError, match=r"--missing 99\.9.*--missing none"):
+        read(path, units="km/h")
+    assert read(path, units="km/h", missing=("99.9",)).missing.sum() == 12
+    assert read(path, units="km/h", missing=("none",)).missing.sum() == 0
+
+
+@pytest.mark.parametrize("code", [-5, -100, 361, 500])
+def test_one_direction_off_the_compass_is_a_code_but_many_are_bearings(read, save, code):
+    dead = np.arange(COUNT) >= 9
+    reading = read(save(table(speed=SPEED, direction=np.where(dead, code, DIRECTION))))
+    assert_array_equal(reading.missing, dead)
+    assert_wind(read(save(table(speed=SPEED, direction=DIRECTION - 360))))
 
 
 def test_codes_that_the_user_names(read, save):

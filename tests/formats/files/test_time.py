@@ -332,3 +332,10 @@ def test_many_small_files_are_the_same_rows_in_one(read, save, block_bytes, size
     assert_array_equal(reading.values, wind(200))
     assert (reading.gaps, reading.dropped) == ([], {"repeat": 1, "cut_line": 1})
     assert "12.csv" in reading.warnings
+
+
+@pytest.mark.parametrize("spelling", ["%y%m%d%H", "%Y%j%H%M"])
+def test_other_packed_dates_are_not_taken_for_seconds(read, save, spelling):
+    moments = (datetime.fromtimestamp(T0 + 3600 * hour, UTC) for hour in range(30))
+    with pytest.raises(InputError, match="looks like a date's digits"):
+        read(save(under("time", [f"{moment:{spelling}}" for moment in moments])))
