@@ -1,5 +1,6 @@
 """A snapshot as bytes: a mark, the format's version, a SHA-256 digest, then msgpack."""
 
+import functools
 import hashlib
 import struct
 from typing import Any
@@ -62,11 +63,18 @@ def decode(data: bytes) -> Snapshot:
 
 
 def _pack_array(values: Any) -> Any:
-    if not isinstance(values, np.ndarray | np.generic) or values.dtype.kind not in "biufcSU":
-        raise TypeError(f"a checkpoint holds plain values and arrays of them, not {values!r:.80}")
+    if isinstance(values, np.ndarray):
+        return {_ARRAY: (_type_name(values.dtype), values.shape, values.tobytes())}
     if isinstance(values, np.generic):
         return values.item()
-    return {_ARRAY: (values.dtype.str, values.shape, values.tobytes())}
+    raise TypeError(f"a checkpoint holds plain values and arrays of them, not {type(values)}")
+
+
+@functools.cache
+def _type_name(dtype: np.dtype[Any]) -> str:
+    if dtype.kind not in "biufcSU":
+        raise TypeError(f"a checkpoint holds plain values and arrays of them, not of {dtype}")
+    return dtype.str
 
 
 def _unpack_array(values: dict[Any, Any]) -> dict[Any, Any] | Array:
