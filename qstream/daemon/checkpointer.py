@@ -22,7 +22,7 @@ T = TypeVar("T")
 RECORD_SECONDS = 0.25
 """How long alarm events wait for the disk before they are published anyway."""
 _TURN_SECONDS = 0.001
-_WRITE_BYTES = 2**21
+_WRITE_BYTES = 2**22
 
 
 class Checkpointer:

@@ -126,7 +126,9 @@ class CheckpointStore:
             rows[serial % 2].append((*key, serial, now, data))
             self._written[key] = serial, now
         for file, own in zip(self._files, rows, strict=True):
-            file.replace("checkpoints", own)
+            if own:
+                file.replace("checkpoints", own)
+                file.sync_log()
 
     def commit(self) -> None:
         for index, file in enumerate(self._files):

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from qstream.daemon.store.folder import Folder, damaged_name, inode
+from qstream.daemon.store.folder import Folder, damaged_name, inode, sync
 from qstream.formats import checkpoint
 from qstream.monitoring.status import CheckpointCounts
 
@@ -119,6 +119,14 @@ class Database:
             values = ",".join([_placeholders(rows[0])] * len(some))
             self.execute(f"REPLACE INTO {table} VALUES {values}", *(v for row in some for v in row))
 
+    def sync_log(self) -> None:
+        """Let the disk catch up with a long transaction, so that no other write queues behind it.
+
+        SQLite holds no lock on the log, which closing a second descriptor would release.
+        """
+        with suppress(FileNotFoundError):
+            sync(self._log)
+
     def commit(self) -> None:
         with self._guarded():
             if self._writer:
@@ -215,7 +223,7 @@ class Database:
         elif was_open:
             log.warning("%s was removed, and is made again", self.path)
         self._damage = None
-        self._folder.sync()
+        sync(self._folder.path)
 
     def _fill(self, file: sqlite3.Connection) -> None:
         file.executescript(

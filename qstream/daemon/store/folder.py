@@ -53,18 +53,18 @@ class Folder:
             with suppress(PermissionError):
                 os.chown(path, folder.st_uid, folder.st_gid, follow_symlinks=False)
 
-    def sync(self) -> None:
-        """Make renames durable."""
-        descriptor = os.open(self.path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
     def close(self) -> None:
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def inode(path: Path) -> int | None:
