@@ -20,7 +20,7 @@ from qstream.cli.live.showcase import STAGES
 from qstream.monitoring.collector import collect
 from qstream.monitoring.metrics import METRICS
 from qstream.monitoring.readings import read_page
-from qstream.monitoring.status import Checkpointing, Status
+from qstream.monitoring.status import CheckpointCounts, Status
 from tests.monitoring.prometheus import DEPLOY, answers, get, scraping
 from tests.pipeline.echo import echo, frame
 
@@ -76,7 +76,7 @@ async def page_of_what_the_demo_lacks():
     pipeline = echo(ring=["a", "b"], alarms={"high": {"field": "sum", "above": 1}})
     pipeline.process([frame([1, 2], seq=0, stream="a")], time.time())
     pipeline.tick(time.time(), flush=True)
-    status = Status(pipelines=[pipeline], checkpoints=Checkpointing())
+    status = Status(pipelines=[pipeline], checkpoints=CheckpointCounts())
     return b"".join(await collect(status)).decode()
 
 
