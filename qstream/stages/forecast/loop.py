@@ -186,6 +186,8 @@ def _follow(
                     0.0,
                 )
             if verdict & STEP:
+                if plan["model"] == REGRESSION:
+                    track["means"]["position"] = 0  # The old level says nothing of the new.
                 track["step_at"] = position
                 if verdict & RESET:
                     _forget(plan, track, pending, peaks)

@@ -18,9 +18,11 @@ from qstream.stages.forecast.means import MEANS, advance, toward
 
 # The places of the inputs, after the running means less the newest value.
 _STEP, _LEVEL, _ROOT, _ROUGHNESS, _RECENT_ERROR, _ROUGH_MEANS = range(MEANS, MEANS + 6)
-_DAY = _ROUGH_MEANS + 3
+_STRONG_MEAN = _ROUGH_MEANS + 3
+_DAY = _STRONG_MEAN + 1
 _VECTOR = _DAY + 4
-_OTHERS = _VECTOR + 8
+_TURNING = _VECTOR + 10
+_OTHERS = _TURNING + 4
 """From here each other series has two: its long and its short mean, less itself."""
 OWN_SERIES = 2
 """The sensor's gust (for gusts, its speed) and its deviation come before the neighbours."""
@@ -42,7 +44,7 @@ _FIT = np.dtype(
     [(name, np.int64) for name in ("samples", "examples")]
     + [(name, np.float64) for name in ("weight", "previous", "step", "usual_step")]
     + [(name, np.float64) for name in ("recent_error", "usual_error", "gusts", "speeds")]
-    + [("vector", np.float64, 2), ("losses", np.float64, _FITS), ("shares", np.float64, _FITS)]
+    + [("vectors", float, (2, 2)), ("losses", np.float64, _FITS), ("shares", np.float64, _FITS)]
 )
 
 
@@ -217,11 +219,11 @@ def _describe(
     step = fit["previous"] - value if follows else 0.0
     fit["previous"] = value
     fit["samples"] += 1
-    short = 1.0 / min(fit["samples"], _SHORT * plan["stride"])
+    count, stride = fit["samples"], plan["stride"]
+    rates = 1.0 / min(count, _SHORT * stride), 1.0 / min(count, 4 * _SHORT * stride)
     if follows:
-        fit["step"] = toward(fit["step"], abs(step), short)
-        long = 1.0 / min(fit["samples"], _LONG * plan["stride"])
-        fit["usual_step"] = toward(fit["usual_step"], abs(step), long)
+        fit["step"] = toward(fit["step"], abs(step), rates[0])
+        fit["usual_step"] = toward(fit["usual_step"], abs(step), 1.0 / min(count, _LONG * stride))
 
     level = means["values"][0, MEANS - 1]
     x[_STEP], x[_LEVEL], x[_ROOT] = step, level, math.sqrt(max(value * level, 0.0))
@@ -229,19 +231,25 @@ def _describe(
     rough = math.tanh(fit["step"] / fit["usual_step"] - 1.0) if fit["usual_step"] > 0.0 else 0.0
     for k in range(3):
         x[_ROUGH_MEANS + k] = rough * x[k]
+    x[_STRONG_MEAN] = x[0] * math.tanh(value / level - 1.0) if level > 0.0 else 0.0
 
     angle = 2.0 * math.pi * (t % 86400.0) / 86400.0
     sine, cosine = (0.0, 0.0) if math.isnan(angle) else (math.sin(angle), math.cos(angle))
     x[_DAY], x[_DAY + 1] = level * sine, level * cosine
     x[_DAY + 2], x[_DAY + 3] = 2.0 * level * sine * cosine, level * (cosine**2 - sine**2)
+    known = u * u + v * v > 0.0
+    length = math.sqrt(u * u + v * v) if known else 1.0
+    u, v, vectors = u if known else 0.0, v if known else 0.0, fit["vectors"]
     for axis in range(2):
-        part, place, mean = v if axis else u, _VECTOR + 4 * axis, 0.0
-        if math.isnan(part):
-            part = 0.0
-        else:
-            mean = fit["vector"][axis] = toward(fit["vector"][axis], part, short)
-        x[place], x[place + 1] = part, mean - part
-        x[place + 2], x[place + 3] = part * sine, part * cosine
+        part, own = v if axis else u, x[_VECTOR + 5 * axis :]
+        for span in range(2 if known else 0):
+            vectors[span, axis] = toward(vectors[span, axis], part, rates[span])
+        own[0], own[1] = part, vectors[0, axis] - part if known else 0.0
+        own[2], own[3], own[4] = part * sine, part * cosine, x[2] * part / length
+    # The recent mean wind across the present one shows it veering or backing, as at a front.
+    for span in range(2):
+        x[_TURNING + span] = (vectors[span, 0] * v - vectors[span, 1] * u) / length
+    x[_TURNING + 2], x[_TURNING + 3] = 2.0 * u * v / length, (u * u - v * v) / length
 
 
 @compiled
