@@ -162,11 +162,8 @@ def _follow(
     """
     options, plan, work = constants.options[0], constants.plans[k], constants.work[k]
     horizon, size, nodes = plan["horizon"], plan["size"], len(state.sensors)
-    weights = state.weights[k, : plan["weights"]].reshape(
-        plan["sets"], 1, plan["weights"] // plan["sets"]
-    )
-    memory = state.memory[k, : plan["memory"]].reshape(nodes, plan["memory"] // nodes)
-    rule = (plan["address"], constants.numbers[k]), FilterState(weights, memory), state.examples
+    learned = FilterState(state.weights[k], state.memory[k])
+    rule = (plan["address"], constants.numbers[k]), learned, state.examples
     x, change = work["x"], work["change"]
     # Once a gap has emptied the buffers, whole laps of it change nothing.
     steps = min(gap, plan["reach"] + (gap - plan["reach"]) % horizon)

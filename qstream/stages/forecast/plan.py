@@ -64,7 +64,7 @@ class Track(NamedTuple):
 
 
 _COUNTS = "series horizon model size outputs first taps column reach peaks hidden regression stride"
-_OF_FILTER = "mean_window width offset address sets weights memory examples"
+_OF_FILTER = "mean_window width offset address examples"
 PLAN = np.dtype(
     [(name, np.int64) for name in f"{_COUNTS} {_OF_FILTER}".split()]
     + [(name, bool) for name in ("main", "published", "one_sided", "mixed", "least_squares")]
@@ -111,7 +111,6 @@ def plans_for(tracks: tuple[Track, ...], sizes: Sizes, coverage: float) -> Array
             "column": k % len(sizes.horizons),
             "reach": max(horizon, sizes.mean_window),
             "mean_window": sizes.mean_window,
-            "sets": 1,
             "peaks": sum(other.horizon + 1 for other in tracks[:k] if other.series == PEAK),
             "hidden": MISSING if sizes.slow and track.series != VECTOR else UNUSABLE,
             "main": k == 0,
@@ -131,16 +130,12 @@ def plans_for(tracks: tuple[Track, ...], sizes: Sizes, coverage: float) -> Array
                 "memories": regression.memories_for(horizon),
             }
         if built := track.filter:
-            weights, memory = built.start()
             values |= {
                 # Up to three components make a pure quaternion, and two make a complex number.
                 "width": built.targets,
                 "offset": built.model.parts == 4 and track.size < 4,
                 "least_squares": isinstance(built, filters.RLS),
                 "address": built.constants()[0],
-                "sets": len(weights),
-                "weights": weights.size,
-                "memory": memory.size,
             }
         for name, value in values.items():
             plan[name] = value

@@ -46,7 +46,7 @@ class State(NamedTuple):
     """The sliding maximum's, which follow from `pending`."""
     weights: Floats
     memory: Floats
-    """With `weights`, each track's filter."""
+    """With `weights`, each track's filter, flattened: so the nodes of a ring are cleared together."""
     examples: Floats
     """On which the first track's MSD is measured."""
     regression: Regression
@@ -86,8 +86,8 @@ def start(sizes: Sizes, tracks: tuple[Track, ...], levels: bool, neighbours: int
         lines,
         pending,
         np.full((nodes, peaks), -math.inf),
-        np.zeros((count, max((each.weights.size for each in filters), default=0))),
-        np.zeros((count, max((each.memory.size for each in filters), default=0))),
+        np.zeros((count, 1, 1, max((each.weights.size for each in filters), default=0))),
+        np.zeros((count, 1, max((each.memory.size for each in filters), default=0))),
         np.zeros((EXAMPLES + 1, width)),
         regression.start(regressions * nodes, max(sizes.horizons), neighbours),
     )
@@ -96,5 +96,5 @@ def start(sizes: Sizes, tracks: tuple[Track, ...], levels: bool, neighbours: int
 def filter_of(state: State, k: int, built: Filter) -> Filter:
     """Track k's filter, working on the live arrays."""
     weights, memory = built.start()
-    live = state.weights[k, : weights.size], state.memory[k, : memory.size]
+    live = state.weights[k, 0, 0, : weights.size], state.memory[k, 0, : memory.size]
     return built.on(FilterState(live[0].reshape(weights.shape), live[1].reshape(memory.shape)))

@@ -321,14 +321,10 @@ class Forecast(Task):
             )
 
     def read_slow_gauges(self, stream: Stream) -> Iterator[Gauge]:
-        built, examples = (
-            self.tracks(stream.layout)[0].filter,
-            recent.ordered(stream.state.examples),
-        )
-        if built and len(examples):
+        built = self.tracks(stream.layout)[0].filter
+        if built and len(examples := recent.ordered(stream.state.examples)):
             x, d = examples[:, : built.inputs], examples[:, built.inputs :]
-            found = state.filter_of(stream.state, 0, built).deviation(x, d)
-            yield from wiener_gauges(found)
+            yield from wiener_gauges(state.filter_of(stream.state, 0, built).deviation(x, d))
 
     def summary(self) -> Summary:
         return ForecastSummary(self)
