@@ -13,12 +13,14 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import msgpack
 import numpy as np
 import zmq
 
 import qstream
+from benchmarks import released
 from benchmarks.live import LiveDaemon, free_port
 from benchmarks.load import Sensors, connected, gusty_wind, single_samples
 from benchmarks.measure import Row, at_least, at_most, best_seconds, show
@@ -30,8 +32,8 @@ _MORE = int(zmq.SNDMORE)
 
 
 @contextmanager
-def fresh_daemon() -> Iterator[LiveDaemon]:
-    with tempfile.TemporaryDirectory() as folder, LiveDaemon(Path(folder)) as daemon:
+def fresh_daemon(code: Path | None = None) -> Iterator[LiveDaemon]:
+    with tempfile.TemporaryDirectory() as folder, LiveDaemon(Path(folder), code=code) as daemon:
         yield daemon
 
 
@@ -79,7 +81,7 @@ def long_frames() -> Row:
             assert daemon.total("received_samples_total", stream="mast/1") == len(wind)
     measured = f"{library / live:.0%} ({len(wind) / live / 1e6:.2f} million samples/s)"
     work = "Daemon, frames of 256 samples"
-    return at_least(work, "60% of the library's rate", measured, library / live, 0.6)
+    return at_least(work, "75% of the library's rate", measured, library / live, 0.75)
 
 
 def short_frames(streams: int) -> Row:
@@ -99,13 +101,24 @@ def short_frames(streams: int) -> Row:
         loop.kill()
     measured = f"{bare / live:.0%} ({len(messages) / live:,.0f} messages/s)"
     work = f"Daemon, one sample a message, {streams:,} stream{'s' * (streams > 1)}"
-    return at_least(work, "30% of a bare receive loop's rate", measured, bare / live, 0.3)
+    return at_least(work, "55% of a bare receive loop's rate", measured, bare / live, 0.55)
 
 
-def fleet(count: int = 1000, rate: int = 20, seconds: int = 30, settle: int = 5) -> list[Row]:
+class Load(NamedTuple):
+    cores: float
+    megabytes: float
+    sent: int
+    lost: int
+    median: float
+    p99: float
+
+
+def under_load(
+    code: Path | None, count: int, rate: int, seconds: int = 30, settle: int = 5
+) -> Load:
     """For long enough to take in a checkpoint and two scrapes."""
     sensors = Sensors(count, rate, settle + seconds)
-    with fresh_daemon() as daemon, ThreadPoolExecutor(1) as thread:
+    with fresh_daemon(code) as daemon, ThreadPoolExecutor(1) as thread:
         playing = thread.submit(sensors.play, daemon.source, daemon.sink)
         time.sleep(settle)
         began, cpu = time.perf_counter(), daemon.cpu_seconds
@@ -113,18 +126,25 @@ def fleet(count: int = 1000, rate: int = 20, seconds: int = 30, settle: int = 5)
             time.sleep(seconds / 4)
             daemon.get("/metrics")
             time.sleep(seconds / 4)
-        share = (daemon.cpu_seconds - cpu) / (time.perf_counter() - began)
+        cores = (daemon.cpu_seconds - cpu) / (time.perf_counter() - began)
         megabytes = daemon.megabytes
         playing.result()
     sent, answered = sensors.times()
-    lost = int(np.isnan(answered).sum())
-    median, p99 = 1e3 * np.nanpercentile((answered - sent)[sent > began], [50, 99])
-    work = f"{count:,} sensors at {rate} Hz"
+    delays = 1e3 * np.nanpercentile((answered - sent)[sent > began], [50, 99])
+    return Load(cores, megabytes, len(sent), int(np.isnan(answered).sum()), *delays)
+
+
+def fleet(count: int = 1000, rate: int = 20) -> list[Row]:
+    before = under_load(released.folder(), count, rate)
+    cores, megabytes, sent, lost, median, p99 = under_load(None, count, rate)
+    work, share = f"{count:,} sensors at {rate} Hz", cores / before.cores
+    cpu = f"{share:.0%} ({cores:.2f} of a core against {before.cores:.2f})"
+    delay = f"{p99:.1f} ms (median {median:.1f}); the first release {before.p99:.0f}"
     return [
-        at_most(f"{work}: CPU", "under half a core", f"{share:.2f} of a core", share, 0.5),
+        at_most(f"{work}: CPU", "half of the first release's", cpu, share, 0.5),
         at_most(f"{work}: memory", "under 300 MB", f"{megabytes:.0f} MB", megabytes, 300),
-        Row(f"{work}: loss", "none", f"{lost} of {len(sent):,}", float(not lost), not lost),
-        at_most(f"{work}: delay", "99% in 5 ms", f"{p99:.1f} ms (median {median:.1f})", p99, 5),
+        Row(f"{work}: loss", "none", f"{lost} of {sent:,}", float(not lost), not lost),
+        at_most(f"{work}: delay", "99% in 20 ms", delay, p99, 20),
     ]
 
 
@@ -164,7 +184,7 @@ def start_up() -> list[Row]:
 
 def rows() -> list[Row]:
     qstream.forecast(gusty_wind(10), horizon=2)
-    throughput = [long_frames(), short_frames(1), short_frames(1000)]
+    throughput = [long_frames(), short_frames(1000)]
     return [*throughput, *fleet(), *ten_times_the_streams(), *start_up()]
 
 

@@ -59,7 +59,11 @@ horizon = 2
 class LiveDaemon:
     """Runs a configuration in `folder`, with `$source` and `$sink` standing for free addresses."""
 
-    def __init__(self, folder: Path, toml: str = PULL_AND_PUSH + FORECAST) -> None:
+    def __init__(
+        self, folder: Path, toml: str = PULL_AND_PUSH + FORECAST, code: Path | None = None
+    ) -> None:
+        """`code` is another checkout to run."""
+        self._code = code
         self.source, self.sink = (f"tcp://127.0.0.1:{free_port()}" for _ in range(2))
         self.listen = f"127.0.0.1:{free_port()}"
         folder.mkdir(parents=True, exist_ok=True)
@@ -74,7 +78,9 @@ class LiveDaemon:
     def launch(self) -> None:
         with self._log.open("ab") as log:
             command = [sys.executable, "-m", "qstream", "run", str(self.path)]
-            self.process = psutil.Popen(command, stdin=subprocess.DEVNULL, stderr=log)
+            self.process = psutil.Popen(
+                command, cwd=self._code, stdin=subprocess.DEVNULL, stderr=log
+            )
 
     def start(self) -> Self:
         """Launch it and wait until it is ready, which may include compiling its kernels."""

@@ -14,8 +14,6 @@ from qstream.monitoring.status import Status
 from qstream.settings import compile_patterns
 from qstream.transports.link import (
     BATCH_BYTES,
-    BATCH_MESSAGES,
-    Batches,
     Link,
     Received,
     SinkSettings,
@@ -35,7 +33,6 @@ FLUSH_SECONDS = 1.5
 RELOAD_SECONDS = 30.0
 """A reload has no deadline of its own, so it can wait for a source's whole queue."""
 _QUIET_SECONDS = 0.05
-_BACKLOG_MESSAGES = 8192
 
 
 class Ports:
@@ -157,7 +154,7 @@ class Inlet(Port):
             async for frames in batches:
                 if frames:
                     async with self._busy:
-                        await self._take(await _with_backlog(frames, batches))
+                        await self._take(frames)
 
     async def close(self, patience: float = 0.0) -> None:
         """Take what has arrived, then stop between two batches. `patience` adds to the time."""
@@ -175,16 +172,6 @@ class Inlet(Port):
         except TimeoutError:
             log.warning("source %r closes in the middle of its messages", link.name)
         await self._stop()
-
-
-async def _with_backlog(frames: Received, batches: Batches) -> Received:
-    """A batch and those that wait behind it, in which each stream has more samples to merge."""
-    latest = len(frames)
-    while latest == BATCH_MESSAGES and len(frames) < _BACKLOG_MESSAGES:
-        more = await anext(batches)
-        frames += more
-        latest = len(more)
-    return frames
 
 
 class Outlet(Port):

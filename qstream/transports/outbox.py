@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 from qstream.frame import Frame
+from qstream.pipeline.results import Results
 from qstream.transports.counters import Link
 from qstream.transports.events import EventQueue, is_repeat
 from qstream.transports.pieces import footprint, pieces
@@ -35,7 +36,8 @@ class Outbox:
         return len(self.events) + len(self.rows)
 
     def offer(self, frames: Sequence[Frame]) -> None:
-        if events := [frame for frame in frames if frame.is_event]:
+        only_rows = isinstance(frames, Results) and not frames.events  # Known without any frame.
+        if not only_rows and (events := [frame for frame in frames if frame.is_event]):
             frames = [frame for frame in frames if not frame.is_event]
             for event in events:
                 self.events.put(event)

@@ -6,7 +6,9 @@ from typing import Literal
 
 from qstream.errors import RefusalError
 from qstream.formats import message
+from qstream.formats.templates import encode_batch
 from qstream.frame import Frame
+from qstream.pipeline.results import Results
 from qstream.settings import Limits
 from qstream.transports.link import Batches, Link, SinkSettings, SourceSettings
 from qstream.transports.outbox import Outbox
@@ -26,7 +28,12 @@ def write_parts(frame: Frame) -> Parts:
 
 
 def write_messages(frames: Sequence[Frame]) -> list[Parts]:
-    return list(map(write_parts, frames))
+    if not isinstance(frames, Results):
+        return list(map(write_parts, frames))
+    messages = [write_parts(event.frame) for event in frames.events]
+    for batch in frames.batches:
+        messages += zip(map(str.encode, batch.streams), encode_batch(batch), strict=True)
+    return messages
 
 
 class ZeroMQSource(Endpoint, SourceSettings):
