@@ -18,8 +18,10 @@ class DirectionPlot(Plot):
     def __init__(self, task: Direction, clock: Clock) -> None:
         super().__init__(task, clock)
         self._spectra, self._directions = Trace(), Trace()
+        self._summary = task.summary()
 
     def add(self, results: Frame, alarms: dict[str, Frame], events: Frame | None) -> None:
+        self._summary.add(results, alarms, events)
         self._spectra.add(results.times(), results.fields["spectrum"])
         self._directions.add(results.times(), results.fields["directions"])
 
@@ -41,7 +43,7 @@ class DirectionPlot(Plot):
 
         whole.set_title("Whole recording", loc="left")
         whole.set(xlabel="dB", xmargin=0.05)
-        if estimate := finder.estimate(stream.state.whole):
+        if estimate := finder.estimate(self._summary.whole(stream)):
             whole.plot(estimate.spectrum, angles)
             for source in estimate.sources:
                 whole.axhline(source.angle, color="C1", label="source")

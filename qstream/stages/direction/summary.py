@@ -6,7 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from qstream.arrays import Complexes
+from qstream.frame import Frame
 from qstream.stages.direction.music import Source, live_channels
+from qstream.stages.direction.tracker import Sums
 from qstream.stages.summary import Figure, Summary
 from qstream.stages.task import Stream
 
@@ -19,9 +21,25 @@ _MOVED = 3.0
 class DirectionSummary(Summary):
     """Its directions come from the covariance of all the snapshots, equally weighted."""
 
+    def __init__(self) -> None:
+        self._sums: Sums | None = None
+
+    def add(self, results: Frame, alarms: dict[str, Frame], events: Frame | None) -> None:
+        rows = Sums(results.fields["block"].sum(axis=0), np.full(2, results.fields["snapshots"].sum()))
+        if self._sums and self._sums.lower.shape == rows.lower.shape:
+            rows.add(self._sums)
+        self._sums = rows
+
+    def whole(self, stream: Stream) -> Sums:
+        """With the snapshots since the last row."""
+        sums = Sums.empty(stream.layout[0])
+        for each in filter(None, (self._sums, stream.state.block)):
+            sums.add(each)
+        return sums
+
     def figures(self, stream: Stream, node: int | None) -> Iterator[Figure]:
         finder, tracker = stream.constants, stream.state
-        whole, sensors = tracker.whole, len(finder.gains)
+        whole, sensors = self.whole(stream), len(finder.gains)
         if (estimate := finder.estimate(whole)) is None:
             few = f"{whole.snapshots:.0f} usable snapshots are too few: {2 * sensors} are needed"
             yield Figure("refusal", few)

@@ -43,7 +43,6 @@ class Direction(ArrayTask):
         "direction_degrees": "A source's direction, anticlockwise from straight ahead.",
     }
     plot: ClassVar[str] = "qstream.cli.plots.direction:DirectionPlot"
-    unsaved: ClassVar[tuple[str, ...]] = ("total",)
 
     sources: int | None = Field(default=None, ge=1)
     """Their count, if it is known."""
@@ -94,6 +93,8 @@ class Direction(ArrayTask):
             "snr_db": Column((most,)),
             "aliases": Column((most, MOST_ALIASES)),
             "spectrum": Column(spectrum_angles(self._places(sensors)).shape),
+            "block": Column((sensors, sensors), complex, published=False),
+            "snapshots": Column(published=False),
             "seq": Column(dtype=int),
             "t": Column(),
             "flag": Column(dtype=int),
@@ -112,8 +113,7 @@ class Direction(ArrayTask):
         return 16 * (3 * sensors**2 + 2 * points * sensors + peaks**2)
 
     def start(self, layout: Layout) -> Tracker:
-        block, recent, total = (Sums.empty(layout[0]) for _ in range(3))
-        return Tracker(block, recent, total, np.zeros(1, PROGRESS))
+        return Tracker(Sums.empty(layout[0]), Sums.empty(layout[0]), np.zeros(1, PROGRESS))
 
     def example(self) -> Frame:
         sensors = self.listed_sensors or (self.sources or 1) + 1
@@ -126,16 +126,17 @@ class Direction(ArrayTask):
         if segment.gap:
             tracker.forget(segment.gap, memory)
         if segment.gap >= RESTART:
-            tracker.total.add(tracker.block)
             tracker.block.scale(0.0)
         rows = first = 0
         while first < len(x):
             last = min(first + max(every - progress["pending"], 1), len(x))
             gather(x[first:last], *tracker.block, tracker.progress, segment.counters)
             if progress["pending"] >= every:
+                *found, block, snapshots, seq, t = (output[rows] for output in segment.outputs)
+                block[:] = tracker.block.lower.view(np.float64).ravel()
+                snapshots[0] = tracker.block.weights[0]
                 usable = tracker.close_block(memory)
                 estimate = finder.estimate(tracker.recent) if usable else None
-                *found, seq, t = (output[rows] for output in segment.outputs)
                 seq[0], t[0] = progress["rows"], segment.t[last - 1]
                 if estimate is None:
                     segment.flag[rows] = Flag.WARMING_UP if usable else Flag.MISSING

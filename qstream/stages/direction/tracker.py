@@ -53,21 +53,13 @@ class Tracker(NamedTuple):
     block: Sums
     """Since the last row."""
     recent: Sums
-    total: Sums
-    """Of all rows, for a replay's summary."""
     progress: Array
-
-    @property
-    def whole(self) -> Sums:
-        """Of all snapshots, equally weighted."""
-        return Sums(self.total.lower + self.block.lower, self.total.weights + self.block.weights)
 
     def close_block(self, memory: int) -> bool:
         """Move the block into the other sums. Gives whether it held a usable snapshot."""
         usable = bool(self.block.weights[0])
         self.forget(int(self.progress["pending"][0]), memory)
         self.recent.add(self.block)
-        self.total.add(self.block)
         self.block.scale(0.0)
         self.progress["pending"] = 0
         return usable
