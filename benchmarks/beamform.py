@@ -138,14 +138,12 @@ def two_sources(runs: int, dipoles: bool = False) -> tuple[int, float]:
     """At 0° and 10°, 10 dB, 8 sensors, 500 snapshots: the runs that count two, and their RMS
     error over the stochastic Cramér–Rao bound of plain sensors (Stoica and Nehorai)."""
     angles, snr, sensors, n = np.array([0.0, 10.0]), 10.0, 8, 500
-    task, errors = Direction(spacing=0.5), []
+    task, errors = Direction(spacing=0.5, every=n), []
     for seed in range(runs):
         sources = [Source(angles[0], snr), Source(angles[1], snr, gamma=0.7, eta=0.5)]
         x, _ = AntennaArray(sources, np.arange(sensors) / 2, dipoles=dipoles, seed=seed).read(n)
-        pipeline = Pipeline({"finder": task})
-        pipeline.run({"x": x})
-        figures = task.summary().figures(pipeline.stream("finder"), None)
-        found = next(each.value for each in figures if each.name == "directions")
+        (row,) = Pipeline({"finder": task}).run({"x": x})["finder/stream"].fields["directions"]
+        found = row[np.isfinite(row)]
         if len(found) == 2:
             errors.append(np.sort(found) - angles)
     a = line(sensors, angles).T

@@ -2,19 +2,30 @@
 
 import numpy as np
 
-from qstream import Pipeline, named
+from qstream import Frame, named
+from qstream.pipeline.library import as_samples
+from qstream.pipeline.router import Router
+from qstream.settings import Limits
 from qstream.stages.registry import read_task
 
 
 class Staged:
     def __init__(self, task, **keys):
         self.task = read_task({"task": task} | keys)
-        self.pipeline = Pipeline({"a": self.task})
-        self.truth = {}
+        self.router, self.summary = Router({"a": self.task}, Limits(), live=False), self.task.summary()
+        self.truth, self._next = {}, 0
 
-    def run(self, fields, **keywords):
-        results = self.pipeline.run(fields, **keywords)
-        return results["a/stream"].fields if results else None
+    def run(self, fields, dt=None, seq=None):
+        fields = {name: as_samples(name, values) for name, values in fields.items()}
+        frame = Frame("stream", fields, self._next if seq is None else seq, dt=dt)
+        self._next, published = frame.seq + len(frame), None
+        for rows in self.router.process([frame], 0.0).rows():
+            self.summary.add(rows.in_full, {}, None)
+            published = rows.published.fields
+        (self._group,) = self.router.groups.values()
+        if error := self._group.failure or self._group.refusal:
+            raise error
+        return published
 
     def after(self, fields, **keywords):
         self.run(fields, **keywords)
@@ -22,7 +33,7 @@ class Staged:
 
     @property
     def stream(self):
-        return self.pipeline.stream("a")._replace(truth=self.truth)
+        return self._group.stream()._replace(truth=self.truth)
 
     @property
     def weights(self):
@@ -37,7 +48,7 @@ class Staged:
         }
 
     def figures(self):
-        return {each.name: each.value for each in self.task.summary().figures(self.stream, None)}
+        return {each.name: each.value for each in self.summary.figures(self.stream, None)}
 
     def loaded(self, saved, meaning, fields):
         """This stage, going on from saved arrays. A sample of `fields` gives the layout."""

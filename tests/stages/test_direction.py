@@ -82,6 +82,14 @@ def test_unequal_noise_is_not_counted_as_sources(positions, power):
         assert figures(x, positions, every=5000)["sources"] == (power > 0)
 
 
+@pytest.mark.parametrize("angles", [[0, 20], [-40, 10, 35]])
+def test_with_their_count_given_the_paths_of_one_signal_are_told_apart(angles):
+    random = np.random.default_rng(0)
+    paths = [1, 0.7j, -0.5][: len(angles)] @ line(8, angles)
+    x = 3 * noise(random, 500, 1) * paths + noise(random, 500, 8)
+    assert figures(x, sources=len(angles))["directions"] == pytest.approx(angles, abs=0.5)
+
+
 def test_samples_without_noise_have_their_exact_directions():
     found = figures(scene([Source(5), Source(-30, 1)], noise=0))
     assert found["directions"] == pytest.approx([5, -30], abs=1e-3)

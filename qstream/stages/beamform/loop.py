@@ -5,12 +5,14 @@ target is the main beam or channel, and the output is what the other channels ca
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
+import numba
 import numpy as np
 
 from qstream.arrays import Complexes, Floats
-from qstream.compiler import compiled
+from qstream.compiler import compiled, compiled_as
 from qstream.filters.steps import adapt, clear, predict, push
 from qstream.stages import recent
 from qstream.stages.beamform.follow import follow
@@ -29,23 +31,24 @@ _SETTLING, _PATIENCE = 64, 500
 _LCG_MULTIPLIER, _LCG_INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)
 
 
-@compiled
 def run(constants: Constants, state: Beam, segment: Segment) -> None:
-    # Numba drops the one whose argument is None, so a stage compiles only the loop that it uses.
-    _run_solver(constants.forgetting, constants, state, segment)
-    _run_filter(constants.forgetting, constants, state, segment)
+    (_run_filter if constants.forgetting is None else _run_solver)(constants, state, segment)
 
 
-@compiled
-def _run_solver(
-    forgetting: float | None, constants: Constants, state: Beam, segment: Segment
-) -> None:
+def _choose(constants: Any, *_: Any) -> Callable[..., None]:
+    """The same choice by Numba's types, so that a stage compiles only the loop that it uses."""
+    solves = constants[Constants._fields.index("forgetting")] != numba.types.none
+    return _run_solver if solves else _run_filter
+
+
+compiled_as(run, _choose)
+
+
+def _run_solver(constants: Constants, state: Beam, segment: Segment) -> None:
     """A narrowband look direction, whose weights are solved for now and then."""
-    if forgetting is None:
-        return
     (x, _, side), (outputs, _, _) = segment.inputs, segment.outputs
     progress, counters, combiner = state.progress[0], segment.counters[0], state.combiner
-    parts = outputs.shape[1]
+    parts, forgetting = outputs.shape[1], constants.forgetting or 0.0
     for n in range(len(x)):
         snapshot = x[n]
         due = side.shape[1] > 0 and follow(constants.following, state.aim[0], side[n], state.beams)
@@ -69,12 +72,7 @@ def _run_solver(
         _mark(state, segment, n, flag, progress["status"])
 
 
-@compiled
-def _run_filter(
-    forgetting: float | None, constants: Constants, state: Beam, segment: Segment
-) -> None:
-    if forgetting is not None:
-        return
+def _run_filter(constants: Constants, state: Beam, segment: Segment) -> None:
     (x, d, side), (outputs, errors, _) = segment.inputs, segment.outputs
     progress, counters, beams = state.progress[0], segment.counters[0], state.beams
     rule, main, line, targets = constants.filter, constants.main, state.channels, state.targets

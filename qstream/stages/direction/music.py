@@ -1,6 +1,8 @@
 """Directions from a covariance: the count by minimum description length, the angles by MUSIC."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ _SAME_SOURCE = 0.95
 """Steering vectors this alike (squared cosine) are one source that moves or scatters."""
 _ALIAS, _EXACT_ALIAS = 0.99, 1 - 1e-5
 _POINTS_A_BEAM = 32
+_SWEEPS, _SETTLED = 20, 0.01
 _UNEQUAL_NOISE = 2.5
 """The spread of the channels' noise powers that must not be counted as sources: ±2 dB."""
 _STRONG = 4.0
@@ -82,8 +85,8 @@ class Music:
         dimensions, misfit = rank, _energies(self._steering @ vectors[:, :-1].conj())
         while dimensions:
             noise = vectors[:, :-dimensions].conj()
-            trial = _energies(self._steering @ noise)
-            angles, depths = self._minima(trial, noise)
+            trial = _misfits(noise, self._steering)
+            angles, depths = self._minima(trial, functools.partial(_misfits, noise))
             fitting = angles if count else angles[depths < _MISFIT * noise.shape[1]]
             groups = self._group(fitting, dimensions, _EXACT_ALIAS if count else _SAME_SOURCE)
             found = self._weigh(groups, covariance, values, None if count else snapshots)
@@ -91,9 +94,25 @@ class Music:
                 break
             sources, misfit = found, trial
             dimensions = 0 if count or len(found) == dimensions else len(found) or dimensions - 1
+        if count and count > max(_rank(values, snapshots), 1):
+            sources = self._weigh(self._project(covariance, count), covariance, values, None)
         each = misfit[1 :: self._each_degree][: len(self.angles)] + _DYNAMIC_RANGE
         unexplained = not sources and rank > 0 and values[-1] > _STRONG * values[:-1].mean()
         return Estimate(sources, bool(unexplained), 10 * np.log10(each.min() / each))
+
+    def _project(self, covariance: Complexes, count: int) -> list[list[float]]:
+        """Maximum likelihood by alternating projection (Ziskind and Wax), for sources that share
+        an eigenvector, as the paths of one signal do. Each in turn is fitted beside the others."""
+        groups: list[list[float]] = []
+        for turn in range(_SWEEPS * count):
+            before = groups.pop(0)[0] if turn >= count else math.inf
+            others = self.steer(np.array([group[0] for group in groups]))
+            beyond = np.eye(len(covariance)) - np.linalg.pinv(others) @ others
+            cost = functools.partial(_unexplained, covariance, beyond)
+            groups += self._group(self._minima(cost(self._steering), cost)[0], 1, _EXACT_ALIAS)
+            if not groups or (turn >= 2 * count and abs(groups[-1][0] - before) < _SETTLED):
+                break
+        return groups
 
     def _includes(self, found: list[Source], earlier: list[Source]) -> bool:
         if not (earlier and found):
@@ -102,13 +121,13 @@ class Music:
         alike = np.abs(new @ old.conj().T / len(self._positions)) ** 2
         return bool((alike.max(axis=0) > _SAME_SOURCE).all())
 
-    def _minima(self, misfit: Floats, noise: Complexes) -> tuple[Floats, Floats]:
+    def _minima(self, misfit: Floats, cost: Callable[[Complexes], Floats]) -> tuple[Floats, Floats]:
         """The angles and depths of the local minima, deepest first, by ever finer parabolas."""
         inner = misfit[1:-1]
         angles = self._grid[1:-1][(inner <= misfit[:-2]) & (inner < misfit[2:])]
         for step in (self._step, self._step / 8, self._step / 64):
             around = self.steer(np.add.outer([-step, 0, step], angles))
-            before, depths, after = _energies(around @ noise).reshape(3, -1)
+            before, depths, after = cost(around).reshape(3, -1)
             curvature = np.maximum(before - 2 * depths + after, np.finfo(float).tiny ** 0.5)
             angles = angles + step * np.clip((before - after) / (2 * curvature), -4, 4)
         if self._widest == 90:
@@ -174,6 +193,18 @@ def _rank(values: Floats, snapshots: float) -> int:
     spread = noise * np.log(np.cumsum(values) / noise) - np.cumsum(np.log(values))
     length = snapshots * spread + rank * (2 * sensors - rank) * math.log(snapshots) / 2
     return int(min(rank[length.argmin()], max(np.sum(values > _UNEQUAL_NOISE * values[0]), 1)))
+
+
+def _misfits(noise: Complexes, steering: Complexes) -> Floats:
+    """MUSIC's cost: the energy of each steering vector in the noise subspace."""
+    return _energies(steering @ noise)
+
+
+def _unexplained(covariance: Complexes, beyond: Complexes, steering: Complexes) -> Floats:
+    """Less the power that each steering vector explains, once projected `beyond` other sources."""
+    new = steering @ beyond
+    explained = np.sum(new.conj() @ covariance * new, axis=1).real
+    return np.asarray(-explained / (_energies(new) + 1e-6))
 
 
 def _energies(rows: Complexes) -> Floats:
