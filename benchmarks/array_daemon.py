@@ -88,7 +88,9 @@ def rows() -> Iterator[Row]:
         yield at_least(work, "1.5 x the release", measured, now / then, 1.5)
     ((now, busy),) = rates(FOLLOWING, x, [released.CHECKOUT])
     measured = f"{now / 1e6:.1f} million samples/s ({busy / 1e6:.1f} by CPU time)"
-    yield at_least("Directions, and a beam that follows", "A KrakenSDR's", measured, now, KRAKEN_RATE)
+    yield at_least(
+        "Directions, and a beam that follows", "A KrakenSDR's", measured, now, KRAKEN_RATE
+    )
 
 
 if __name__ == "__main__":

@@ -12,7 +12,10 @@ from qstream.stages.registry import read_task
 class Staged:
     def __init__(self, task, **keys):
         self.task = read_task({"task": task} | keys)
-        self.router, self.summary = Router({"a": self.task}, Limits(), live=False), self.task.summary()
+        self.router, self.summary = (
+            Router({"a": self.task}, Limits(), live=False),
+            self.task.summary(),
+        )
         self.truth, self._next = {}, 0
 
     def run(self, fields, dt=None, seq=None):

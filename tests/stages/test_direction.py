@@ -120,7 +120,15 @@ def test_a_moving_source_is_tracked_as_one():
     assert rows["directions"][:, 0] == pytest.approx(angles[99::100], abs=1)
     assert rows["spectrum"].argmax(axis=1) - 90 == pytest.approx(angles[99::100], abs=1.5)
     assert stage.gauge("direction_degrees")[None] == pytest.approx(20, abs=1)
-    assert "the directions change" in stage.figures()["finding"]
+    assert stage.figures()["directions"] == pytest.approx([20], abs=1)
+    assert "moves" in stage.figures()["finding"]
+
+
+def test_sources_that_take_turns_are_all_in_the_summary():
+    found = figures(np.concatenate([scene([Source(-20, 10)], n=6000), scene([Source(30)], n=6000)]))
+    assert found["directions"] == pytest.approx([30, -20], abs=0.2)
+    assert found["final_directions"] == pytest.approx([30], abs=0.2)
+    assert "the directions change" in found["finding"]
 
 
 def test_a_fast_stream_gets_50_rows_a_second():

@@ -33,7 +33,12 @@ class BeamformPlot(Plot):
         x, main = frame.fields.get(self.task.input), self.task.main
         if x is not None and x.ndim > 1 and x.shape[1] > (main or 0):
             name = "first sensor" if main is None else "main channel"
-            self._powers[name].add(frame.times(), _power(x[:, main or 0]))
+            t = (
+                (frame.seq or 0) + np.arange(len(x), dtype=float)
+                if frame.t is None
+                else frame.times()
+            )
+            self._powers[name].add(t, _power(x[:, main or 0]))
 
     def add(self, results: Frame, alarms: dict[str, Frame], events: Frame | None) -> None:
         self._shading.add(results)

@@ -1,4 +1,4 @@
-"""The spatial spectrum over time, with the sources' tracks, beside that of the whole recording."""
+"""The spatial spectrum over time, with the sources' tracks, beside that of the summary."""
 
 import numpy as np
 from matplotlib.figure import SubFigure
@@ -10,8 +10,6 @@ from qstream.cli.plots.trace import Trace
 from qstream.frame import Frame
 from qstream.stages.direction import Direction
 from qstream.stages.task import Stream
-
-_DEPTH_DB = 40
 
 
 class DirectionPlot(Plot):
@@ -27,11 +25,11 @@ class DirectionPlot(Plot):
 
     def draw(self, figure: SubFigure, stream: Stream) -> None:
         tracks, whole = figure.subplots(1, 2, width_ratios=(3, 1), sharey=True)
-        finder, angles = stream.constants, stream.constants.music.angles
+        angles = stream.constants.music.angles
         t, _, spectra, _ = self._spectra.bins()
         if len(t) > 1:
             x = self.clock.place(t)
-            mesh = tracks.pcolormesh(x, angles, spectra.T, vmin=-_DEPTH_DB, vmax=0, cmap="Blues")
+            mesh = tracks.pcolormesh(x, angles, spectra.T, vmax=0, cmap="Blues")
             figure.colorbar(mesh, ax=tracks, label="dB", pad=0.01)
             # Sources change places in a row, so a bin's mean could lie between two of them.
             _, lowest, _, highest = self._directions.bins()
@@ -41,9 +39,9 @@ class DirectionPlot(Plot):
         tracks.yaxis.set_major_locator(MultipleLocator(-angles[0] / 3))
         self.clock.label(tracks)
 
-        whole.set_title("Whole recording", loc="left")
+        whole.set_title("Summary", loc="left")
         whole.set(xlabel="dB", xmargin=0.05)
-        if estimate := finder.estimate(self._summary.whole(stream)):
+        if estimate := self._summary.estimate(stream):
             whole.plot(estimate.spectrum, angles)
             for source in estimate.sources:
                 whole.axhline(source.angle, color="C1", label="source")

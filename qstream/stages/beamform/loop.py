@@ -24,6 +24,8 @@ from qstream.stages.task import Segment
 
 LOADING = 33.0
 """The simulated leak over the expected one, in power. It holds the loss of SNR to about 0.15 dB."""
+_WHITE = 0.1
+"""A white part beside it, in amplitude, keeps the weights small in bands that are silent."""
 
 _RESET, _WARMING_UP, _BAD_REFERENCE = int(Flag.RESET), int(Flag.WARMING_UP), int(Flag.BAD_REFERENCE)
 # Samples after the filter's first convergence: before it is trusted, and before a reference is not.
@@ -213,11 +215,14 @@ def _learn(constants: Constants, state: Beam, target: Floats, estimate: Floats) 
         width = state.recent.shape[1] - parts
         for first in range(0, width, parts):
             progress["dither"] = progress["dither"] * _LCG_MULTIPLIER + _LCG_INCREMENT
-            error = size if np.int64(progress["dither"]) > 0 else -size
+            error = math.copysign(size, np.int64(progress["dither"]))
             for tap in range(len(x) // width):
+                progress["dither"] = progress["dither"] * _LCG_MULTIPLIER + _LCG_INCREMENT
+                white = math.copysign(_WHITE * size, np.int64(progress["dither"]))
                 for p in range(parts):
                     at = tap * width + first + p
-                    x[at] = state.channels[at] + error * state.outputs[tap * parts + p]
+                    leak = error * state.outputs[tap * parts + p] + white * state.outputs[p]
+                    x[at] = state.channels[at] + leak
     usable = adapt(constants.filter, state.filter, 0, x, target, y, 1.0)
     if usable and len(state.beams):
         probe = 0.0

@@ -42,6 +42,8 @@ class Estimate(NamedTuple):
     """Whether a strong signal arrives, yet no direction fits it."""
     spectrum: Floats
     """MUSIC's pseudo-spectrum at `Music.angles`, in dB below its peak."""
+    moved: bool = False
+    """Whether it stands in for a longer record, over which a source moved."""
 
 
 def search_step(positions: Floats) -> float:

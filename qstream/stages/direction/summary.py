@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from qstream.arrays import Complexes
+from qstream.arrays import Complexes, Floats
 from qstream.frame import Frame
-from qstream.stages.direction.music import Source, live_channels
+from qstream.stages.direction.music import Estimate, Source, live_channels
 from qstream.stages.direction.tracker import Sums
 from qstream.stages.summary import Figure, Summary
 from qstream.stages.task import Stream
@@ -16,6 +16,8 @@ _DOMINANT = 4.0
 """To calibrate, the largest eigenvalue must be this many times the next."""
 _MOVED = 3.0
 """Degrees."""
+_JUMP, _SCATTERS = 10.0, 6.0
+"""A step of more degrees is to another source; and noise moves none by this many mean steps."""
 
 
 class DirectionSummary(Summary):
@@ -23,12 +25,23 @@ class DirectionSummary(Summary):
 
     def __init__(self) -> None:
         self._sums: Sums | None = None
+        self._steps, self._rows = 0.0, 0
+        """The sum of the degrees by which the strongest source moved from row to row."""
+        self._last = np.zeros((0, 0))
 
     def add(self, results: Frame, alarms: dict[str, Frame], events: Frame | None) -> None:
-        rows = Sums(results.fields["block"].sum(axis=0), np.full(2, results.fields["snapshots"].sum()))
+        rows = Sums(
+            results.fields["block"].sum(axis=0), np.full(2, results.fields["snapshots"].sum())
+        )
         if self._sums and self._sums.lower.shape == rows.lower.shape:
             rows.add(self._sums)
         self._sums = rows
+        angles = results.fields["directions"]
+        if self._last.shape[1] == angles.shape[1]:
+            angles = np.concatenate([self._last, angles])
+        steps = np.fmin.reduce(_apart(angles[1:, :1], angles[:-1]), axis=1)
+        steps, self._last = steps[steps < _JUMP], angles[-1:]
+        self._steps, self._rows = self._steps + steps.sum(), self._rows + len(steps)
 
     def whole(self, stream: Stream) -> Sums:
         """With the snapshots since the last row."""
@@ -37,10 +50,21 @@ class DirectionSummary(Summary):
             sums.add(each)
         return sums
 
+    def estimate(self, stream: Stream) -> Estimate | None:
+        """Of the whole; but of its end if a source moved, since its path would count as several."""
+        finder = stream.constants
+        whole, last = finder.estimate(self.whole(stream)), finder.estimate(stream.state.recent)
+        if whole and last and 0 < len(last.sources) < len(whole.sources):
+            scatter = _SCATTERS * self._steps / max(self._rows, 1)
+            apart = _apart(_angles(last)[:, None], _angles(whole)).min(axis=1)
+            if apart.max() > max(scatter, _MOVED / 3):
+                return last._replace(moved=True)
+        return whole
+
     def figures(self, stream: Stream, node: int | None) -> Iterator[Figure]:
         finder, tracker = stream.constants, stream.state
         whole, sensors = self.whole(stream), len(finder.gains)
-        if (estimate := finder.estimate(whole)) is None:
+        if (estimate := self.estimate(stream)) is None:
             few = f"{whole.snapshots:.0f} usable snapshots are too few: {2 * sensors} are needed"
             yield Figure("refusal", few)
             return
@@ -63,7 +87,9 @@ class DirectionSummary(Summary):
                 "a signal arrives that fits no direction: check the geometry, 'wavelength' and "
                 "'elevation', and calibrate with 'known_angle'"
             )
-        elif last and not last.unexplained and _differ([each.angle for each in sources], final):
+        elif estimate.moved:
+            findings.append("a source moves, so these are the directions at the end")
+        elif last and not last.unexplained and _differ(_angles(estimate), _angles(last)):
             ended = ", ".join(f"{angle:.1f}°" for angle in final) or "none"
             findings.append(f"the directions change, and at the end were: {ended}")
         if findings:
@@ -79,10 +105,18 @@ def _describe(sources: list[Source]) -> str:
     return "\n".join(lines)
 
 
-def _differ(angles: list[float], final: list[float]) -> bool:
-    if not angles or not final:
-        return bool(final)
-    apart = np.abs((np.subtract.outer(angles, final) + 180) % 360 - 180)
+def _angles(estimate: Estimate) -> Floats:
+    return np.array([source.angle for source in estimate.sources])
+
+
+def _apart(first: Floats, second: Floats) -> Floats:
+    return np.asarray(np.abs((first - second + 180) % 360 - 180))
+
+
+def _differ(angles: Floats, final: Floats) -> bool:
+    if not (angles.size and final.size):
+        return bool(final.size)
+    apart = _apart(angles[:, None], final)
     return bool(max(apart.min(axis=0).max(), apart.min(axis=1).max()) > _MOVED)
 
 
