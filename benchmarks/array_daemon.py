@@ -48,7 +48,7 @@ FOLLOWING = FIVE + 'look = "finder"\nnear = 0\n[stages.finder]\ntask = "directio
 
 
 def rates(toml: str, vectors: np.ndarray, roots: list[Path]) -> list[tuple[float, float]]:
-    """For the daemon in each folder: its best samples a second, by the clock and by its CPU time."""
+    """The best samples a second of the daemon in each folder, by the clock and by CPU time."""
     messages = [block.astype(np.complex64).tobytes() for block in np.split(vectors, 16)]
     best = [[math.inf, math.inf] for _ in roots]
     with contextlib.ExitStack() as stack:
