@@ -5,12 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from qstream.arrays import Floats
-from qstream.compiler import kernel
+from qstream.compiler import borrow, kernel
 from qstream.experiments.outcome import decibels
 from qstream.filters import IncAAPA
-from qstream.filters.core import Core, node_of
-from qstream.filters.delay import push
-from qstream.filters.steps import adapt
+from qstream.filters.steps import FilterConstants, FilterState, adapt, push
 from sensors.network import Network, Signal
 
 NODES, TAPS, MU, DELTA = 10, 4, 0.2, 1e-3
@@ -44,29 +42,34 @@ class Ensemble:
         )
         self._weights = [network.h, network.g]
 
-    def msd(self, ring: IncAAPA, *, mu: float | None = None) -> Floats:
-        """The MSD after each node's update, as (rounds, nodes). `mu` may be any, even unstable."""
-        ring.weights = self._weights
-        truth, core = ring.core.weights[0].copy(), ring.core
-        if mu is not None:
-            core = core._replace(settings=core.settings._replace(mu=mu))
+    def msd(self, ring: IncAAPA) -> Floats:
+        """The MSD after each node's update, as (rounds, nodes)."""
+        truth, constants = ring.from_weights(self._weights), ring.constants()
         squares = np.zeros(self.x.shape[1:])
         for x, d in zip(self.x, self.d, strict=True):
-            ring.reset()
+            lines = np.zeros((ring.nodes, ring.inputs))
             samples = x[..., None].view(np.float64), d[..., None].view(np.float64)
-            _add_deviations(core, ring.state["line"], *samples, truth, np.empty(2), squares)
+            _add_deviations(constants, ring.start(), lines, *samples, truth, np.empty(2), squares)
         return squares / (len(self.x) * ring.model.redundancy)
 
 
 @kernel
 def _add_deviations(
-    ring: Core, lines: Floats, x: Floats, d: Floats, truth: Floats, y: Floats, squares: Floats
+    constants: FilterConstants,
+    state: FilterState,
+    lines: Floats,
+    x: Floats,
+    d: Floats,
+    truth: Floats,
+    y: Floats,
+    squares: Floats,
 ) -> None:
+    constants, state, lines, x, d, y = borrow((constants, state, lines, x, d, y))
     for n in range(len(x)):
         for k in range(len(lines)):
-            node = node_of(ring, k)
             push(lines[k], x[n, k])
-            adapt(node, lines[k], d[n, k], y, 1.0)
+            adapt(constants, state, k, lines[k], d[n, k], y, 1.0)
+            w = state.weights[min(k, len(state.weights) - 1)]
             for row in range(truth.shape[0]):
                 for i in range(truth.shape[1]):
-                    squares[n, k] += (node.weights[row, i] - truth[row, i]) ** 2
+                    squares[n, k] += (w[row, i] - truth[row, i]) ** 2

@@ -16,6 +16,13 @@ UNSTABLE_MU = 2.1
 _STYLES = {"Simulation": "ko", "Corrected theory": "C0-", "Published theory": "C3--"}
 
 
+class _AnyStep(IncAAPA):
+    """It takes a step beyond the stable range too."""
+
+    def check(self) -> None:
+        pass
+
+
 class Case(NamedTuple):
     """One input at one order. `msd_db` has each node's MSD, for each key of `_STYLES`."""
 
@@ -83,7 +90,8 @@ def run(track: Track, *, trials: int = 100, rounds: int = 2000) -> Outcome:
 
 def _measure(ensemble: Ensemble, brief: Ensemble, order: int) -> Case:
     ring, x = IncAAPA(NODES, TAPS, order=order, mu=MU, delta=DELTA), ensemble.x[0]
-    msd, unstable = ensemble.msd(ring), brief.msd(ring, mu=UNSTABLE_MU)
+    msd = ensemble.msd(ring)
+    unstable = brief.msd(_AnyStep(NODES, TAPS, order=order, mu=UNSTABLE_MU, delta=DELTA))
     simulated = msd[len(msd) // 2 :].mean(axis=0)
     corrected = theory.steady_state_msd(ring, x, ensemble.noise_variance)
     published = theory.steady_state_msd(ring, x, ensemble.noise_variance, published=True)

@@ -1,5 +1,6 @@
 """Adaptive filters: arrays in, arrays out."""
 
+from qstream.filters.algebra import add_product, product
 from qstream.filters.apa import APA
 from qstream.filters.calculus import quaternion_gradient, quaternion_product
 from qstream.filters.family import (
@@ -22,9 +23,11 @@ from qstream.filters.family import (
     WLQRLS,
 )
 from qstream.filters.filter import Filter, Result
+from qstream.filters.gngd import GNGD, QGNGD
 from qstream.filters.lms import LMS, NLMS
 from qstream.filters.networks import IncAAPA, IncAPA, NonCooperativeAAPA, RealIncAPA
 from qstream.filters.rls import RLS
+from qstream.filters.sign import QSignLMS, SignLMS
 
 __all__ = [
     "APA",
@@ -33,9 +36,11 @@ __all__ = [
     "CLMS",
     "CNLMS",
     "CRLS",
+    "GNGD",
     "LMS",
     "NLMS",
     "QAPA",
+    "QGNGD",
     "QLMS",
     "QNLMS",
     "QRLS",
@@ -52,8 +57,12 @@ __all__ = [
     "IncAAPA",
     "IncAPA",
     "NonCooperativeAAPA",
+    "QSignLMS",
     "RealIncAPA",
     "Result",
+    "SignLMS",
+    "add_product",
+    "product",
     "quaternion_gradient",
     "quaternion_product",
 ]

@@ -13,28 +13,27 @@ from numba import carray, types
 from qstream.arrays import Floats
 from qstream.compiler import compiled, compiled_as
 from qstream.filters.limits import flush
+from qstream.filters.matrices import multiply
 from qstream.filters.models import SIGNS
-from qstream.filters.native import advance
+from qstream.filters.native import advance, restrict
 from qstream.filters.qlms import qlms_output, qlms_update
 
 Regressor: TypeAlias = Any
 
 
 def _real_output(w: Floats, x: Floats, y: Floats) -> float:
+    if len(w) > 1:
+        return multiply(w, x, y)
     total = energy = 0.0
     for i in range(len(x)):
         total += w[0, i] * x[i]
         energy += x[i] * x[i]
     y[0] = total
-    for row in range(1, len(w)):
-        total = 0.0
-        for i in range(len(x)):
-            total += w[row, i] * x[i]
-        y[row] = total
     return energy
 
 
 def _real_update(w: Floats, mu: float, e: Floats, x: Floats) -> None:
+    restrict()
     for row in range(len(w)):
         step = mu * e[row]
         for i in range(len(x)):
@@ -101,9 +100,8 @@ compiled_as(add_product, lambda w, mu, e, x: _pick(_UPDATES, x))
 def leak(w: Floats, leakage: float) -> None:
     """w = (1 − leakage) w."""
     if leakage > 0:
-        for row in range(w.shape[0]):
-            for i in range(w.shape[1]):
-                w[row, i] = flush((1.0 - leakage) * w[row, i])
+        for i in range(w.size):
+            w.flat[i] = flush((1.0 - leakage) * w.flat[i])
 
 
 def real_form(w: Floats, x: Regressor, Z: Floats) -> tuple[Floats, Floats]:

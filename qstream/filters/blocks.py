@@ -1,10 +1,14 @@
-"""The library's kernel, which passes arrays of samples through any rule's loop."""
+"""The library's kernels, which pass arrays of samples through any rule's loop.
+
+Samples are (time, node, float). An x with fewer floats than the `lines` (node, inputs) is a series,
+and passes through them. Each kernel gives False if the rule raised an exception.
+"""
 
 import numpy as np
 
-from qstream.arrays import Floats
-from qstream.compiler import kernel
-from qstream.filters.loop import COLUMNS, FAILED, FORMS, ROWS
+from qstream.arrays import Floats, Integers
+from qstream.compiler import borrow, compiled, kernel
+from qstream.filters.loop import FAILED, FORMS
 from qstream.filters.native import advance, call
 
 BLOCK = 256
@@ -14,6 +18,7 @@ BLOCK = 256
 @kernel
 def run_samples(
     address: int,
+    sizes: Integers,
     numbers: Floats,
     weights: Floats,
     memory: Floats,
@@ -22,64 +27,89 @@ def run_samples(
     x: Floats,
     d: Floats,
     y: Floats,
-    e: Floats,
     weight: float,
     mu_place: int,
     mus: Floats,
     history: Floats,
 ) -> bool:
-    """Adapt on flat x and d, in the order (sample, node, float). False if the rule raised an error.
+    """Adapt on x and d, and write the outputs into y. `tape` (node, plane, float) is scratch.
 
-    An x with fewer floats than `lines` (nodes, inputs) is a series, and `tape` (nodes, planes,
-    floats) is scratch for it. Unless they are empty, `mus` has each sample's step size, and
-    `history` gets the weights before each sample.
+    Unless they are empty, `mus` has each sample's step size, and `history` gets the weights before
+    each sample.
     """
-    nodes, inputs = lines.shape
-    rows, columns, forms = int(numbers[ROWS]), int(numbers[COLUMNS]), int(numbers[FORMS])
-    planes, length = tape.shape[1:]
-    samples = len(d) // (nodes * rows)
-    width = len(x) // (samples * nodes)
-    stride = width // planes * forms
-    state = advance(numbers.ctypes, 0), advance(weights.ctypes, 0), advance(memory.ctypes, 0)
-    xs, ds, ys = advance(x.ctypes, 0), advance(d.ctypes, 0), advance(y.ctypes, 0)
-    taped, line = advance(tape.ctypes, 0), advance(lines.ctypes, 0)
+    lines, tape, x = borrow((lines, tape, x))
+    own = sizes.ctypes, numbers.ctypes, weights.ctypes, memory.ctypes
+    (samples, nodes, width), (_, planes, length) = x.shape, tape.shape
     singly = len(mus) > 0 or len(history) > 0
-
     for first in range(0, samples, BLOCK):
         count = min(BLOCK, samples - first)
-        if width < inputs:
-            # The tape has the block, newest first, and then the line.
-            for k in range(nodes):
-                for plane in range(planes):
-                    row = advance(taped, (k * planes + plane) * length)
-                    kept = advance(line, k * inputs + plane)
-                    sign = -1.0 if plane else 1.0
-                    for part in range(width // planes):
-                        new = advance(xs, (first * nodes + k) * width + plane + part)
-                        for n in range(count):
-                            at, value = (count - 1 - n) * stride + part, new[n * nodes * width]
-                            row[at + forms - 1] = sign * value
-                            row[at] = value
-                    for m in range(columns // forms):
-                        row[count * stride + m * forms + forms - 1] = sign * kept[m * planes]
-                        row[count * stride + m * forms] = kept[m * planes]
-                    for m in range(columns // forms):
-                        kept[m * planes] = row[m * forms]
-            start, steps = advance(taped, (count - 1) * stride), (-stride, planes * length, length)
+        if width < lines.shape[1]:
+            stride = width // planes * sizes[FORMS]
+            _fill_tape(tape, x[first : first + count], lines, sizes[FORMS])
+            start = advance(tape.ctypes, (count - 1) * stride)
+            apart = -stride, planes * length, length
         else:
-            start, steps = advance(xs, first * nodes * width), (nodes * width, width, 0)
-
-        for n in range(count if singly else 1):
+            start, apart = advance(x.ctypes, first * nodes * width), (nodes * width, width, 0)
+        for n in range(first, first + (count if singly else 1)):
             if len(mus):
-                numbers[mu_place] = mus[first + n]
-            if len(history):
-                for i in range(weights.size):
-                    history[(first + n) * weights.size + i] = state[1][i]
-            at = (first + n) * nodes * rows
-            block = advance(start, n * steps[0]), advance(ds, at), advance(ys, at)
-            visits = 1 if singly else count, 0, nodes
-            if call(address, (*state, *block, *visits, *steps, weight)) == FAILED:
+                numbers[mu_place] = mus[n]
+            for i in range(weights.size if len(history) else 0):
+                history.flat[n * weights.size + i] = weights.flat[i]
+            at = n * nodes * d.shape[2]
+            xs = advance(start, (n - first) * apart[0])
+            block = xs, advance(d.ctypes, at), advance(y.ctypes, at), 1 if singly else count
+            if call(address, (*own, *block, 0, nodes, *apart, weight)) == FAILED:
                 return False
-        for i in range(np.uint64(first * nodes * rows), np.uint64((first + count) * nodes * rows)):
-            e[i] = d[i] - y[i]
     return True
+
+
+@compiled
+def _fill_tape(tape: Floats, x: Floats, lines: Floats, forms: int) -> None:
+    """Lay out a block, newest first, and then the line. The line becomes the newest regressor.
+
+    With two forms, each value is followed by that of the conjugate.
+    """
+    count, nodes, width = x.shape
+    planes = tape.shape[1]
+    stride = width // planes * forms
+    taps = lines.shape[1] // width
+    for k in range(nodes):
+        line = lines[k]
+        for part in range(width):
+            row = tape[k, part] if planes > 1 else tape[k, 0, part:]
+            sign = -1.0 if part else 1.0
+            for n in range(count + taps):
+                value = x[count - 1 - n, k, part] if n < count else line[(n - count) * width + part]
+                row[np.uint64(n * stride + forms - 1)] = sign * value
+                row[np.uint64(n * stride)] = value
+            for m in range(taps):
+                line[m * width + part] = row[m * stride]
+
+
+@kernel
+def step_sample(
+    address: int,
+    sizes: Integers,
+    numbers: Floats,
+    weights: Floats,
+    memory: Floats,
+    lines: Floats,
+    sample: Floats,
+    width: int,
+) -> bool:
+    """The same for one time. `sample` is one array, as each costs time to pass: d, y, then x."""
+    nodes, inputs = lines.shape
+    own = sizes.ctypes, numbers.ctypes, weights.ctypes, memory.ctypes
+    size = nodes * weights.shape[1]
+    d, y, x = (
+        advance(sample.ctypes, 0),
+        advance(sample.ctypes, size),
+        advance(sample.ctypes, 2 * size),
+    )
+    if width < inputs:
+        for k in range(nodes):
+            line = advance(lines.ctypes, k * inputs)
+            for i in range(inputs - 1, -1, -1):
+                line[i] = line[i - width] if i >= width else x[k * width + i]
+        x = advance(lines.ctypes, 0)
+    return call(address, (*own, x, d, y, 1, 0, nodes, 0, inputs, 0, 1.0)) != FAILED  # type: ignore[no-any-return]

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from qstream.arrays import Floats
 from qstream.errors import InputError
 from qstream.filters.models import QUATERNION
+from qstream.filters.samples import as_numbers
 
 _UNITS = np.eye(4)
 _CONJUGATE = np.array([1.0, -1.0, -1.0, -1.0])
@@ -55,7 +56,7 @@ def quaternion_gradient(
 
 
 def _quaternions(name: str, given: ArrayLike) -> Floats:
-    values = np.asarray(given, dtype=np.float64)
+    values = as_numbers(QUATERNION, name, given)
     if values.shape[-1:] != (4,):
-        raise InputError(f"{name} must have a last axis of 4 parts, got the shape {values.shape}")
+        raise InputError(f"{name} must have a last axis of 4 or 3, got the shape {values.shape}")
     return values

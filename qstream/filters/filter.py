@@ -1,134 +1,180 @@
-"""What every filter can do."""
+"""`Filter`: the class that every rule extends, and what it does with samples."""
 
 import copy
-import inspect
-import math
-from collections.abc import Callable, Mapping
+import functools
+import logging
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from qstream.arrays import Array, Floats, State
-from qstream.errors import InputError, StateMismatchError
-from qstream.filters import loop, models
-from qstream.filters.blocks import BLOCK, run_samples
-from qstream.filters.deviation import Deviation, deviation
-from qstream.filters.level import LEVELS
-from qstream.filters.models import Model
-from qstream.filters.parameters import SIZES, Parameter, declared
-from qstream.filters.rule import Rule, aligned_zeros, compile_rule, pack, places
-from qstream.filters.steps import FilterConstants, FilterState
+from qstream.errors import InputError
+from qstream.filters import format_1, loop
+from qstream.filters.base import FilterBase
+from qstream.filters.blocks import BLOCK, run_samples, step_sample
+from qstream.filters.interpreted import Interpreter, interpreting_loop
+from qstream.filters.parameters import SIZES
+from qstream.filters.rule import arguments, compile_rule
+from qstream.filters.samples import as_numbers, in_form_of, require_shape
+from qstream.filters.steps import FilterConstants
 
-_NOTHING = np.empty(0)
+_PICKLE_FORMAT = 2
+_NO_STEPS, _NO_HISTORY = np.empty(0), np.empty((0, 0, 0, 0))
+_FLOAT = np.dtype(np.float64)
 
 
-class Result(NamedTuple):
-    """What a filter gave for each sample, before it learned from that sample."""
-
+class _Pair(NamedTuple):
     output: Array
     error: Array
 
 
-class Filter:
-    """An adaptive filter. A quaternion is a last axis of four floats, real part first."""
+class Result(_Pair):
+    """What a filter gave for each sample, before it learned from that sample.
 
-    taps: int
-    outputs: int = 1
-    nodes: int = 1
-    frozen: bool = False
+    It unpacks as `output, error`. After `run(x, d, history=True)` it also has the `weights`.
+    """
 
-    model: ClassVar[Model] = models.REAL
-    networked: ClassVar[bool] = False
-    cooperative: ClassVar[bool] = True
-    update: ClassVar[Callable[..., None]]
-    _declared: ClassVar[dict[str, Parameter]]
-    _leading: ClassVar[tuple[str, ...]] = ("taps",)
-    __signature__: ClassVar[inspect.Signature]
+    weights: Array | None = None
 
-    def __init_subclass__(cls) -> None:
-        cls._declared = declared(cls)
-        own = [name for name in cls._declared if name not in (*SIZES, "frozen", *cls._leading)]
-        last = ["outputs"] if cls.model.parts == 1 and not cls.networked else []
-        argument = inspect.Parameter
-        defaults = {name: each.default for name, each in cls._declared.items()} | {"weights": None}
-        kinds = dict.fromkeys([*cls._leading, *own], argument.POSITIONAL_OR_KEYWORD)
-        kinds |= dict.fromkeys([*last, "weights"], argument.KEYWORD_ONLY)  # type: ignore[arg-type]
-        arguments = [argument(name, kind, default=defaults[name]) for name, kind in kinds.items()]
-        cls.__signature__ = inspect.Signature(arguments, __validate_parameters__=False)
 
-    def __init__(self, *values: Any, **keywords: Any) -> None:
-        if not hasattr(self, "update"):
-            raise TypeError(f"{type(self).__name__} must define update(self, w, x, e)")
-        hidden = {name: keywords.pop(name) for name in ("outputs", "nodes") if name in keywords}
-        try:
-            shown = {name: value for name, value in hidden.items() if name in self.keywords()}
-            given = self.__signature__.bind(*values, **keywords, **shown).arguments | hidden
-        except TypeError as error:
-            raise TypeError(f"{type(self).__name__}{self.__signature__}: {error}") from None
-        for name, parameter in self._declared.items():
-            vars(self)[name] = parameter.accept(name, given.get(name, parameter.default))
-        for name in SIZES:
-            self.require(name, getattr(self, name) > 0, "be a positive integer")
-        self.require("outputs", self.model.parts == 1 or self.outputs == 1, "be 1 unless x is real")
-        self.check()
-        if given.get("weights") is not None:
-            self.weights = given["weights"]
+class Filter(FilterBase):
+    """An adaptive filter, y = Σ w x. To make a rule of your own, extend it and write `update`.
 
-    def check(self) -> None:
-        """Refuse parameters that the rule can't work with, by calling `require`."""
+    Annotated attributes are the rule's parameters. `update(self, w, x, e)` changes the weights w
+    (outputs, taps) in place, from the regressor x (taps,) and the error e (outputs,). It may also
+    name the target `d`, `energy` for |x|², and the arrays that `memory` and `scratch` declare.
 
-    def require(self, name: str, holds: bool, constraint: str) -> None:
-        """Raise an `InputError` that names a parameter, unless its constraint holds."""
-        if not holds:
-            raise InputError(f"{name} must {constraint}, got {getattr(self, name)!r}")
+    Parameters
+    ----------
+    taps
+        The length of the regressor.
+    outputs
+        How many targets a real filter learns from its one input.
+    weights
+        The weights to start from, in place of zeros.
 
-    def memory(self) -> Mapping[str, int | tuple[int, ...]]:
-        """The name and shape of each array that the rule keeps between samples, from zeros."""
-        return {}
+    Examples
+    --------
+    >>> class LeastMeanFourth(Filter):
+    ...     mu: float = 0.1
+    ...
+    ...     def update(self, w, x, e):
+    ...         for i in range(len(x)):
+    ...             w[0, i] += self.mu * e[0] ** 3 * x[i]
+    >>> LeastMeanFourth(taps=1, mu=0.5).run([1, 1, 1], [1, 1, 1]).error
+    array([1.    , 0.5   , 0.4375])
+    """
 
-    def scratch(self) -> Mapping[str, int | tuple[int, ...]]:
-        """Likewise for arrays that the rule needs only within one update."""
-        return {}
+    def run(
+        self, x: ArrayLike, d: ArrayLike, *, history: bool = False, mu: ArrayLike | None = None
+    ) -> Result:
+        """Learn to give `d` from `x`, going on from where the last call stopped.
 
-    @classmethod
-    def keywords(cls) -> tuple[str, ...]:
-        """The names of the parameters that this filter takes."""
-        return tuple(name for name in cls.__signature__.parameters if name != "weights")
+        Parameters
+        ----------
+        x
+            A series, which passes through the filter's delay line; or with an axis of taps, each
+            sample's regressor. A sample that is not finite teaches nothing.
+        d
+            Each sample's target. The output and the error have its form.
+        history
+            Whether the result also has the `weights` before each sample's update.
+        mu
+            The step for this call alone: one number, or one for each sample.
 
-    @property
-    def inputs(self) -> int:
-        """Floats in a regressor."""
-        return self.taps * self.model.parts
+        Examples
+        --------
+        >>> from qstream import LMS
+        >>> result = LMS(taps=1).run([1, 1, 1], [4, 4, 4], history=True, mu=[0.5, 0.25, 0])
+        >>> result.error, result.weights.ravel()
+        (array([4. , 2. , 1.5]), array([0. , 2. , 2.5]))
+        """
+        inputs, targets = as_numbers(self.model, "x", x), as_numbers(self.model, "d", d)
+        require_shape("x", inputs.shape, *(("n", *shape) for shape in self._input_shapes))
+        require_shape("d", targets.shape, *(("n", *shape) for shape in self._target_shapes))
+        if (count := len(targets)) != len(inputs):
+            raise InputError(f"x and d must be equally long, got {len(inputs)} and {count} samples")
+        steps = _NO_STEPS if mu is None else self._steps(mu, count)
+        past = np.empty((count, *self._state.weights.shape)) if history else _NO_HISTORY
+        output = self._outputs(self._lines, inputs, targets, 1.0, steps, past)
+        with np.errstate(invalid="ignore", over="ignore"):
+            result = Result(*(in_form_of(d, self.model, v) for v in (output, targets - output)))
+        if history:
+            result.weights = self.to_weights(past[:, 0] if self.cooperative else past)
+        return result
 
-    @property
-    def targets(self) -> int:
-        """Floats in a target."""
-        return self.outputs * self.model.parts
+    def step(self, x: ArrayLike, d: ArrayLike) -> Result:
+        """`run` for one sample, with the same result to the bit.
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        """That of the w which `update` gets."""
-        return self.targets, self.inputs if self.model.complete else self.taps * self.model.forms
+        Parameters
+        ----------
+        x
+            The series' next value, or a whole regressor.
+        d
+            Its target.
 
-    @property
-    def scale_free(self) -> bool:
-        """Whether the rule has a `delta` that is left to follow the input's power."""
-        return getattr(self, "delta", 0.0) is None
+        Examples
+        --------
+        >>> from qstream import LMS
+        >>> lms = LMS(taps=2, mu=0.25)
+        >>> lms.step([1, 1], 4), lms.step([1, 1], 4)
+        (Result(output=0.0, error=4.0), Result(output=2.0, error=2.0))
+        """
+        own, sample, regressor = self._stepping
+        # One real output is the usual case, and converting its sample would take most of the time.
+        if regressor is not None and isinstance(d, float):
+            width = 0
+            if isinstance(x, float):
+                sample[2], width = x, 1
+            elif type(x) is np.ndarray and x.shape == regressor.shape and x.dtype is _FLOAT:
+                regressor[:], width = x, len(x)
+            if width:
+                sample[0] = d
+                if not step_sample(*own, width) or self._interpreter:
+                    self._raise_any_error()
+                y = sample.item(1)
+                return tuple.__new__(Result, (y, sample.item(0) - y))
 
-    def run(self, x: ArrayLike, d: ArrayLike) -> Result:
-        """Learn to give `d` from `x`, going on from where the last call stopped."""
-        x, d = self._samples(x, d)
-        output, error = np.empty_like(d), np.empty_like(d)
-        if len(d):
-            flat = (each.reshape(-1).view(np.float64) for each in (x, d, output, error))
-            own = *self._constants, *self._state, self._lines, self._tape
-            run_samples(*own, *flat, 1.0, 0, _NOTHING, _NOTHING)
-        return Result(output, error)
+        inputs, target = as_numbers(self.model, "x", x), as_numbers(self.model, "d", d)
+        require_shape("x", inputs.shape, *self._input_shapes)
+        require_shape("d", target.shape, *self._target_shapes)
+        size, floats = self.nodes * self.targets, inputs.ravel().view(_FLOAT)
+        sample[:size] = target.ravel().view(_FLOAT)
+        sample[2 * size : 2 * size + len(floats)] = floats
+        if not step_sample(*own, len(floats) // self.nodes) or self._interpreter:
+            self._raise_any_error()
+        output = sample[size : 2 * size].copy().view(target.dtype).reshape(target.shape)
+        if not target.ndim:
+            return Result(output.item(), target.item() - output.item())
+        return Result(*(in_form_of(d, self.model, v) for v in (output, target - output)))
+
+    def predict(self, x: ArrayLike) -> Array:
+        """The output from the present weights. Nothing is learned, and no delay line moves.
+
+        Parameters
+        ----------
+        x
+            The series' next value, a regressor, or an array of regressors.
+
+        Examples
+        --------
+        >>> from qstream import LMS
+        >>> lms = LMS(taps=2, weights=[1, 10])
+        >>> float(lms.predict([2, 3])), lms.predict([[2, 3], [0, 1]])
+        (32.0, array([32., 10.]))
+        """
+        inputs, shapes = as_numbers(self.model, "x", x), self._input_shapes
+        require_shape("x", inputs.shape, *shapes, ("n", *shapes[1]))
+        one = inputs.shape in shapes
+        inputs = inputs[None] if one else inputs
+        nothing = np.zeros((len(inputs), *self._target_shapes[0]), self.model.dtype)
+        output = self._outputs(self._lines.copy(), inputs, nothing, loop.PREDICT)
+        return in_form_of(x, self.model, output[0] if one else output)
 
     def reset(self) -> None:
-        """Forget all that was seen."""
+        """Forget all that was seen, and start from zero weights."""
         for values in self.state.values():
             values.fill(0.0)
 
@@ -141,142 +187,113 @@ class Filter:
         """All that the next output depends on. Writing into these arrays restores the filter."""
         return {**self._state._asdict(), "line": self._lines}
 
-    @property
-    def weights(self) -> Array:
-        """A read-only copy of the weights, tap 0 first. Assign to it to set them.
-
-        Nodes that don't cooperate, several outputs, and several forms of x each add a first axis.
-        """
-        w = self._state.weights
-        weights = self.to_weights(w[0] if self.cooperative else w)
-        weights.flags.writeable = False
-        return weights
-
-    @weights.setter
-    def weights(self, weights: ArrayLike) -> None:
-        self._state.weights[...] = self.from_weights(weights)
-
-    def msd(self, weights: ArrayLike) -> float:
-        """The squared distance from other weights; its mean over nodes that don't cooperate."""
-        w = self._state.weights
-        squares = np.square(w - self.from_weights(weights)).sum()
-        return float(squares / len(w) / self.model.redundancy)
-
-    def deviation(self, x: Array, d: Array) -> Deviation:
-        """How far the weights are from the best for regressors x and targets d."""
-        x = np.ascontiguousarray(x).view(np.float64).reshape(-1, self.inputs)
-        d = np.ascontiguousarray(d).view(np.float64).reshape(-1, self.targets)
-        return deviation(self.model, self._state.weights, x, d)
-
-    def to_weights(self, w: Floats) -> Array:
-        """The rule's w, with any leading axes, in the shape of `weights`."""
-        floats = np.ascontiguousarray(self.model.to_weights(w))
-        return floats.view(self._dtype).reshape(*w.shape[:-2], *self._weights_shape)
-
-    def from_weights(self, given: ArrayLike) -> Floats:
-        """Weights as the rule's w."""
-        weights, shape = self._numbers("weights", given), self._weights_shape
-        whole = shape if self.cooperative else (self.nodes, *shape)
-        if weights.shape not in (shape, whole):
-            raise InputError(f"weights must have the shape {whole}, got {weights.shape}")
-        if not np.isfinite(weights).all():
-            raise InputError("weights must be finite")
-        nodes = weights.shape[: -len(shape)]
-        floats = weights.view(np.float64).reshape(*nodes, -1, self.taps, self.model.parts)
-        return self.model.from_weights(floats)
-
-    def start(self) -> FilterState:
-        """The state of a stream that has learned nothing."""
-        return FilterState(*(aligned_zeros(*shape) for shape in self._state_shapes))
-
-    @property
-    def state_bytes(self) -> int:
-        """The memory that `start` takes, with the scratch."""
-        shapes = *self._state_shapes, *_shapes(self.scratch()).values()
-        return 8 * sum(map(math.prod, shapes))
-
-    def constants(self) -> FilterConstants:
-        """The rule and its parameters, as `qstream.filters.steps` takes them."""
-        memory, scratch = _shapes(self.memory()), _shapes(self.scratch())
-        own = {name: each.kind for name, each in self._declared.items()}
-        axes = (tuple((name, len(s)) for name, s in each.items()) for each in (memory, scratch))
-        rule = Rule(type(self).update, self.model.planes, tuple(own.items()), *axes)
-        header: dict[int, float] = {
-            loop.ROWS: self.shape[0],
-            loop.COLUMNS: self.shape[1],
-            loop.FORMS: 1 if self.model.complete else self.model.forms,
-            loop.SHARED: self.cooperative,
-            loop.REDUNDANCY: self.model.redundancy,
-            loop.FROZEN: self.frozen,
-            loop.SCALE_FREE: self.scale_free,
-        }
-        values = [math.nan if (value := getattr(self, name)) is None else value for name in own]
-        return compile_rule(rule).address, pack(header, values, memory, scratch, rule.planes)
-
-    def on(self, state: FilterState) -> Self:
-        """A filter with these parameters that works on the given arrays, in place."""
-        other = object.__new__(type(self))
-        vars(other).update({name: getattr(self, name) for name in self._declared}, _state=state)
-        return other
-
-    def save(self, prefix: str = "") -> State:
-        """What was learned, by name. The arrays may be live."""
-        saved = {"weights": self.weights, **self._levels(), **self._memories()}
-        if self.model.redundancy > 1:  # The way to `weights` and back rounds.
-            saved["real_form"] = self._state.weights
-        return {prefix + name: values for name, values in saved.items()}
-
-    def load(self, saved: Mapping[str, Array], prefix: str = "") -> None:
-        """Go on from what `save` gave, under any parameters and any rule on the same model."""
-        weights, shape = saved[prefix + "weights"], self.weights.shape
-        if weights.shape != shape or weights.dtype.kind != self._dtype.kind:
-            was = f"{weights.dtype} {weights.shape}"
-            raise StateMismatchError(f"the weights were {was}, and are {self._dtype} {shape}")
-        w, memory = self._state
-        memory.fill(0.0)
-        exact = saved.get(prefix + "real_form", _NOTHING)
-        w[...] = exact if exact.shape == w.shape else 0.0
-        if not np.array_equal(self.weights, weights):
-            # A filter that had diverged starts again.
-            self.weights = weights if np.isfinite(weights).all() else np.zeros_like(weights)
-        for group in (self._levels(), self._memories()):
-            found = [saved.get(prefix + name, _NOTHING) for name in group]
-            if all(a.shape == b.shape for a, b in zip(found, group.values(), strict=True)):
-                for values, live in zip(found, group.values(), strict=True):
-                    live[...] = values
-
     def __setattr__(self, name: str, value: Any) -> None:
+        """Setting a parameter takes effect from the next sample, and keeps what was learned."""
         if name == "weights":
-            return super().__setattr__(name, value)
+            super().__setattr__(name, value)
+            return
         if name in SIZES or name not in self._declared:
-            raise AttributeError(f"{name} can't be set")
-        trial = self.on(FilterState(_NOTHING, _NOTHING))
-        vars(trial)[name] = self._declared[name].accept(name, value)
-        trial.check()
-        vars(self)[name] = getattr(trial, name)
-        vars(self).pop("_constants", None)
-        return None
+            settable = ", ".join(["weights", *(key for key in self._declared if key not in SIZES)])
+            raise AttributeError(f"{name} can't be set; {type(self).__name__} can set {settable}")
+        value = self._declared[name].accept(name, value)
+        changed = self._with(**{name: value})
+        changed.check()
+        if isinstance(value, float) and isinstance(getattr(self, name), float):
+            vars(self)[name] = value
+            if "_constants" in vars(self):
+                self._constants[2][list(self._declared).index(name)] = value
+            return
+        kept = {key: vars(self)[key] for key in ("_state", "_lines") if key in vars(self)}
+        if "_state" in kept and changed._memory != self._memory:
+            changed.load(self.save())
+            del kept["_state"]
+        vars(self).clear()
+        vars(self).update(vars(changed) | kept)
 
     def __getstate__(self) -> dict[str, Any]:
-        parameters = {name: getattr(self, name) for name in self._declared}
-        return {"format": 2, "parameters": parameters, "saved": self.save(), "line": self._lines}
+        state = {"parameters": self._parameters, "saved": self.save(), "line": self._lines}
+        return {"format": _PICKLE_FORMAT, **state}
 
-    def __setstate__(self, pickled: dict[str, Any]) -> None:
-        vars(self).update(pickled["parameters"])
+    def __setstate__(self, pickled: Any) -> None:
+        if isinstance(pickled, tuple):
+            pickled = format_1.convert_pickle(type(self), pickled)
+        elif pickled["format"] > _PICKLE_FORMAT:
+            raise InputError("this filter was pickled by a newer qstream")
+        for name, parameter in self._declared.items():
+            value = pickled["parameters"].get(name, parameter.default)
+            vars(self)[name] = parameter.accept(name, value)
         self.load(pickled["saved"])
         self._lines[...] = pickled["line"]
 
-    def __repr__(self) -> str:
-        listed = (f"{name}={getattr(self, name)!r}" for name in self.keywords())
-        return f"{type(self).__name__}({', '.join(listed)})"
+    def _outputs(
+        self,
+        lines: Floats,
+        x: Array,
+        d: Array,
+        weight: float,
+        steps: Floats = _NO_STEPS,
+        history: Floats = _NO_HISTORY,
+    ) -> Array:
+        y, constants = np.empty_like(d), self._constants
+        if not len(d):
+            return y
+        xs, ds, ys = (v.reshape(len(d), self.nodes, -1).view(_FLOAT) for v in (x, d, y))
+        place = list(self._declared).index("mu") if len(steps) else 0
+        before, own = constants[2][place], (*constants, *self._state, lines, self._tape)
+        done = run_samples(*own, xs, ds, ys, weight, place, steps, history)
+        if len(steps):
+            constants[2][place] = vars(self)["mu"] = float(before)
+        if not done or self._interpreter:
+            self._raise_any_error()
+        return y
+
+    def _steps(self, mu: ArrayLike, count: int) -> Floats:
+        """A step for each sample. Zero is allowed here, to pause."""
+        if "mu" not in self._declared:
+            raise InputError(f"{type(self).__name__} has no mu")
+        steps = as_numbers(FilterBase.model, "mu", mu)
+        require_shape("mu", steps.shape, (), (count,))
+        if (given := steps[steps != 0]).size:
+            for extreme in (given.min(), given.max()):
+                self._with(mu=self._declared["mu"].accept("mu", float(extreme))).check()
+        return np.full(count, steps)
+
+    def _raise_any_error(self) -> None:
+        if self._interpreter:
+            self._interpreter.raise_error()
+        else:
+            raise RuntimeError(f"{self._rule.update.__qualname__} raised the exception shown above")
 
     @cached_property
-    def _state(self) -> FilterState:
-        return self.start()
+    def _interpreter(self) -> Interpreter | None:
+        """Stands in for a rule that Numba can't compile."""
+        objection = compile_rule(self._rule)
+        if not isinstance(objection, str):
+            return None
+        _warn(self._rule.update.__qualname__, objection)
+
+        def update(*given: Any) -> None:
+            if "mu" in self._declared:  # A run may have a step for each sample.
+                vars(self)["mu"] = self._constants[2].item(list(self._declared).index("mu"))
+            self._update_in_python(*given)
+
+        return Interpreter(update)
 
     @cached_property
     def _constants(self) -> FilterConstants:
-        return self.constants()
+        if not self._interpreter:
+            return self.constants()
+        rule, (sizes, numbers) = self._rule, self._pack()
+        sizes[loop.OWNER] = id(self._interpreter)
+        weighs = "weight" in arguments(rule.update)
+        return interpreting_loop(rule.planes, rule.normalised, weighs).address, sizes, numbers
+
+    @cached_property
+    def _stepping(self) -> tuple[tuple[Any, ...], Floats, Floats | None]:
+        """The first arguments of `step_sample`, its sample, and for one real output, x in that."""
+        sample = np.zeros(self.nodes * (2 * self.targets + self.inputs))
+        own = *self._constants, *self._state, self._lines, sample
+        return own, sample, sample[2:] if self.targets == 1 and not self._node_axis else None
 
     @cached_property
     def _lines(self) -> Floats:
@@ -284,72 +301,28 @@ class Filter:
 
     @cached_property
     def _tape(self) -> Floats:
-        columns = self.shape[1]
-        return np.zeros((self.nodes, self.model.planes, columns + BLOCK * columns // self.taps))
+        length = self.shape[1] // self.taps * (self.taps + BLOCK)
+        return np.zeros((self.nodes, self.model.planes, length))
 
     @property
-    def _state_shapes(self) -> tuple[tuple[int, ...], ...]:
-        size = places(_shapes(self.memory()), len(LEVELS))[1]
-        return (1 if self.cooperative else self.nodes, *self.shape), (self.nodes, size)
+    def _node_axis(self) -> tuple[int, ...]:
+        return (self.nodes,) if self.networked or self.nodes > 1 else ()
 
-    def _levels(self) -> State:
-        memory = self._state.memory
-        return {name: memory[:, k] for k, name in enumerate(LEVELS)} if self.scale_free else {}
+    @cached_property
+    def _input_shapes(self) -> tuple[tuple[int, ...], ...]:
+        """Of one sample: of a series, and of a regressor."""
+        number = self.model.number_shape
+        return (*self._node_axis, *number), (*self._node_axis, self.taps, *number)
 
-    def _memories(self) -> State:
-        """Views of the rule's arrays, named after the class that wrote the rule."""
-        rule = next(kind for kind in type(self).__mro__ if "update" in vars(kind)).__name__.lower()
-        shapes, memory = _shapes(self.memory()), self._state.memory
-        return {
-            f"{rule}.{name}": memory[:, place].reshape(len(memory), *shapes[name])
-            for name, place in places(shapes, len(LEVELS))[0].items()
-        }
-
-    @property
-    def _dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.complex128 if self.model.parts == 2 else np.float64)
-
-    @property
-    def _part_axis(self) -> tuple[int, ...]:
-        return (4,) if self.model.parts == 4 else ()
-
-    @property
-    def _weights_shape(self) -> tuple[int, ...]:
-        rows = self.outputs * self.model.forms
-        return (*((rows,) if rows > 1 else ()), self.taps, *self._part_axis)
-
-    def _samples(self, x: ArrayLike, d: ArrayLike) -> tuple[Array, Array]:
-        x, d = self._numbers("x", x), self._numbers("d", d)
-        nodes = (self.nodes,) if self.networked or self.nodes > 1 else ()
-        series = (*nodes, *self._part_axis)
-        _require_shape("x", x, series, (*nodes, self.taps, *self._part_axis))
+    @cached_property
+    def _target_shapes(self) -> tuple[tuple[int, ...], ...]:
         if self.outputs > 1:
-            _require_shape("d", d, (*nodes, self.outputs))
-        else:
-            _require_shape("d", d, series, *(() if series else [(1,)]))
-        if len(x) != len(d):
-            raise InputError(f"x and d must be equally long, got {len(x)} and {len(d)} samples")
-        return x, d
-
-    def _numbers(self, name: str, given: ArrayLike) -> Array:
-        """Any array-like as the one kind of array that the kernel is compiled for."""
-        try:
-            if isinstance(given, np.ma.MaskedArray):
-                given = np.ma.filled(given.astype(np.result_type(given, np.float64)), np.nan)
-            values = np.asarray(given)
-            if values.dtype.kind not in ("biufcO" if self.model.parts == 2 else "biufO"):
-                raise TypeError(f"got {values.dtype}")
-            values = np.asarray(values, self._dtype, order="C")
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{name} must hold {self.model.numbers}: {error}") from None
-        return values if values.flags.carray else values.copy()
+            return ((*self._node_axis, self.outputs),)
+        shape = self._input_shapes[0]
+        return (shape,) if shape else ((), (1,))
 
 
-def _shapes(given: Mapping[str, int | tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
-    return {name: tuple(np.ravel(shape).tolist()) or (1,) for name, shape in given.items()}
-
-
-def _require_shape(name: str, values: Array, *samples: tuple[int, ...]) -> None:
-    if values.ndim == 0 or values.shape[1:] not in samples:
-        shapes = " or ".join(str(("n", *sample)).replace("'", "") for sample in samples)
-        raise InputError(f"{name} must have the shape {shapes}, got {values.shape}")
+@functools.cache
+def _warn(name: str, objection: str) -> None:
+    log = logging.getLogger(__name__)
+    log.warning("%s runs in Python, which is slow, as Numba can't compile it: %s", name, objection)

@@ -5,6 +5,7 @@ padded to a multiple of four floats, and a regressor was in the order (tap, part
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,18 @@ _FILTERS = {
     "noncooperativeaapa": ("apa", 2, 2),
 }
 """Each filter's rule, the parts of its numbers, and the forms of x that it weighs."""
+
+
+def convert_pickle(kind: type, pickled: tuple[Any, bool, Mapping[str, Array]]) -> dict[str, Any]:
+    """A pickle's state, as `Filter.__setstate__` takes it. It has every rule's parameters."""
+    parameters, frozen, raw = pickled
+    name = next(base.__name__ for base in kind.__mro__ if base.__name__.lower() in _FILTERS)
+    saved = convert(name, raw, parameters.taps)
+    return {
+        "parameters": vars(parameters) | {"frozen": frozen},
+        "saved": saved,
+        "line": raw["line"],
+    }
 
 
 def convert(name: str, raw: Mapping[str, Array], taps: int, prefix: str = "") -> dict[str, Array]:
@@ -46,9 +59,7 @@ def convert(name: str, raw: Mapping[str, Array], taps: int, prefix: str = "") ->
         saved["apa.D"] = memory[:, kept:, width : width + kept]
         saved["apa.oldest"] = running[:, 2:] % kept
     if rule != "lms":
-        saved["power"], saved["samples"] = running[:, 0], running[:, 1]
-        for new in ("peak", "error_power", "target_power"):
-            saved[new] = np.zeros(len(running))
+        saved["power"] = running[:, :2]
     return {prefix + key: np.ascontiguousarray(values) for key, values in saved.items()}
 
 

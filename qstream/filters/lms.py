@@ -1,6 +1,7 @@
-"""Least mean squares, plain and normalised."""
+"""Least mean squares, plain and normalised. The quaternion products are in `qlms.py`."""
 
 from qstream.arrays import Floats
+from qstream.compiler import compiled
 from qstream.filters.algebra import Regressor, add_product, leak
 from qstream.filters.filter import Filter
 from qstream.filters.level import RELATIVE_DELTA
@@ -8,7 +9,27 @@ from qstream.filters.limits import TINY
 
 
 class LMS(Filter):
-    """Least mean squares."""
+    """Least mean squares.
+
+    Parameters
+    ----------
+    taps
+        The length of the regressor.
+    mu
+        The step. `theory.step_bound` gives a safe one for an input.
+    leakage
+        Each update first shrinks the weights by this share.
+    outputs, weights
+        As for `Filter`.
+
+    Examples
+    --------
+    >>> lms = LMS(taps=2, mu=0.5)
+    >>> lms.run([1, 0, 1, 0], [2, 4, 2, 4]).error
+    array([2., 4., 1., 2.])
+    >>> lms.weights
+    array([1.5, 3. ])
+    """
 
     mu: float = 1e-3
     leakage: float = 0.0
@@ -24,7 +45,27 @@ class LMS(Filter):
 
 
 class NLMS(Filter):
-    """Normalised LMS."""
+    """Normalised LMS.
+
+    Parameters
+    ----------
+    taps
+        The length of the regressor.
+    mu
+        The step, between 0 and 2.
+    delta
+        The regulariser. Without one, it is 1% of the running mean of |x|², so that the signals'
+        units don't matter, and the filter is guarded against a quiet start.
+    leakage
+        Each update first shrinks the weights by this share.
+    outputs, weights
+        As for `Filter`.
+
+    Examples
+    --------
+    >>> NLMS(taps=1, mu=0.5, delta=0).run([10, 10, 10], [4, 4, 4]).error
+    array([4., 2., 1.])
+    """
 
     mu: float = 0.1
     delta: float | None = None
@@ -34,12 +75,23 @@ class NLMS(Filter):
         self, w: Floats, x: Regressor, e: Floats, energy: float, power: float, weight: float
     ) -> None:
         """w = (1 − leakage) w + μ e x* / (|x|² + δ)."""
-        delta = RELATIVE_DELTA * power if power >= 0 else self.delta / weight
+        normaliser = energy + regulariser(self.delta, power, weight)
         leak(w, self.leakage)
-        if energy + delta > TINY**2:
-            add_product(w, self.mu / (energy + delta), e, x)
+        if normaliser > TINY**2:
+            add_product(w, self.mu / normaliser, e, x)
 
     def check(self) -> None:
-        self.require("mu", 0 < self.mu <= 2, "lie between 0 and 2")
-        self.require("delta", self.delta is None or self.delta >= 0, "not be negative")
-        self.require("leakage", 0 <= self.leakage < 1, "be at least 0, and lie below 1")
+        check_normalised(self, self.mu, self.delta, self.leakage)
+
+
+@compiled
+def regulariser(delta: float | None, power: float, weight: float) -> float:
+    """δ beside a sample of this weight. `power` is NaN unless delta was left out."""
+    return RELATIVE_DELTA * power if power >= 0 else delta / weight  # type: ignore[operator]
+
+
+def check_normalised(filter: Filter, mu: float, delta: float | None, leakage: float) -> None:
+    """The constraints that NLMS and affine projection share."""
+    filter.require("mu", 0 < mu <= 2, "lie between 0 and 2")
+    filter.require("delta", delta is None or delta >= 0, "not be negative")
+    filter.require("leakage", 0 <= leakage < 1, "be at least 0, and lie below 1")

@@ -1,38 +1,43 @@
-"""The loop round every rule: output, error, checks, update. It is compiled once for each rule.
+"""The loop round every rule: output, error, checks, update. Each rule gets a compiled copy.
 
-It reads all that it needs from one array of numbers: first those named here, then the rule's
-parameters, then where the rule's arrays lie, and last the scratch.
+It reads a filter's description from two arrays. `sizes` has the entries named here, and then the
+start and shape of each of the rule's arrays. `numbers` has the rule's parameters, and then scratch.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from numba import carray
 
-from qstream.arrays import Floats
-from qstream.filters.algebra import Regressor, product
-from qstream.filters.level import LEVELS, follow
-from qstream.filters.limits import HUGE, flush
-from qstream.filters.native import Pointer, advance
+from qstream.compiler import compiled
+from qstream.filters.algebra import product
+from qstream.filters.level import CLEAR, HOLD, LEVEL_FLOATS, bursting, follow, judge
+from qstream.filters.limits import HUGE, TINY
+from qstream.filters.native import Pointer, advance, restrict
 
-HEADER = 10
-ROWS, COLUMNS, FORMS, SHARED, MEMORY, SCRATCH, REDUNDANCY, FROZEN, SCALE_FREE, RULE = range(HEADER)
+ROWS, COLUMNS = 0, 1  # Of w.
+FORMS = 2  # 2 if the regressor is [x; x*].
+WEIGHTS_APART, MEMORY_APART = 3, 4  # Floats from one node's to the next's.
+SCRATCH = 5  # Where the loop's own begins.
+REDUNDANCY = 6  # A factor on each sample's weight; 0 if the filter is frozen.
+SCALE_FREE = 7
+OWNER = 8  # The key of a filter whose rule runs in Python.
+HEADER = 9
+
 FAILED, UNUSABLE, USABLE = range(3)
 """What became of the last sample. A C function that raises an exception gives 0."""
 PREDICT = -1.0
 """As a sample's weight: give the output, and learn nothing."""
 
-_LEVELS = len(LEVELS)
-
 # Each rule's copy of `adapt_block` has its own values of these.
-PLANES: int
-TAKES_WEIGHT: bool
-regressor: Callable[[Pointer, int, int], Regressor]
-update: Callable[..., None]
+PLANES: int = 1
+NORMALISED = TAKES_WEIGHT = False
+regressor: Any = None
+update: Any = None
 
 
 def adapt_block(
+    sizes: Pointer,
     numbers: Pointer,
     weights: Pointer,
     memories: Pointer,
@@ -52,66 +57,90 @@ def adapt_block(
     The regressors in `xs` lie `per_sample` and `per_node` floats apart, and so may overlap as in a
     delay line. Their planes lie `per_plane` apart; with 0, each tap has its parts side by side.
     """
-    rows, columns = int(numbers[ROWS]) if PLANES == 1 else PLANES, int(numbers[COLUMNS])
-    forms, memory_size = int(numbers[FORMS]), int(numbers[MEMORY])
-    own_weights = 0 if numbers[SHARED] else rows * columns
-    scale_free = numbers[SCALE_FREE] != 0
-    weight *= numbers[REDUNDANCY]
-    learning = weight > 0 and not numbers[FROZEN]
-    scratch = advance(numbers, int(numbers[SCRATCH]))
+    restrict()
+    rows, columns = sizes[ROWS] if PLANES == 1 else PLANES, sizes[COLUMNS]
+    scratch = advance(numbers, sizes[SCRATCH])
     e, copy = carray(scratch, rows), advance(scratch, 2 * rows)
+    weighted, scale_free = 0 <= weight < HUGE**3, NORMALISED and sizes[SCALE_FREE] != 0
+    weight *= sizes[REDUNDANCY]
 
-    status = UNUSABLE
-    n = k = 0
+    status, n, k = UNUSABLE, 0, 0
     for visit in range(count * nodes):
-        w = carray(advance(weights, (first_node + k) * own_weights), (rows, columns))
-        memory = advance(memories, (first_node + k) * memory_size)
+        w = carray(advance(weights, (first_node + k) * sizes[WEIGHTS_APART]), (rows, columns))
+        memory = advance(memories, (first_node + k) * sizes[MEMORY_APART])
         d, y = carray(advance(ds, visit * rows), rows), carray(advance(ys, visit * rows), rows)
-        start, apart = advance(xs, n * per_sample + k * per_node), per_plane
+        x, apart = advance(xs, n * per_sample + k * per_node), per_plane
         n, k = (n, k + 1) if k + 1 < nodes else (n + 1, 0)
-        if PLANES > 1 and not per_plane:
-            for m in range(columns // forms):
-                for part in range(PLANES):
-                    value = start[m * PLANES + part]
-                    copy[part * columns + m * forms + forms - 1] = -value if part else value
-                    copy[part * columns + m * forms] = value
-            start, apart = copy, columns
+        if PLANES > 1 and not apart:
+            if sizes[FORMS] == 1:
+                for m in range(columns):
+                    for part in range(PLANES):
+                        copy[part * columns + m] = x[m * PLANES + part]
+            else:
+                for m in range(columns):
+                    for part in range(PLANES):
+                        value = x[(m >> 1) * PLANES + part]
+                        copy[part * columns + m] = -value if part and m & 1 else value
+            x, apart = copy, columns
 
-        energy = product(w, regressor(start, apart, columns), y)
-        squared_error = 0.0
+        energy = product(w, regressor(x, apart, columns), y)
+        status = USABLE if weighted and energy < HUGE**2 else UNUSABLE
+        output = target = error = 0.0
         for row in range(rows):
-            error = d[row] - y[row]
-            squared_error += error * error
-            e[row] = flush(error)
-        usable = energy < HUGE**2 and squared_error < HUGE**2 and 0 <= weight < HUGE**3
-        status = USABLE if usable else UNUSABLE
-        if not (usable and learning):
+            e[row] = difference = d[row] - y[row]
+            output += y[row] ** 2
+            target += d[row] ** 2
+            error += difference**2
+            if not TINY < abs(difference) < HUGE:  # One test, off the path from y to the next w.
+                e[row] = 0.0
+                status = status if abs(difference) < HUGE else UNUSABLE
+        learning, power = status == USABLE and weight > 0, math.nan
+
+        if NORMALISED and scale_free and sizes[REDUNDANCY]:
+            levels = carray(memory, LEVEL_FLOATS)
+            if bursting(levels, energy, output):
+                _erase(advance(ys, visit * rows), rows)
+            verdict = judge(levels, energy, output, target, error) if learning else HOLD
+            if verdict == HOLD:
+                continue
+            if verdict == CLEAR:
+                _erase(advance(w.ctypes, 0), w.size)
+                _erase(memory, sizes[MEMORY_APART])
+                continue
+            power = follow(levels, energy)
+        if not learning:
             continue
 
-        power = follow(carray(memory, _LEVELS), energy) if scale_free else math.nan
         if not TAKES_WEIGHT and weight != 1:  # Weighting a squared error scales its equation.
             root, scaled = math.sqrt(weight), carray(advance(scratch, rows), rows)
             for part in range(PLANES):
                 for i in range(columns):
-                    copy[part * columns + i] = root * start[part * apart + i]
+                    copy[part * columns + i] = root * x[part * apart + i]
             for row in range(rows):
                 e[row], scaled[row] = root * e[row], root * d[row]
-            start, apart, d, energy = copy, columns, scaled, weight * energy
-        update(numbers, memory, w, regressor(start, apart, columns), e, d, energy, power, weight)
+            x, apart, d, energy = copy, columns, scaled, weight * energy
+        update(sizes, numbers, memory, w, regressor(x, apart, columns), e, d, energy, power, weight)
     return status
 
 
-def _vector(start: Pointer, apart: int, size: int) -> Floats:
-    return carray(start, size)  # type: ignore[no-any-return]
+@compiled
+def _erase(start: Pointer, size: int) -> None:
+    for i in range(size):
+        start[i] = 0.0
 
 
-def _pair(start: Pointer, apart: int, size: int) -> tuple[Any, ...]:
+def _vector(start: Pointer, apart: int, size: int) -> Any:
+    return carray(start, size)
+
+
+def _pair(start: Pointer, apart: int, size: int) -> Any:
     return carray(start, size), carray(advance(start, apart), size)
 
 
-def _four(start: Pointer, apart: int, size: int) -> tuple[Any, ...]:
+def _four(start: Pointer, apart: int, size: int) -> Any:
     b, c, d = advance(start, apart), advance(start, 2 * apart), advance(start, 3 * apart)
     return carray(start, size), carray(b, size), carray(c, size), carray(d, size)
 
 
 REGRESSORS = {1: _vector, 2: _pair, 4: _four}
+"""For each count of planes, how to see a regressor as `update` takes it."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,16 @@ class Model:
         """What x and d hold, in words."""
         quaternions = "quaternions, each as four real numbers"
         return {1: "real numbers", 2: "complex numbers", 4: quaternions}[self.parts]
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        """That of x, d and the weights."""
+        return np.dtype(np.complex128 if self.parts == 2 else np.float64)
+
+    @property
+    def number_shape(self) -> tuple[int, ...]:
+        """The axis that a quaternion adds."""
+        return (4,) if self.parts == 4 else ()
 
     @property
     def complete(self) -> bool:

@@ -1,37 +1,36 @@
-"""Pointers, by which a rule is compiled once and serves every caller.
+"""Three things that C has and Numba lacks: pointer arithmetic, a call by address, and `restrict`.
 
-Each rule becomes a C function of one signature. Numba can take such a function as an argument, but
-then works out its type in Python on every call. Its address is a plain integer.
+With them each rule is compiled once, to a C function, and no task is compiled again for it. Numba
+can take a function as an argument, but then works out its type in Python on every call.
 """
 
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
+from numba.extending import lower_builtin, type_callable
+
+from qstream.compiler import intrinsic_function
 
 Pointer: TypeAlias = Any
-"""To floats. In compiled code, `array.ctypes` is taken for one."""
+"""In compiled code, `array.ctypes` is taken for one."""
 
-_POINTER = types.CPointer(types.float64)
-SIGNATURE = types.intp(*[_POINTER] * 6, *[types.intp] * 6, types.float64)
+_FLOATS = types.CPointer(types.float64)
+SIGNATURE = types.intp(types.CPointer(types.int64), *[_FLOATS] * 6, *[types.intp] * 6, types.double)
 """That of `loop.adapt_block`."""
 
-_intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
 
-
-@_intrinsic
+@intrinsic_function
 def advance(_: Any, pointer: Any, count: Any) -> Any:
     """The pointer `count` floats further on."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.gep(values[0], [values[1]], inbounds=True)
 
-    return _POINTER(_POINTER, types.intp), emit
+    return _FLOATS(_FLOATS, types.intp), emit
 
 
-@_intrinsic
+@intrinsic_function
 def call(_: Any, address: Any, arguments: Any) -> Any:
     """Call the function at an address, with a tuple of arguments that fit `SIGNATURE`."""
 
@@ -41,3 +40,21 @@ def call(_: Any, address: Any, arguments: Any) -> Any:
         return builder.call(builder.inttoptr(values[0], kind.as_pointer()), given)
 
     return types.intp(types.intp, types.Tuple(SIGNATURE.args)), emit
+
+
+def restrict() -> None:
+    """Promise that no array which the calling function writes overlaps another of its arguments.
+
+    A vectorised loop otherwise tests each pair first, which cost QLMS a third of its time.
+    """
+
+
+def _mark_arguments(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    for argument in builder.function.args:
+        if isinstance(argument.type, ir.PointerType):
+            argument.add_attribute("noalias")
+    return context.get_dummy_value()
+
+
+type_callable(restrict)(lambda _: lambda: types.none)
+lower_builtin(restrict)(_mark_arguments)

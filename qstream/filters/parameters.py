@@ -12,6 +12,7 @@ import numpy as np
 from qstream.errors import InputError
 
 SIZES = ("taps", "outputs", "nodes")
+"""The parameters that are fixed once a filter is made."""
 
 
 class Parameter(NamedTuple):

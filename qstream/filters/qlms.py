@@ -1,16 +1,22 @@
-"""The quaternion products of QLMS and AQLMS.
+"""The two loops of QLMS and AQLMS, which every quaternion rule of the LMS kind shares.
 
 Equation numbers are those of "A General Quaternion-valued Gradient Operator and Its Applications to
-Computational Fluid Dynamics and Adaptive Beamforming". A quaternion is a + bi + cj + dk, and w and
-x each have a row for each of a, b, c and d.
+Computational Fluid Dynamics and Adaptive Beamforming". A quaternion is a + bi + cj + dk, and a
+vector of them is four real vectors: xa, xb, xc and xd.
 
-AQLMS, (27) and (28), is the same two loops on the regressor [x; x*]. Its second weights g multiply
-x*, so that their update is g += μ e x.
+    QLMS     y = Σ w x             e = d − y     w += μ e x*                  (15), (16), (26)
+    AQLMS    y = Σ w x + g x*      e = d − y     w += μ e x*,  g += μ e x     (27), (28)
+
+So AQLMS is these same loops on the regressor [x; x*], with the weights [w; g].
 """
 
-from qstream.arrays import Floats
+from typing import TypeAlias
 
-Quaternions = tuple[Floats, Floats, Floats, Floats]
+from qstream.arrays import Floats
+from qstream.compiler import compiled
+from qstream.filters.native import restrict
+
+Quaternions: TypeAlias = tuple[Floats, Floats, Floats, Floats]
 
 
 def qlms_output(w: Floats, x: Quaternions, y: Floats) -> float:
@@ -19,22 +25,28 @@ def qlms_output(w: Floats, x: Quaternions, y: Floats) -> float:
     ya = yb = yc = yd = energy = 0.0
     for m in range(w.shape[1]):
         wa, wb, wc, wd = w[0, m], w[1, m], w[2, m], w[3, m]
-        ya += wa * xa[m] - wb * xb[m] - wc * xc[m] - wd * xd[m]
-        yb += wa * xb[m] + wb * xa[m] + wc * xd[m] - wd * xc[m]
-        yc += wa * xc[m] - wb * xd[m] + wc * xa[m] + wd * xb[m]
-        yd += wa * xd[m] + wb * xc[m] - wc * xb[m] + wd * xa[m]
-        energy += xa[m] * xa[m] + xb[m] * xb[m] + xc[m] * xc[m] + xd[m] * xd[m]
+        a, b, c, d = xa[m], xb[m], xc[m], xd[m]
+        ya += wa * a - wb * b - wc * c - wd * d
+        yb += wa * b + wb * a + wc * d - wd * c
+        yc += wa * c - wb * d + wc * a + wd * b
+        yd += wa * d + wb * c - wc * b + wd * a
+        energy += a * a + b * b + c * c + d * d
     y[0], y[1], y[2], y[3] = ya, yb, yc, yd
     return energy
 
 
 def qlms_update(w: Floats, mu: float, e: Floats, x: Quaternions) -> None:
-    """w += μ e x*, (26), where e = d − y, (16)."""
-    xa, xb, xc, xd = x
-    ea, eb, ec, ed = mu * e[0], mu * e[1], mu * e[2], mu * e[3]
-    for m in range(w.shape[1]):
+    """w += μ e x*, (26)."""
+    _add((w[0], w[1], w[2], w[3]), mu * e[0], mu * e[1], mu * e[2], mu * e[3], x)
+
+
+@compiled
+def _add(w: Quaternions, ea: float, eb: float, ec: float, ed: float, x: Quaternions) -> None:
+    restrict()
+    (wa, wb, wc, wd), (xa, xb, xc, xd) = w, x
+    for m in range(len(wa)):
         a, b, c, d = xa[m], -xb[m], -xc[m], -xd[m]  # x*
-        w[0, m] += ea * a - eb * b - ec * c - ed * d
-        w[1, m] += ea * b + eb * a + ec * d - ed * c
-        w[2, m] += ea * c - eb * d + ec * a + ed * b
-        w[3, m] += ea * d + eb * c - ec * b + ed * a
+        wa[m] += ea * a - eb * b - ec * c - ed * d
+        wb[m] += ea * b + eb * a + ec * d - ed * c
+        wc[m] += ea * c - eb * d + ec * a + ed * b
+        wd[m] += ea * d + eb * c - ec * b + ed * a

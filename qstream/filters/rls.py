@@ -1,4 +1,4 @@
-"""Recursive least squares."""
+"""Recursive least squares. P is the inverse of the input's weighted correlation matrix."""
 
 import math
 
@@ -8,17 +8,91 @@ from qstream.filters.algebra import Regressor, real_form
 from qstream.filters.filter import Filter
 from qstream.filters.level import RELATIVE_DELTA
 from qstream.filters.limits import TINY, flush
+from qstream.filters.matrices import add_rows, downdate
+from qstream.filters.native import restrict
+from qstream.filters.rule import Fixed
 
 HEADROOM = 1e6
 """How far P may rise above 1 / |x|², the size at which one sample decides a weight."""
 
 
 class RLS(Filter):
-    """Recursive least squares."""
+    """Recursive least squares.
+
+    Parameters
+    ----------
+    taps
+        The length of the regressor.
+    forgetting
+        It remembers about 1 / (1 − forgetting) samples.
+    delta
+        The ridge that it starts from, which is forgotten like a sample. Without one, that is 1% of
+        the first |x|² that is not zero, and the filter is guarded against a quiet start.
+    bounded
+        Whether to keep the ridge for good, by holding each weight's variance below 2 / delta.
+    outputs, weights
+        As for `Filter`.
+
+    Examples
+    --------
+    >>> rls = RLS(taps=2, forgetting=1, delta=1e-9)
+    >>> rls.run([[1, 0], [1, 1], [3, 2]], [2, 5, 12]).error.round(6), rls.weights.round(6)
+    (array([2., 3., 0.]), array([2., 3.]))
+    """
 
     forgetting: float = 0.999
     delta: float | None = None
     bounded: bool = False
+
+    def update(
+        self,
+        w: Floats,
+        x: Regressor,
+        e: Floats,
+        d: Floats,
+        energy: float,
+        power: float,
+        weight: float,
+        P: Floats,
+        Z: Floats,
+        g: Floats,
+    ) -> None:
+        """g = P z,  k = g / (λ + zᵀg),  θ += k e,  P = (P − k gᵀ) / λ.
+
+        That is done for each of the sample's real equations z, and it forgets once.
+        """
+        restrict()
+        if not weight * energy > TINY**2:
+            return  # Silence teaches nothing, so nothing is forgotten.
+        theta, Z = real_form(w, x, Z)
+        unit = 1.0 / (weight * energy)
+        first = unit / RELATIVE_DELTA if power >= 0 else 1.0 / self.delta  # type: ignore[operator]
+        first = min(first, HEADROOM**2 * unit)
+        _limit(P, g, first, 2.0 * first if self.bounded else max(2.0 * first, HEADROOM * unit))
+        for row in range(len(Z)):
+            z, variance = Z[row], 0.0
+            for i in range(len(g)):
+                g[i] = 0.0
+            add_rows(g, z, P)
+            for i in range(len(g)):
+                variance += z[i] * g[i]
+            if not variance >= 0:  # Rounding has ruined P, so the next sample starts it again.
+                P[0, 0] = 0.0
+                return
+            # With g scaled by this root, k gᵀ is g gᵀ.
+            root = math.sqrt(weight / (self.forgetting + weight * variance))
+            for i in range(len(g)):
+                g[i] *= root
+            for o in range(len(theta)):
+                error = e[o]
+                if row:  # The last equation has moved the weights.
+                    error = d[row]
+                    for i in range(len(g)):
+                        error -= theta[o, i] * z[i]
+                step = root * flush(error)
+                for i in range(len(g)):
+                    theta[o, i] += step * g[i]
+            downdate(P, g, 1.0 / self.forgetting if row == len(Z) - 1 else 1.0)
 
     def memory(self) -> dict[str, tuple[int, ...]]:
         inputs = self.shape[1] * self.model.planes
@@ -26,38 +100,7 @@ class RLS(Filter):
 
     def scratch(self) -> dict[str, tuple[int, ...]]:
         inputs = self.shape[1] * self.model.planes
-        return {"Z": (self.model.planes, inputs), "g": (inputs,)}
-
-    def update(self, w, x, e, d, energy, weight, P, Z, g) -> None:
-        if not weight * energy > TINY**2:
-            return  # Silence teaches nothing, so nothing is forgotten.
-        theta, Z = real_form(w, x, Z)
-        unit = 1.0 / (weight * energy)
-        first = unit / RELATIVE_DELTA if math.isnan(self.delta) else 1.0 / self.delta
-        first = min(first, HEADROOM**2 * unit)
-        _limit(P, g, first, 2.0 * first if self.bounded else max(2.0 * first, HEADROOM * unit))
-        for row in range(len(Z)):
-            variance = 0.0
-            for i in range(len(g)):
-                total = 0.0
-                for j in range(len(g)):
-                    total += P[i, j] * Z[row, j]
-                g[i] = total
-                variance += total * Z[row, i]
-            if not variance >= 0:  # Rounding has ruined P, so the next sample starts it again.
-                P[0, 0] = 0.0
-                return
-            scale = weight / (self.forgetting + weight * variance)
-            for o in range(len(theta)):
-                error = e[o]
-                if row:
-                    error = d[row]
-                    for i in range(len(g)):
-                        error -= theta[0, i] * Z[row, i]
-                step = scale * flush(error)
-                for i in range(len(g)):
-                    theta[o, i] += step * g[i]
-            _downdate(P, g, scale, 1.0 / self.forgetting if row == len(Z) - 1 else 1.0)
+        return {"Z": (Fixed(self.model.planes), inputs), "g": (inputs,)}
 
     def check(self) -> None:
         self.require("forgetting", 0 < self.forgetting <= 1, "lie above 0, and be at most 1")
@@ -79,20 +122,10 @@ def _limit(P: Floats, g: Floats, first: float, ceiling: float) -> None:
         if not 0 < variance < HEADROOM * ceiling:  # New, or learned from a far fainter input.
             for j in range(len(P)):
                 for k in range(len(P)):
-                    P[j, k] = first if j == k else 0.0
+                    P[j, k] = 0.0
+                P[j, j] = first
             return
+        root = math.sqrt((1.0 - 0.5 * ceiling / variance) / variance)
         for j in range(len(P)):
-            g[j] = P[i, j]
-        _downdate(P, g, (1.0 - 0.5 * ceiling / variance) / variance, 1.0)
-
-
-@compiled
-def _downdate(P: Floats, g: Floats, scale: float, growth: float) -> None:
-    """P = growth (P − scale g gᵀ), exactly symmetric: forgetting would amplify any asymmetry."""
-    root = math.sqrt(scale)
-    for i in range(len(g)):
-        g[i] *= root
-    for i in range(len(g)):
-        factor = g[i]
-        for j in range(len(g)):
-            P[i, j] = growth * (P[i, j] - factor * g[j])
+            g[j] = root * P[i, j]
+        downdate(P, g, 1.0)

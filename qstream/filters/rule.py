@@ -1,86 +1,123 @@
 """From a filter's `update` method to the compiled loop round it."""
 
 import collections
+import dis
 import functools
 import inspect
+import itertools
 import math
+import re
 from collections.abc import Callable, Mapping
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numba import carray
+from numba.core.errors import NumbaError
 
-from qstream.arrays import Floats
-from qstream.compiler import callback, compiled
+from qstream.arrays import Floats, Integers
+from qstream.compiler import callback, compiled, inlined
 from qstream.filters import loop
-from qstream.filters.level import LEVELS
+from qstream.filters.level import LEVEL_FLOATS
 from qstream.filters.native import SIGNATURE, advance
 
-Shapes = Mapping[str, tuple[int, ...]]
+Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 GIVEN = ("d", "energy", "power", "weight")
 """What `update` may ask for by name, besides its own arrays."""
+_LINE = 8
+"""Floats in a cache line. Arrays start on one, so that fewer vector loads straddle two."""
+
+
+class Fixed(int):
+    """The length of a short axis, which is compiled into the loop so that it unrolls."""
 
 
 class Rule(NamedTuple):
     """All that decides a loop's machine code. Sizes and the parameters' values do not."""
 
-    update: Callable[..., None]
+    update: Callable[..., Any]
     planes: int
+    normalised: bool
     parameters: tuple[tuple[str, type], ...]
-    memory: tuple[tuple[str, int], ...]
-    """Each array's name and number of axes."""
-    scratch: tuple[tuple[str, int], ...]
-
-    @property
-    def arguments(self) -> list[str]:
-        """The names that `update` takes after self, w, x and e."""
-        return list(inspect.signature(self.update).parameters)[4:]
+    memory: tuple[tuple[str, tuple[int, ...]], ...]
+    """Each array's name, and its shape with 0 for any axis that is not `Fixed`."""
+    scratch: tuple[tuple[str, tuple[int, ...]], ...]
 
 
-def places(shapes: Shapes, start: int) -> tuple[dict[str, slice], int]:
+def outline(shapes: Shapes) -> tuple[tuple[str, tuple[int, ...]], ...]:
+    """Shapes as a `Rule` has them."""
+    return tuple(
+        (name, tuple(int(n) if isinstance(n, Fixed) else 0 for n in shape))
+        for name, shape in shapes.items()
+    )
+
+
+@functools.cache
+def arguments(update: Callable[..., Any]) -> tuple[str, ...]:
+    """The names that `update` takes after self, w, x and e."""
+    return tuple(inspect.signature(update).parameters)[4:]
+
+
+@functools.cache
+def check_update(update: Callable[..., Any], memory: tuple[str, ...], *scratch: str) -> None:
+    """Refuse an update that can't be called, or whose work would be lost."""
+    names, known = list(inspect.signature(update).parameters), (*GIVEN, *memory, *scratch)
+    if len(names) < 4 or not set(names[4:]) <= set(known):
+        wanted = f"self, w, x, e, and then any of {', '.join(known)}"
+        raise TypeError(f"{update.__qualname__} must take {wanted}; it takes {', '.join(names)}")
+    for before, step in itertools.pairwise(dis.get_instructions(update)):
+        in_place = before.opname == "BINARY_OP" and before.argrepr.endswith("=")
+        if step.opname == "STORE_FAST" and step.argval in (names[1], *memory) and not in_place:
+            advice = f"as in `{step.argval} += ...` or `{step.argval}[:] = ...`"
+            raise TypeError(f"{update.__qualname__} must change {step.argval} in place, {advice}")
+
+
+def places(shapes: Shapes, start: int = LEVEL_FLOATS) -> tuple[dict[str, slice], int]:
     """Where arrays lie if they follow each other from `start`, and where they end."""
-    found = {}
+    found, start = {}, start + -start % _LINE
     for name, shape in shapes.items():
-        found[name] = slice(start, start + math.prod(shape))
-        start = found[name].stop
+        found[name] = slice(start, end := start + math.prod(shape))
+        start = end + -end % _LINE
     return found, start
 
 
 def aligned_zeros(*shape: int) -> Floats:
-    """Zeros that start on a cache line, so that fewer vector loads straddle two."""
+    """Zeros that start on a cache line."""
     size = math.prod(shape)
-    block = np.zeros(size + 8)
-    start = -block.ctypes.data % 64 // 8
+    block = np.zeros(size + _LINE)
+    start = -(block.ctypes.data // block.itemsize) % _LINE
     return block[start : start + size].reshape(shape)
 
 
 def pack(
-    header: dict[int, float], values: list[float], memory: Shapes, scratch: Shapes, planes: int
-) -> Floats:
-    """The array of numbers that `loop.adapt_block` and `_binding` read."""
-    shapes = {**memory, **scratch}
-    end = loop.HEADER + len(values) + sum(1 + len(shape) for shape in shapes.values())
-    in_memory, memory_size = places(memory, len(LEVELS))
-    in_scratch, end = places(scratch, -(-end // 8) * 8)
-    starts = in_memory | in_scratch
-    table = [each for name, shape in shapes.items() for each in (starts[name].start, *shape)]
-    header = header | {loop.MEMORY: memory_size, loop.SCRATCH: end}
-    head = [header.get(place, 0) for place in range(loop.HEADER)] + values + table
-    numbers = aligned_zeros(end + int(2 * header[loop.ROWS] + planes * header[loop.COLUMNS]))
-    numbers[: len(head)] = head
-    return numbers
+    header: dict[int, int], values: list[float], memory: Shapes, scratch: Shapes, planes: int
+) -> tuple[Integers, Floats]:
+    """The `sizes` and `numbers` that the loop reads."""
+    in_memory, memory_size = places(memory)
+    in_scratch, end = places(scratch, len(values))
+    header = header | {loop.MEMORY_APART: memory_size, loop.SCRATCH: end}
+    sizes = [header.get(place, 0) for place in range(loop.HEADER)]
+    for name, shape in {**memory, **scratch}.items():
+        sizes += [(in_memory | in_scratch)[name].start, *shape]
+    numbers = aligned_zeros(end + 2 * header[loop.ROWS] + planes * header[loop.COLUMNS])
+    numbers[: len(values)] = values
+    return np.array(sizes, np.int64), numbers
 
 
 @functools.cache
 def compile_rule(rule: Rule) -> Any:
-    """The rule's loop as a C function, which lives as long as the process."""
-    own = {
-        "PLANES": rule.planes,
-        "TAKES_WEIGHT": "weight" in rule.arguments,
-        "regressor": compiled(loop.REGRESSORS[rule.planes]),
-        "update": compiled(_binding(rule)),
-    }
+    """The rule's loop as a C function, which lives as long as the process; or Numba's objection."""
+    weighs = "weight" in arguments(rule.update)
+    try:
+        return compile_loop(inlined(_binding(rule)), rule.planes, rule.normalised, weighs)
+    except Exception as error:  # Numba has no one class for all that it can't compile.
+        return _objection(error)
+
+
+def compile_loop(update: Callable[..., None], planes: int, normalised: bool, weighs: bool) -> Any:
+    """A copy of `loop.adapt_block` round this update, as a C function."""
+    own = {"PLANES": planes, "NORMALISED": normalised, "TAKES_WEIGHT": weighs, "update": update}
+    own["regressor"] = inlined(loop.REGRESSORS[planes])
     # Numba takes globals for constants. A closure would do too, but its cache key is a pickle of
     # the closure's contents, which differs between processes.
     return callback(FunctionType(loop.adapt_block.__code__, vars(loop) | own), SIGNATURE)
@@ -91,24 +128,35 @@ def _binding(rule: Rule) -> Callable[..., None]:
 
     Numba can't build a call of varying form, so this one is written out, as `dataclasses` does.
     """
-    place = iter(range(loop.HEADER, 2**31))
-    values = [f"{kind.__name__}(numbers[{next(place)}])" for _, kind in rule.parameters]
-    arguments = {name: name for name in GIVEN}
+    values = [f"{kind.__name__}(numbers[{k}])" for k, (_, kind) in enumerate(rule.parameters)]
+    given, place = {name: name for name in GIVEN}, itertools.count(loop.HEADER)
     for home, arrays in (("memory", rule.memory), ("numbers", rule.scratch)):
         for name, axes in arrays:
-            start, *shape = (f"int(numbers[{next(place)}])" for _ in range(1 + axes))
-            arguments[name] = f"carray(advance({home}, {start}), ({', '.join(shape)},))"
-    named = ", ".join(arguments[name] for name in rule.arguments)
+            start, *lengths = (f"sizes[{next(place)}]" for _ in range(1 + len(axes)))
+            shape = "".join(f"{fixed or read}, " for fixed, read in zip(axes, lengths, strict=True))
+            given[name] = f"carray(advance({home}, {start}), ({shape}))"
+    named = ", ".join(given[name] for name in arguments(rule.update))
     source = (
-        f"def bound(numbers, memory, w, x, e, {', '.join(GIVEN)}):\n"
+        f"def bound(sizes, numbers, memory, w, x, e, {', '.join(GIVEN)}):\n"
         f"    update(Parameters({', '.join(values)}), w, x, e, {named})"
     )
     names: dict[str, Any] = {
         "__name__": __name__,
-        "Parameters": collections.namedtuple("Parameters", dict(rule.parameters)),  # type: ignore[misc]
+        "Parameters": collections.namedtuple("Parameters", dict(rule.parameters)),
         "update": compiled(rule.update),
         "advance": advance,
         "carray": carray,
     }
     exec(source, names)
     return names["bound"]  # type: ignore[no-any-return]
+
+
+def _objection(error: Exception) -> str:
+    """The innermost cause in Numba's long message, and the line of the rule that it names."""
+    text = re.sub(r"\x1b\[\d+m", "", str(error)) if isinstance(error, NumbaError) else repr(error)
+    inner = text.split("raised a specific error:", 1)[-1]
+    lines = [line.strip() for line in inner.splitlines() if line.strip()]
+    causes = [line for line in lines if "Failed in nopython mode" not in line]
+    cause = " ".join(causes[:2]) if causes[0].endswith(":") else causes[0]
+    place = re.search(r'File "[^"]+", line \d+', inner)
+    return f"{cause} ({place[0]})" if place else cause

@@ -77,11 +77,11 @@ def as_numbers(kind, row):
 class Plain:
     """One node. The weights `w` are a row, so that y = w x."""
 
-    def __init__(self, kind, mu=None, delta=None, order=1, forgetting=None, leakage=0.0):
+    def __init__(self, kind, mu=None, delta=None, order=1, forgetting=None, leakage=0.0, rho=0):
         self.kind, self.mu, self.delta, self.order = kind, mu, delta, order
         self.forgetting, self.leakage = forgetting, leakage
         self.w = self.p = None
-        self.past = []
+        self.past, self.rho = [], rho
 
     def step(self, x, d):
         name = self.kind.__name__
@@ -98,6 +98,14 @@ class Plain:
             xs, ds = map(np.hstack, zip(*self.past, strict=True))
             gram = xs.conj().T @ xs + self.delta * np.eye(xs.shape[1])
             change = self.mu * (ds - self.w @ xs) @ np.linalg.solve(gram, xs.conj().T)
+        elif name.endswith("GNGD"):
+            energy, gradient = (xh @ x)[0, 0].real, e @ xh
+            for last_energy, last_gradient in self.past:
+                inner = (gradient @ last_gradient.conj().T)[0, 0].real
+                self.delta -= self.rho * self.mu * inner / (last_energy + self.delta) ** 2
+            self.past, change = [(energy, gradient)], self.mu * gradient / (energy + self.delta)
+        elif name.endswith("SignLMS"):
+            change = self.mu * e @ xh / np.linalg.norm(e[0])
         elif name.endswith("NLMS"):
             change = self.mu * e @ xh / ((xh @ x)[0, 0].real + self.delta)
         else:

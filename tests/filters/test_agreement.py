@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose
 from qstream import filters
 from tests.filters.plain import KINDS, conjugate, delayed, noise, run_plain, times
 
-CHOICES = {"mu": 0.05, "delta": 0.02, "order": 3, "forgetting": 0.98}
+CHOICES = {"mu": 0.05, "delta": 0.02, "order": 5, "forgetting": 0.98, "rho": 1e-3}
 
 
-@pytest.mark.parametrize(("taps", "leakage"), [(1, 0.0), (5, 0.0), (6, 0.01), (7, 0.0)])
+@pytest.mark.parametrize(("taps", "leakage"), [(1, 0.0), (6, 0.01), (7, 0.0), (45, 0.0)])
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_kernel_follows_the_textbook(kind, taps, leakage):
     rng = np.random.default_rng(taps)
@@ -56,6 +56,7 @@ def test_on_pure_input_aqlms_is_qlms_with_twice_the_step():
         (filters.LMS, {"mu": 0.01}, "LMS", {"mu": 0.01}),
         (filters.NLMS, {"mu": 0.5, "delta": 1e-3}, "NLMS", {"mu": 0.5, "eps": 1e-3}),
         (filters.APA, {"mu": 0.5, "order": 5, "delta": 1e-3}, "AP", {"mu": 0.5, "ifc": 1e-3}),
+        (filters.APA, {"mu": 0.5, "order": 2, "delta": 1e-3}, "AP", {"mu": 0.5, "ifc": 1e-3}),
         (filters.RLS, {"forgetting": 0.99, "delta": 1e-3}, "RLS", {"mu": 0.99, "eps": 1e-3}),
         (filters.RLS, {"forgetting": 0.9, "delta": 1e3}, "RLS", {"mu": 0.9, "eps": 1e3}),
     ],
@@ -65,6 +66,25 @@ def test_real_filters_match_padasip(kind, ours, peer, theirs):
     x = delayed(rng.normal(size=2000), 9)
     d = x @ rng.normal(size=(9, 3)) + 0.1 * rng.normal(size=(2000, 3))
     output = kind(taps=9, outputs=3, **ours).run(x, d).output
+    theirs = theirs | {"order": ours["order"]} if "order" in ours else theirs
     for column in range(3):
         reference = getattr(padasip.filters, f"Filter{peer}")(9, w="zeros", **theirs)
         assert_allclose(output[:, column], reference.run(d[:, column], x)[0], rtol=0, atol=1e-8)
+
+
+def test_gngd_matches_padasip_in_its_history_too():
+    rng = np.random.default_rng(1)
+    x = delayed(rng.normal(size=2000), 9)
+    d = x @ rng.normal(size=9) + 0.1 * rng.normal(size=2000)
+    result = filters.GNGD(9).run(x, d, history=True)
+    output, _, weights = padasip.filters.FilterGNGD(9, w="zeros").run(d, x)
+    assert_allclose(result.output, output, rtol=0, atol=1e-9)
+    assert_allclose(result.weights, weights, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", [filters.RLS, filters.QRLS])
+def test_rls_keeps_its_matrix_exactly_symmetric(kind):
+    rls, rng = kind(taps=39 // kind.model.parts, forgetting=0.98), np.random.default_rng(0)
+    rls.run(noise(kind, rng, 3000), noise(kind, rng, 3000))
+    (matrix,) = rls.save()["rls.P"]
+    assert (matrix == matrix.T).all()

@@ -54,6 +54,6 @@ def test_a_first_update_goes_straight_down_the_gradient(kind):
 
 def test_wrong_arguments_are_named():
     with pytest.raises(InputError, match="last axis of 4"):
-        quaternion_gradient(np.sum, [1, 2, 3])
+        quaternion_gradient(np.sum, [1, 2])
     with pytest.raises(InputError, match="a number or one quaternion"):
         quaternion_gradient(lambda q: q[:2], ONE)

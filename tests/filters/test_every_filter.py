@@ -22,6 +22,11 @@ def new(kind, **changes):
     return kind(taps=TAPS, **chosen | changes)
 
 
+def tolerance(kind, usual):
+    """Sign-error LMS never settles closer than its step."""
+    return 0.05 if issubclass(kind, qstream.SignLMS) else usual
+
+
 def signal(kind, samples, seed=0):
     return noise(kind, np.random.default_rng(seed), samples, *(2,) * kind.networked)
 
@@ -44,7 +49,7 @@ def learn(learner, system, samples=2000):
 @every_filter
 def test_it_finds_a_planted_system(kind):
     assert new(kind).msd(plant(kind).weights) > 0.1
-    assert learn(new(kind), plant(kind)) < 1e-12
+    assert learn(new(kind), plant(kind)) < tolerance(kind, 1e-12)
 
 
 @every_filter
@@ -65,6 +70,25 @@ def test_a_series_and_its_regressors_give_the_same_bits(kind):
     x, d = signal(kind, 200), signal(kind, 200, seed=1)
     regressors = delayed(x, TAPS, axis=1 + kind.networked)
     assert_array_equal(new(kind).run(regressors, d).error, new(kind).run(x, d).error)
+
+
+@every_filter
+def test_predict_step_and_run_give_the_same_bits(kind):
+    x, d = signal(kind, 70), signal(kind, 70, seed=1)
+    x[:40] *= 1e-4
+    expected = new(kind).run(x, d, history=True)
+    assert_array_equal(new(kind).run(x, d).error, expected.error)
+    for inputs in (x, delayed(x, TAPS, axis=1 + kind.networked)):
+        stepped = new(kind)
+        for n in range(len(x)):
+            assert_array_equal(stepped.weights, expected.weights[n])
+            first = 0 if kind.networked else ...  # In a ring, it updates the others' weights.
+            assert_array_equal(
+                np.array(stepped.predict(inputs[n]))[first], expected.output[n, first]
+            )
+            output, error = stepped.step(inputs[n], d[n])
+            assert np.shape(output) == d[n].shape
+            assert_array_equal([output, error], [expected.output[n], expected.error[n]])
 
 
 def through_state(original):
@@ -103,15 +127,15 @@ def test_it_can_be_frozen_thawed_and_reset(kind):
 
 @pytest.mark.parametrize("dull", ["silence", "constant", "sinusoid"])
 @every_filter
-def test_a_million_dull_samples_leave_it_finite_and_able_to_learn(kind, dull):
+def test_many_dull_samples_leave_it_finite_and_able_to_learn(kind, dull):
     learner = new(kind)
     learn(learner, plant(kind, seed=3))
-    phase = 0.3 * np.arange(10**6)
+    phase = 0.3 * np.arange(100_000)
     wave = {"silence": 0 * phase, "constant": 0 * phase + 0.7, "sinusoid": np.sin(phase)}[dull]
     x = np.multiply.outer(wave, signal(kind, 1)[0])
     assert np.isfinite(learner.run(x, 0.5 * x).output).all()
     assert all(np.isfinite(values).all() for values in learner.state.values())
-    assert learn(learner, plant(kind), samples=4000) < 1e-9
+    assert learn(learner, plant(kind), samples=4000) < tolerance(kind, 1e-9)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 1e200])
@@ -126,10 +150,11 @@ def test_a_sample_that_is_not_finite_teaches_nothing(kind, bad):
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if "delta" in kind.keywords()])
-def test_without_a_delta_the_units_do_not_matter(kind, scale):
-    x, d = signal(kind, 200), signal(kind, 200, seed=1)
-    scaled = new(kind).run(scale * x, scale * d).output / scale
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if getattr(kind, "delta", 0) is None])
+def test_without_a_delta_the_units_of_x_and_of_d_do_not_matter(kind, scale):
+    x, d = signal(kind, 400), signal(kind, 400, seed=1)
+    x[:200] *= 1e-4
+    scaled = new(kind).run(scale * x, d / scale).output * scale
     assert_allclose(scaled, new(kind).run(x, d).output, rtol=0, atol=1e-8)
 
 

@@ -1,0 +1,172 @@
+"""Rules that users write, in the library and in a task's compiled loop."""
+
+import os
+import pickle
+import subprocess
+import sys
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from pydantic import ValidationError
+
+import qstream
+from qstream.compiler import kernel
+from qstream.filters import models
+from qstream.filters.steps import adapt, clear, predict
+from qstream.stages.filter_choice import FilterChoice
+from tests.filters.plain import noise
+
+X, D = np.random.default_rng(0).normal(size=(2, 200))
+
+
+class Momentum(qstream.Filter):
+    mu: float = 0.01
+    beta = 0.5
+
+    def memory(self):
+        return {"velocity": self.shape}
+
+    def update(self, w, x, e, velocity):
+        for i in range(len(x)):
+            velocity[0, i] = self.beta * velocity[0, i] + self.mu * e[0] * x[i]
+            w[0, i] += velocity[0, i]
+
+
+class Uncompilable(Momentum):
+    def decay(self):
+        return float(Fraction(self.beta))
+
+    def update(self, w, x, e, velocity):
+        velocity[:] = self.decay() * velocity + self.mu * np.outer(e, x)
+        w += velocity
+        if e[0] > 1000:
+            raise OverflowError("too large")
+
+
+class OwnQLMS(qstream.Filter):
+    model = models.QUATERNION
+    mu: float = 0.01
+
+    def update(self, w, x, e):
+        qstream.add_product(w, self.mu, e, x)
+
+
+@pytest.mark.parametrize("kind", [Momentum, Uncompilable])
+def test_a_rule_gets_every_verb(kind):
+    steps = np.linspace(0.02, 0.01, len(X))
+    w, velocity, line, errors = np.zeros(3), np.zeros(3), np.zeros(3), []
+    for x, d, mu in zip(X, D, steps, strict=True):
+        line = np.r_[x, line[:-1]]
+        errors.append(d - w @ line)
+        velocity = 0.8 * velocity + mu * errors[-1] * line
+        w = w + velocity
+
+    own = kind(3, beta=0.8)
+    assert_allclose(own.run(X[:-1], D[:-1], mu=steps[:-1]).error, errors[:-1], atol=1e-12)
+    own = pickle.loads(pickle.dumps(own))
+    assert own.step(X[-1], D[-1]).error == pytest.approx(errors[-1])
+    assert_allclose(own.weights, w, atol=1e-12)
+    assert repr(own) == f"{kind.__name__}(taps=3, mu=0.01, beta=0.8, outputs=1)"
+
+
+def test_an_exception_in_a_python_rule_reaches_the_caller():
+    with pytest.raises(OverflowError, match="too large"):
+        Uncompilable(2).run([1, 1], [2000, 1])
+
+
+def test_mistakes_in_a_rule_are_named():
+    class Rebinds(qstream.Filter):
+        def update(self, w, x, e):
+            w = w + e * x
+
+    class Unknown(qstream.Filter):
+        def update(self, w, x, e, velocity):
+            pass
+
+    class Beyond(qstream.Filter):
+        def update(self, w, x, e):
+            w[0, len(x)] = 1
+
+    with pytest.raises(TypeError, match="must change w in place"):
+        Rebinds(2)
+    with pytest.raises(TypeError, match="it takes self, w, x, e, velocity"):
+        Unknown(2)
+    with pytest.raises(IndexError):
+        Beyond(2).run(X, D)
+
+
+def test_a_stage_takes_a_rule_with_its_own_parameters_or_says_why_not():
+    choice = FilterChoice(type=f"{__name__}:Momentum", beta=0.9).with_defaults(mu=1.0)
+    assert repr(choice.build(taps=2)) == "Momentum(taps=2, mu=0.01, beta=0.9, outputs=1)"
+    for table, reason in [
+        ({"type": f"{__name__}:Momentum", "gamma": 1}, "has no gamma; it takes taps, mu, beta"),
+        ({"type": f"{__name__}:Momentum", "beta": "a"}, "beta must be a number"),
+        ({"type": f"{__name__}:Uncompilable"}, "can't compile Uncompilable.update: .*'decay'"),
+        ({"type": f"{__name__}:X"}, "must be a subclass of qstream.Filter"),
+        ({"type": "no_such_package:Rule"}, "No module named 'no_such_package'"),
+    ]:
+        with pytest.raises(ValidationError, match=reason):
+            FilterChoice(**table)
+
+
+@kernel
+def task_loop(constants, state, x, d, weights, before, y):
+    for n in range(len(x)):
+        predict(constants, state, 0, x[n], before[n])
+        if not adapt(constants, state, 0, x[n], d[n], y[n], weights[n]):
+            clear(constants, state, 0)
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [OwnQLMS(3), qstream.AQLMS(3), qstream.QNLMS(3, delta=1), qstream.WLQRLS(3, delta=1)],
+    ids=repr,
+)
+def test_one_compiled_loop_serves_every_rule_and_a_weight_scales_a_sample(learner):
+    rng = np.random.default_rng(0)
+    x, d, weights = noise(OwnQLMS, rng, 99, 3), noise(OwnQLMS, rng, 99), rng.uniform(0, 2, 99)
+    state, (before, y), root = learner.start(), np.empty((2, *d.shape)), np.sqrt(weights)[:, None]
+    task_loop(learner.constants(), state, x.reshape(99, -1), d, weights, before, y)
+    assert_allclose(root * y, learner.run(root[..., None] * x, root * d).output, atol=1e-10)
+    assert_allclose(learner.on(state).weights, learner.weights, atol=1e-10)
+    assert_array_equal(before, y)
+
+    task_loop(learner.constants(), state, x.reshape(99, -1), np.nan * d, weights, before, y)
+    assert not any(values.any() for values in state)
+    assert len(task_loop.signatures) == 1
+
+
+RULE = """
+import helper, qstream
+from qstream.compiler import kernel
+
+class Rule(qstream.Filter):
+    def update(self, w, x, e):
+        w[0, 0] += helper.gain() * e[0]
+
+@kernel
+def loop():
+    return helper.gain()
+"""
+HELPER = "from qstream.compiler import compiled\n@compiled\ndef gain():\n    return {}\n"
+
+
+def test_the_cache_serves_a_new_process_until_a_callee_changes(tmp_path):
+    def run(gain):
+        (tmp_path / "helper.py").write_text(HELPER.format(gain))
+        code = (
+            "import rule; own = rule.Rule(1); own.step(1.0, 1.0);print(own.weights[0], rule.loop())"
+        )
+        path = os.pathsep.join([str(tmp_path), str(Path(qstream.__file__).parents[1])])
+        variables = {"PYTHONPATH": path, "NUMBA_CACHE_DIR": "cache", "NUMBA_DEBUG_CACHE": "1"}
+        command, environment = [sys.executable, "-B", "-c", code], os.environ | variables
+        output = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+        return output.splitlines()[-1], output.count("data saved")
+
+    (tmp_path / "rule.py").write_text(RULE)
+    assert run(0.5) == ("0.5 0.5", 3)
+    assert run(0.5) == ("0.5 0.5", 0)
+    assert run(0.25) == ("0.25 0.25", 2)
