@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qstream.arrays import Array, Floats, Integers, State
+from qstream.arrays import Array, Floats, State
 from qstream.errors import InputError, StateMismatchError
 from qstream.filters import loop, models
 from qstream.filters.deviation import Deviation, deviation
@@ -31,7 +31,7 @@ from qstream.filters.samples import as_numbers
 from qstream.filters.steps import FilterConstants, FilterState
 
 _ABSENT = np.empty(0)
-_TRIED: set[tuple[Rule, bytes]] = set()
+_TRIED: set[tuple[Rule, Any]] = set()
 
 
 class FilterBase:
@@ -190,14 +190,14 @@ class FilterBase:
 
         It raises an `InputError`, with the reason, if Numba can't compile the rule.
         """
-        function, (sizes, numbers) = compile_rule(self._rule), self._pack()
+        function = compile_rule(self._rule)
         if isinstance(function, str):
             raise InputError(f"Numba can't compile {self._rule.update.__qualname__}: {function}")
         built_in = self._rule.update.__module__.startswith(f"{__package__}.")
-        if not built_in and (key := (self._rule, sizes.tobytes())) not in _TRIED:
+        if not built_in and (key := (self._rule, self._state_shapes)) not in _TRIED:
             self._try_in_python()
             _TRIED.add(key)
-        return function.address, sizes, numbers
+        return function.address, self._pack()
 
     def on(self, state: FilterState) -> Self:
         """A filter with these parameters that works on the given arrays, in place."""
@@ -278,7 +278,7 @@ class FilterBase:
         rows = self.outputs * self.model.forms
         return (*((rows,) if rows > 1 else ()), self.taps, *self.model.number_shape)
 
-    def _pack(self) -> tuple[Integers, Floats]:
+    def _pack(self) -> Floats:
         header = {
             loop.ROWS: self.shape[0],
             loop.COLUMNS: self.shape[1],

@@ -6,9 +6,9 @@ and passes through them. Each kernel gives False if the rule raised an exception
 
 import numpy as np
 
-from qstream.arrays import Floats, Integers
+from qstream.arrays import Floats
 from qstream.compiler import borrow, compiled, kernel
-from qstream.filters.loop import FAILED, FORMS
+from qstream.filters.loop import FAILED
 from qstream.filters.native import advance, call
 
 BLOCK = 256
@@ -18,7 +18,6 @@ BLOCK = 256
 @kernel
 def run_samples(
     address: int,
-    sizes: Integers,
     numbers: Floats,
     weights: Floats,
     memory: Floats,
@@ -38,14 +37,15 @@ def run_samples(
     each sample.
     """
     lines, tape, x = borrow((lines, tape, x))
-    own = sizes.ctypes, numbers.ctypes, weights.ctypes, memory.ctypes
+    own = numbers.ctypes, numbers.ctypes, weights.ctypes, memory.ctypes
     (samples, nodes, width), (_, planes, length) = x.shape, tape.shape
+    forms = weights.shape[2] * planes // lines.shape[1]
     singly = len(mus) > 0 or len(history) > 0
     for first in range(0, samples, BLOCK):
         count = min(BLOCK, samples - first)
         if width < lines.shape[1]:
-            stride = width // planes * sizes[FORMS]
-            _fill_tape(tape, x[first : first + count], lines, sizes[FORMS])
+            stride = width // planes * forms
+            _fill_tape(tape, x[first : first + count], lines, forms)
             start = advance(tape.ctypes, (count - 1) * stride)
             apart = -stride, planes * length, length
         else:
@@ -89,7 +89,6 @@ def _fill_tape(tape: Floats, x: Floats, lines: Floats, forms: int) -> None:
 @kernel
 def step_sample(
     address: int,
-    sizes: Integers,
     numbers: Floats,
     weights: Floats,
     memory: Floats,
@@ -99,7 +98,7 @@ def step_sample(
 ) -> bool:
     """The same for one time. `sample` is one array, as each costs time to pass: d, y, then x."""
     nodes, inputs = lines.shape
-    own = sizes.ctypes, numbers.ctypes, weights.ctypes, memory.ctypes
+    own = numbers.ctypes, numbers.ctypes, weights.ctypes, memory.ctypes
     size = nodes * weights.shape[1]
     d, y, x = (
         advance(sample.ctypes, 0),

@@ -201,7 +201,7 @@ class Filter(FilterBase):
         if isinstance(value, float) and isinstance(getattr(self, name), float):
             vars(self)[name] = value
             if "_constants" in vars(self):
-                self._constants[2][list(self._declared).index(name)] = value
+                self._constants[1][self._place(name)] = value
             return
         kept = {key: vars(self)[key] for key in ("_state", "_lines") if key in vars(self)}
         if "_state" in kept and changed._memory != self._memory:
@@ -238,14 +238,18 @@ class Filter(FilterBase):
         if not len(d):
             return y
         xs, ds, ys = (v.reshape(len(d), self.nodes, -1).view(_FLOAT) for v in (x, d, y))
-        place = list(self._declared).index("mu") if len(steps) else 0
-        before, own = constants[2][place], (*constants, *self._state, lines, self._tape)
+        place = self._place("mu") if len(steps) else 0
+        before, own = constants[1][place], (*constants, *self._state, lines, self._tape)
         done = run_samples(*own, xs, ds, ys, weight, place, steps, history)
         if len(steps):
-            constants[2][place] = vars(self)["mu"] = float(before)
+            constants[1][place] = vars(self)["mu"] = float(before)
         if not done or self._interpreter:
             self._raise_any_error()
         return y
+
+    def _place(self, parameter: str) -> int:
+        """Where the loop reads a parameter."""
+        return loop.HEADER + list(self._declared).index(parameter)
 
     def _steps(self, mu: ArrayLike, count: int) -> Floats:
         """A step for each sample. Zero is allowed here, to pause."""
@@ -274,7 +278,7 @@ class Filter(FilterBase):
 
         def update(*given: Any) -> None:
             if "mu" in self._declared:  # A run may have a step for each sample.
-                vars(self)["mu"] = self._constants[2].item(list(self._declared).index("mu"))
+                vars(self)["mu"] = self._constants[1].item(self._place("mu"))
             self._update_in_python(*given)
 
         return Interpreter(update)
@@ -283,10 +287,10 @@ class Filter(FilterBase):
     def _constants(self) -> FilterConstants:
         if not self._interpreter:
             return self.constants()
-        rule, (sizes, numbers) = self._rule, self._pack()
-        sizes[loop.OWNER] = id(self._interpreter)
+        rule, numbers = self._rule, self._pack()
+        numbers.view(np.int64)[loop.OWNER] = id(self._interpreter)
         weighs = "weight" in arguments(rule.update)
-        return interpreting_loop(rule.planes, rule.normalised, weighs).address, sizes, numbers
+        return interpreting_loop(rule.planes, rule.normalised, weighs).address, numbers
 
     @cached_property
     def _stepping(self) -> tuple[tuple[Any, ...], Floats, Floats | None]:

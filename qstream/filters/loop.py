@@ -1,7 +1,7 @@
 """The loop round every rule: output, error, checks, update. Each rule gets a compiled copy.
 
-It reads a filter's description from two arrays. `sizes` has the entries named here, and then the
-start and shape of each of the rule's arrays. `numbers` has the rule's parameters, and then scratch.
+One array describes a filter: the sizes named here, the rule's parameters, the start and shape of
+each of the rule's arrays, and then scratch. The loop sees it as integer `sizes` and as `numbers`.
 """
 
 import math

@@ -16,8 +16,9 @@ Pointer: TypeAlias = Any
 """In compiled code, `array.ctypes` is taken for one."""
 
 _FLOATS = types.CPointer(types.float64)
-SIGNATURE = types.intp(types.CPointer(types.int64), *[_FLOATS] * 6, *[types.intp] * 6, types.double)
-"""That of `loop.adapt_block`."""
+_ARGUMENTS = (*[_FLOATS] * 7, *[types.intp] * 6, types.float64)
+SIGNATURE = types.intp(types.CPointer(types.int64), *_ARGUMENTS[1:])
+"""That of `loop.adapt_block`, which reads its first array as integers."""
 
 
 @intrinsic_function
@@ -35,11 +36,11 @@ def call(_: Any, address: Any, arguments: Any) -> Any:
     """Call the function at an address, with a tuple of arguments that fit `SIGNATURE`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        given = [builder.extract_value(values[1], k) for k in range(len(SIGNATURE.args))]
+        given = [builder.extract_value(values[1], k) for k in range(len(_ARGUMENTS))]
         kind = ir.FunctionType(values[0].type, [each.type for each in given])
         return builder.call(builder.inttoptr(values[0], kind.as_pointer()), given)
 
-    return types.intp(types.intp, types.Tuple(SIGNATURE.args)), emit
+    return types.intp(types.intp, types.Tuple(_ARGUMENTS)), emit
 
 
 def restrict() -> None:

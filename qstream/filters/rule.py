@@ -15,7 +15,7 @@ import numpy as np
 from numba import carray
 from numba.core.errors import NumbaError
 
-from qstream.arrays import Floats, Integers
+from qstream.arrays import Floats
 from qstream.compiler import callback, compiled, inlined
 from qstream.filters import loop
 from qstream.filters.level import LEVEL_FLOATS
@@ -91,17 +91,19 @@ def aligned_zeros(*shape: int) -> Floats:
 
 def pack(
     header: dict[int, int], values: list[float], memory: Shapes, scratch: Shapes, planes: int
-) -> tuple[Integers, Floats]:
-    """The `sizes` and `numbers` that the loop reads."""
-    in_memory, memory_size = places(memory)
-    in_scratch, end = places(scratch, len(values))
+) -> Floats:
+    """The array that describes a filter to the loop."""
+    shapes, first = {**memory, **scratch}, loop.HEADER + len(values)
+    last = first + sum(1 + len(shape) for shape in shapes.values())
+    (in_memory, memory_size), (in_scratch, end) = places(memory), places(scratch, last)
     header = header | {loop.MEMORY_APART: memory_size, loop.SCRATCH: end}
-    sizes = [header.get(place, 0) for place in range(loop.HEADER)]
-    for name, shape in {**memory, **scratch}.items():
-        sizes += [(in_memory | in_scratch)[name].start, *shape]
+    where = in_memory | in_scratch
     numbers = aligned_zeros(end + 2 * header[loop.ROWS] + planes * header[loop.COLUMNS])
-    numbers[: len(values)] = values
-    return np.array(sizes, np.int64), numbers
+    numbers[loop.HEADER : first] = values
+    sizes = numbers.view(np.int64)
+    sizes[list(header)] = list(header.values())
+    sizes[first:last] = [n for name, shape in shapes.items() for n in (where[name].start, *shape)]
+    return numbers
 
 
 @functools.cache
@@ -128,8 +130,8 @@ def _binding(rule: Rule) -> Callable[..., None]:
 
     Numba can't build a call of varying form, so this one is written out, as `dataclasses` does.
     """
-    values = [f"{kind.__name__}(numbers[{k}])" for k, (_, kind) in enumerate(rule.parameters)]
     given, place = {name: name for name in GIVEN}, itertools.count(loop.HEADER)
+    values = [f"{kind.__name__}(numbers[{next(place)}])" for _, kind in rule.parameters]
     for home, arrays in (("memory", rule.memory), ("numbers", rule.scratch)):
         for name, axes in arrays:
             start, *lengths = (f"sizes[{next(place)}]" for _ in range(1 + len(axes)))

@@ -7,13 +7,13 @@ in the order (tap, part), and `d` and `y` hold a float for each real output; all
 
 from typing import NamedTuple, TypeAlias
 
-from qstream.arrays import Floats, Integers
+from qstream.arrays import Floats
 from qstream.compiler import compiled
 from qstream.filters.loop import PREDICT, USABLE
 from qstream.filters.native import call
 
-FilterConstants: TypeAlias = tuple[int, Integers, Floats]
-"""The address of the rule's loop, and the sizes and numbers that it reads."""
+FilterConstants: TypeAlias = tuple[int, Floats]
+"""The address of the rule's loop, and the array that describes the filter to it."""
 
 
 class FilterState(NamedTuple):
@@ -39,8 +39,8 @@ def adapt(
 
     It gives False, and changes nothing, if the sample is not finite or the filter has diverged.
     """
-    address, sizes, numbers = constants
-    own = sizes.ctypes, numbers.ctypes, state.weights.ctypes, state.memory.ctypes
+    address, numbers = constants
+    own = numbers.ctypes, numbers.ctypes, state.weights.ctypes, state.memory.ctypes
     status = call(address, (*own, x.ctypes, d.ctypes, y.ctypes, 1, node, 1, 0, 0, 0, weight))
     return status == USABLE  # type: ignore[no-any-return]
 
@@ -50,8 +50,8 @@ def predict(
     constants: FilterConstants, state: FilterState, node: int, x: Floats, y: Floats
 ) -> None:
     """Write the output for x into `y`."""
-    address, sizes, numbers = constants
-    own = sizes.ctypes, numbers.ctypes, state.weights.ctypes, state.memory.ctypes
+    address, numbers = constants
+    own = numbers.ctypes, numbers.ctypes, state.weights.ctypes, state.memory.ctypes
     call(address, (*own, x.ctypes, y.ctypes, y.ctypes, 1, node, 1, 0, 0, 0, PREDICT))
 
 

@@ -58,7 +58,7 @@ def test_a_step_for_each_sample_is_that_of_setting_it_each_time():
     steps = np.linspace(1, 0.01, len(X))
     whole, stepped = qstream.NLMS(4), qstream.NLMS(4)
     errors = []
-    for x, d, stepped.mu in zip(X, D, steps, strict=True):  # noqa: B020
+    for x, d, stepped.mu in zip(X, D, steps, strict=True):
         errors.append(stepped.step(x, d).error)
     assert_array_equal(whole.run(X, D, mu=steps).error, errors)
     stepped.mu = 0.1
