@@ -9,12 +9,14 @@ import io
 import itertools
 import random
 import resource
+import sqlite3
 import sys
 import tempfile
 import time
 import zipfile
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 
 import msgpack
@@ -114,20 +116,30 @@ def fuzz_daemon(folder: Path, messages: int, seed: int) -> Iterator[str]:
     assert "Traceback" not in daemon.log, daemon.log[daemon.log.index("Traceback") - 200 :][:3000]
     aside = {path.read_bytes() for path in daemon.state.glob("*.damaged-*")}
     # A checkpoint is not opened if its stream never returns and it is not among the most recent.
-    unopened = damaged & {path.read_bytes() for path in daemon.state.glob("*.latest")}
+    unopened = damaged & {data for *_, data in _checkpoints(daemon.state)}
     assert aside and aside | unopened == damaged
-    yield f"{len(aside)} mutated checkpoints set aside, and {len(unopened)} never opened"
+    yield f"{len(aside)} of {len(damaged)} mutated checkpoints set aside, {len(unopened)} never opened"
     assert np.array_equal(np.concatenate(forecasts), qstream.forecast(wind, horizon=2).forecast)
     yield f"the good stream's {len(wind):,} forecasts are bit-identical"
+
+
+def _checkpoints(folder: Path) -> list[tuple[Path, int, str, bytes]]:
+    """The file, row, stream and bytes of each group's latest."""
+    rows = []
+    for path in folder.glob("checkpoints-?.sqlite"):
+        with closing(sqlite3.connect(path)) as file:
+            query = "SELECT serial, stage, rowid, stream, data FROM checkpoints"
+            rows += [(serial, stage, path, *rest) for serial, stage, *rest in file.execute(query)]
+    return list({(row[1], row[4]): row[2:] for row in sorted(rows)}.values())
 
 
 def _damage_checkpoints(folder: Path, chance: random.Random) -> set[bytes]:
     """Mutate the latest of each group but the good stream's."""
     damaged = set()
-    for path in sorted(folder.glob("*.latest")):
-        data = path.read_bytes()
-        if b"mast/good" not in data and (mutant := mutate_bytes(data, chance)) != data:
-            path.write_bytes(mutant)
+    for path, row, stream, data in _checkpoints(folder):
+        if stream != "mast/good" and (mutant := mutate_bytes(data, chance)) != data:
+            with closing(sqlite3.connect(path)) as file, file:
+                file.execute("UPDATE checkpoints SET data = ? WHERE rowid = ?", (mutant, row))
             damaged.add(mutant)
     return damaged
 

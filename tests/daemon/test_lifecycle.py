@@ -68,7 +68,7 @@ def test_bad_input_is_counted_and_harms_no_other_stream(tmp_path):
         assert daemon.stop() == 0
     entries = [json.loads(line) for line in daemon.log.splitlines()]
     assert sum("refused a message" in entry["message"] for entry in entries) == 10
-    assert {path.parent for path in tmp_path.rglob("*.latest")} == {daemon.state}
+    assert {path.parent for path in tmp_path.rglob("*.sqlite")} == {daemon.state}
 
 
 def test_sighup_applies_a_good_configuration_and_survives_a_wrong_one(tmp_path):
