@@ -7,12 +7,13 @@ import itertools
 import numpy as np
 import pytest
 
-from qstream import Frame
+from qstream import Frame, named
 from qstream.cli import feeds
 from qstream.config import parse
 from qstream.formats import checkpoint
-from qstream.pipeline.router import Pipeline
-from qstream.stages import TASKS
+from qstream.pipeline.router import Router
+from qstream.stages.registry import TASKS
+from tests.pipeline.echo import rows as frames_of
 
 SAMPLES = 3000
 STAGES = {
@@ -20,6 +21,7 @@ STAGES = {
     "gust": ("wind", {"task": "forecast", "horizon": "5s", "target": "gust"}),
     "published": ("wind", {"task": "forecast", "horizon": 2, "filter": "qlms"}),
     "beamform": ("array", {"task": "beamform"}),
+    "direction": ("array", {"task": "direction", "spacing": 0.5}),
     "identify": ("network", {"task": "identify"}),
     "frequency": ("grid", {"task": "frequency"}),
 }
@@ -40,7 +42,7 @@ def case(request):
 
 
 def run(pipeline, frames):
-    results = pipeline.process(frames, 0.0)
+    results = frames_of(pipeline.process(frames, 0.0))
     columns = {name: [r.fields[name] for r in results] for name in results[0].fields}
     return {name: np.concatenate(blocks) for name, blocks in columns.items()}
 
@@ -60,7 +62,7 @@ def replaced(frame, rows, value):
 
 def sizes(pipeline):
     (group,) = pipeline.groups.values()
-    return {name: values.shape for name, values in group.task.state.items()}
+    return {name: values.shape for name, values in named.arrays(group.stream().state)}
 
 
 def test_every_task_is_in_the_suite():
@@ -74,16 +76,16 @@ def test_how_a_stream_is_cut_changes_no_bit(case, seed):
     lengths = np.random.default_rng(seed).choice([1, 1, 2, 7, 64, 300], 100).cumsum()
     edges = [0, *lengths[lengths < SAMPLES].tolist(), SAMPLES]
     pieces = [whole.cut(start, stop) for start, stop in itertools.pairwise(edges)]
-    assert_same(run(Pipeline(stages), pieces), run(Pipeline(stages), [whole]))
+    assert_same(run(Router(stages), pieces), run(Router(stages), [whole]))
 
 
 def test_a_checkpoint_holds_all_that_a_stream_needs(case):
     stages, whole = case
-    first = Pipeline(stages)
+    first = Router(stages)
     run(first, [whole.cut(0, 1234)])
     (group,) = first.groups.values()
     saved = checkpoint.encode(group.snapshot())
-    second = Pipeline(stages, recall=lambda _: checkpoint.decode(saved))
+    second = Router(stages, load=lambda _: checkpoint.decode(saved))
     assert_same(run(second, [whole.cut(1234)]), run(first, [whole.cut(1234)]))
     assert list(second.reports()) == list(first.reports())
 
@@ -92,10 +94,10 @@ def test_a_checkpoint_holds_all_that_a_stream_needs(case):
 def test_an_unusable_sample_is_counted_and_never_reaches_the_weights(case, bad):
     stages, whole = case
     rows = [0, 900, 901, 2000]
-    pipeline = Pipeline(stages)
+    pipeline = Router(stages)
     results = run(pipeline, [replaced(whole, rows, bad)])
-    assert_same(results, run(Pipeline(stages), [replaced(whole, rows, np.nan)]))
-    assert np.isfinite(results[stages["a"].outputs[0]][-1]).all()
+    assert_same(results, run(Router(stages), [replaced(whole, rows, np.nan)]))
+    assert np.isfinite(results[stages["a"].output_fields[0]][-1]).all()
     for report in pipeline.reports():
         assert report.dropped["missing"] == len(rows)
         assert report.received == SAMPLES == report.used + sum(report.dropped.values())
@@ -104,7 +106,7 @@ def test_an_unusable_sample_is_counted_and_never_reaches_the_weights(case, bad):
 
 def test_it_works_after_silence_and_a_long_gap_in_the_same_memory(case):
     stages, whole = case
-    pipeline = Pipeline(stages)
+    pipeline = Router(stages)
     run(pipeline, [whole])
     before = sizes(pipeline)
     silence = replaced(whole, slice(None), 0.0)
@@ -112,5 +114,5 @@ def test_it_works_after_silence_and_a_long_gap_in_the_same_memory(case):
     frames = [dataclasses.replace(f, seq=seq, t=f.t + seq * f.dt) for f, seq in later]
     results = run(pipeline, frames)
     assert not np.any(results["flag"][-1])
-    assert np.isfinite(results[stages["a"].outputs[0]][-1]).all()
+    assert np.isfinite(results[stages["a"].output_fields[0]][-1]).all()
     assert sizes(pipeline) == before
