@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from qstream.errors import RefusalError
 from qstream.frame import Frame
 from qstream.settings import Limits
+from qstream.transports.saved import Saved
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,8 @@ class Link:
     """Rows of results that a sink could not deliver, events included."""
     missed_events: int = 0
     queued_bytes: int = 0
+    place: Saved | None = None
+    """How far the stages have taken a source's input. It is written after their checkpoints."""
 
     @property
     def most_names(self) -> int:

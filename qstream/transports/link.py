@@ -1,12 +1,14 @@
 """What the daemon needs from a source or a sink."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import ClassVar, TypeAlias
+from pathlib import Path
+from typing import ClassVar, NamedTuple, TypeAlias
 
 from qstream.frame import Frame
 from qstream.settings import Names, Seconds, Section
+from qstream.stages.task import Task
 from qstream.transports.counters import Link as Link
 from qstream.transports.outbox import Outbox
 from qstream.transports.queue import BATCH_BYTES as BATCH_BYTES
@@ -34,8 +36,24 @@ Offer: TypeAlias = Callable[[Sequence[Frame]], None]
 """Where results go. It never waits or raises: what can't be sent or queued is counted as missed."""
 
 
+class Context(NamedTuple):
+    """What a source or a sink may need to know of the rest of the configuration."""
+
+    stages: Mapping[str, Task] = {}
+    folder: Path | None = None
+    """The state folder, if there is one."""
+    peers: str | None = None
+    """The table "cluster" or "node", if there is one."""
+
+
 class TransportSettings(Section, ABC):
     type: str
+
+    def attach(self, context: Context) -> None:
+        """Keep what is needed of `context`, or raise a `ValueError` if it can't work there.
+
+        What it keeps counts as its settings, so a reload that changes that reopens it.
+        """
 
     @abstractmethod
     def describe(self) -> str:
