@@ -22,7 +22,7 @@ from qstream.settings import Limits, LocalPath, Seconds, Section, explain, sugge
 from qstream.stages.registry import task_class
 from qstream.stages.task import Task
 from qstream.transports import SINKS, SOURCES
-from qstream.transports.link import SinkSettings, SourceSettings
+from qstream.transports.link import Context, SinkSettings, SourceSettings
 from qstream.transports.nats.settings import ClusterSettings, NodeSettings
 
 LARGEST_FILE = 2**22
@@ -117,6 +117,18 @@ class Config(Section):
             self.cluster.check_fit(self.state.interval, self.limits)
         if self.node:
             self.node.check_fit(list(self.stages.values()))
+        return self
+
+    @model_validator(mode="after")
+    def _attach_transports(self) -> Self:
+        peers = "cluster" if self.cluster else "node" if self.node else None
+        folder = self.state.directory if self.state.enabled and not self.cluster else None
+        for role, tables in (("source", self.sources), ("sink", self.sinks)):
+            for name, settings in tables.items():
+                try:
+                    settings.attach(Context(self.stages, folder, peers))
+                except ValueError as error:
+                    raise ValueError(f"{role} {name}: {error}") from None
         return self
 
     def describe(self) -> Iterator[str]:

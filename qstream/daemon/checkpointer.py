@@ -14,6 +14,7 @@ from qstream.pipeline.group import Group
 from qstream.pipeline.judge import UNKNOWN
 from qstream.pipeline.router import Router
 from qstream.pipeline.snapshot import AlarmEvent, Key, Snapshot
+from qstream.transports.link import Link
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,10 @@ _WRITE_BYTES = 2**22
 class Checkpointer:
     """With checkpoints off, it only evicts."""
 
-    def __init__(self, settings: StateSettings) -> None:
+    def __init__(
+        self, settings: StateSettings, sources: Callable[[], Iterable[Link]] = tuple
+    ) -> None:
+        self._sources = sources
         self.interval = settings.interval
         self._store = Store(settings.directory, writing=True) if settings.enabled else None
         self.counts = self._store.counts if self._store else None
@@ -129,6 +133,8 @@ class Checkpointer:
         if (store := self._store) is None:
             return None
         async with self._writing:
+            # Noted first and written last, so that no place is ahead of the checkpoints.
+            places = [link.place for link in self._sources() if link.place]
             failure = await self._save_changed(store, router)
             if store.counts.damaged != self._damage_seen:  # What it cost is still in memory.
                 self._damage_seen = store.counts.damaged
@@ -136,6 +142,8 @@ class Checkpointer:
                     if router.groups.get(group.key) is group:
                         group.unsaved = True
                 failure = await self._save_changed(store, router)
+            for place in () if failure else places:
+                await self._in_writer(place.write)
         flush = self._recorder.submit(self._flush_events, store)
         failure = await asyncio.wrap_future(flush) or failure
         if failure is None:

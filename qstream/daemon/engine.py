@@ -45,7 +45,7 @@ class Engine(Protocol):
 class LocalEngine:
     def __init__(self, config: Config, status: Status, offer: Offer) -> None:
         self._status, self._offer = status, offer
-        self._checkpointer = Checkpointer(config.state)
+        self._checkpointer = Checkpointer(config.state, lambda: status.sources.values())
         self._router = Router(config.stages, config.limits, self._checkpointer.load)
         self._turn_samples: dict[str, float] = {}
         """For each stream, the samples that take about one turn."""
