@@ -21,7 +21,7 @@ _MARGIN = 8.0
 _SIDELOBE = 0.1
 """Or if it is twice the noise, and the main beam hears less than this share of it."""
 _SHRINKAGE = 4.0
-"""A weight is kept only beyond two standard deviations of what leak and noise would give it."""
+"""A weight is kept only beyond two standard deviations of what the leak would give it."""
 _SURGE, _SURGE_SAMPLES = 3.0, 16
 
 
@@ -67,12 +67,14 @@ def _adapt(forgetting: float, leak: float, state: Beam, w: Complexes) -> None:
     sensors, pending = len(covariance), schedule["pending"]
     total, squares = schedule["weight"] + pending, schedule["squares"] + pending
     if total >= 2 * sensors:
+        # Nulls that a direction stage has placed are moved only on strong evidence.
+        doubt = 1.0 if math.isnan(state.aim[0]["look"]) else _SHRINKAGE
         for m in range(sensors):
             for k in range(len(w)):
                 beams[0, m] -= w[k] * beams[k + 1, m]
         c = _transformed(covariance, beams)
         if c[0, 0].real > 0:
-            _reject(c, w, sensors, total * total / squares, _MARGIN * leak)
+            _reject(c, w, sensors, total * total / squares, _MARGIN * leak, doubt)
 
     decay = math.exp(pending * math.log(forgetting))
     for m in range(sensors):
@@ -104,8 +106,11 @@ def _transformed(lower: Complexes, beams: Complexes) -> Complexes:
 
 
 @compiled
-def _reject(c: Complexes, w: Complexes, sensors: int, snapshots: float, threshold: float) -> None:
-    """Add to w, for c the covariance of the main beam and then the blocked channels."""
+def _reject(c: Complexes, w: Complexes, sensors: int, snapshots: float, threshold: float, doubt: float) -> None:
+    """Add to w, for c the covariance of the main beam and then the blocked channels.
+
+    `doubt` multiplies the variance that the finite count of snapshots gives each weight.
+    """
     powers, modes = np.linalg.eigh(c[1:, 1:])
     cross, used = np.zeros(len(w), np.complex128), np.zeros(len(w))
     left, floor = c[0, 0].real, 1e-12 * (powers[-1] + c[0, 0].real)
@@ -128,9 +133,9 @@ def _reject(c: Complexes, w: Complexes, sensors: int, snapshots: float, threshol
         leak += (1 - used[k]) * (_square(cross[k]) - left * powers[k] / snapshots)
         others += 1 - used[k]
     for k in range(len(w)):
-        variance = max(leak, 0.0) / max(others, 1.0) + left * powers[k] / snapshots
-        if used[k] and _square(cross[k]) > _SHRINKAGE * variance:
-            share = (1 - _SHRINKAGE * variance / _square(cross[k])) / powers[k]
+        chance = _SHRINKAGE * max(leak, 0.0) / max(others, 1.0) + doubt * powers[k] * left / snapshots
+        if used[k] and _square(cross[k]) > chance:
+            share = (1 - chance / _square(cross[k])) / powers[k]
             for i in range(len(w)):
                 w[i] += share * cross[k] * modes[i, k].conjugate()
 
