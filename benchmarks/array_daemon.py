@@ -21,7 +21,7 @@ from sensors.array import AntennaArray
 
 KRAKEN_RATE = 2.4e6
 """Samples a second on each of a KrakenSDR's five channels."""
-VECTORS, MESSAGES, ROUNDS = 4096, 400, 3
+VECTORS, MESSAGES, ROUNDS = 4096, 256, 3
 PORTS = f"""
 [sources.radio]
 type = "gnuradio"

@@ -19,7 +19,7 @@ from qstream.stages.beamform.follow import follow
 from qstream.stages.beamform.solver import is_due, solve
 from qstream.stages.beamform.state import NO_MAIN, Beam, Constants
 from qstream.stages.counters import Flag, score
-from qstream.stages.snapshots import MISSING, POWER_SAMPLES, SPIKE, accumulate, despike, power
+from qstream.stages.snapshots import HELD, MISSING, POWER_SAMPLES, SPIKE, accumulate, despike, power
 from qstream.stages.task import Segment
 
 LOADING = 33.0
@@ -51,6 +51,7 @@ def _run_solver(constants: Constants, state: Beam, segment: Segment) -> None:
     (x, _, side), (outputs, _, _) = segment.inputs, segment.outputs
     progress, counters, combiner = state.progress[0], segment.counters[0], state.combiner
     parts, forgetting = outputs.shape[1], constants.forgetting or 0.0
+    held, schedule = state.held, state.schedule[0]
     for n in range(len(x)):
         snapshot = x[n]
         due = side.shape[1] > 0 and follow(constants.following, state.aim[0], side[n], state.beams)
@@ -67,8 +68,8 @@ def _run_solver(constants: Constants, state: Beam, segment: Segment) -> None:
             score(counters, left, wanted)
             _judge(progress, constants, len(state.beams) - 1, left, wanted)
             if forgetting:
-                accumulate(state.covariance, snapshot)
-                due |= is_due(state.schedule[0], left, progress["error"])
+                accumulate(state.covariance, held, schedule["pending"] % HELD, snapshot)
+                due |= is_due(schedule, left, progress["error"])
         if due:
             solve(forgetting, constants, state)
         _mark(state, segment, n, flag, progress["status"])
@@ -237,7 +238,7 @@ def _judge(progress: Any, constants: Constants, weights: int, error: float, targ
     """Follow the error, from when a least-squares fit has converged, and set the status."""
     progress["learned"] += 1
     judged = progress["learned"] - 2 * weights
-    rate = 1 / min(max(judged, 1), POWER_SAMPLES)
+    rate = 1 / POWER_SAMPLES if judged >= POWER_SAMPLES else 1 / max(judged, 1)
     progress["error"] += rate * (error - progress["error"])
     progress["target"] += rate * (target - progress["target"])
     unmatched = progress["error"] > (1 - constants.min_coherence) * progress["target"]

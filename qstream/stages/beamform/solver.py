@@ -14,6 +14,7 @@ from qstream.arrays import Complexes
 from qstream.compiler import compiled
 from qstream.stages.beamform.follow import null_others
 from qstream.stages.beamform.state import Beam, Constants
+from qstream.stages.snapshots import add_held
 
 FIRST_INTERVAL, LONGEST_INTERVAL = 32, 1024
 _MARGIN = 8.0
@@ -66,6 +67,7 @@ def _adapt(forgetting: float, leak: float, state: Beam, w: Complexes) -> None:
     schedule, covariance, beams = state.schedule[0], state.covariance, state.beams.copy()
     sensors, pending = len(covariance), schedule["pending"]
     total, squares = schedule["weight"] + pending, schedule["squares"] + pending
+    add_held(covariance, state.held)
     if total >= 2 * sensors:
         # Nulls that a direction stage has placed are moved only on strong evidence.
         doubt = 1.0 if math.isnan(state.aim[0]["look"]) else _SHRINKAGE

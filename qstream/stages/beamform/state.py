@@ -87,8 +87,10 @@ class Beam(NamedTuple):
     """Sensors to the target and the channels; empty where the sensors are taken as they are."""
     covariance: Complexes
     """Of the sensors, in the lower triangle; empty unless the weights are solved for."""
+    held: Floats
+    """Snapshots that have yet to join it."""
     combiner: Floats
-    """Likewise: a snapshot's floats to those of the output, and then of the main beam."""
+    """Solved weights, from a snapshot's floats to those of the output, and then of the main beam."""
     progress: Array
     schedule: Array
     aim: Array

@@ -39,6 +39,7 @@ from qstream.stages.filtering import (
     wiener_gauges,
 )
 from qstream.stages.geometry import ArrayTask, path_leads
+from qstream.stages.snapshots import HELD
 from qstream.stages.task import SIDE, Column, Columns, Gauge, Stream, read_field
 
 Angle = Annotated[float, Field(ge=-360, le=360)]
@@ -49,7 +50,7 @@ _FORGETTING, _BLIND_FORGETTING = 0.999, 0.9999
 _TOLERANCE, _PHASE_ERROR, _CALIBRATED_PHASE_ERROR = 2.0, 10.0, 3.0
 _SPEED_OF_SOUND = 343.0
 _WIENER_PER_WEIGHT, _WIENER_INPUTS = 4, 512
-_SOLVER = ("covariance", "schedule", "combiner")
+_SOLVER = ("covariance", "held", "schedule", "combiner")
 _AIM_KEYS = {
     *("look", "near", "elevation", "tolerance", "speed"),
     *("spacing", "positions", "wavelength", "calibration"),
@@ -300,6 +301,7 @@ class Beamform(ArrayTask):
             history=np.zeros(history * sensors),
             beams=beams,
             covariance=np.zeros((sensors * self.solves(layout),) * 2, np.complex128),
+            held=np.zeros((sensors * parts * self.solves(layout), HELD)),
             combiner=steering.combiner(beams, rule, 1) if self.solves(layout) else np.zeros((0, 0)),
             progress=progress,
             schedule=schedule,
@@ -333,7 +335,7 @@ class Beamform(ArrayTask):
         solves, solved = len(state.covariance) > 0, "covariance" in saved
         if solves and solved and meaning != now and meaning | {"aim": now["aim"]} == now:
             # The covariance holds for any aim, and the next snapshot solves from it.
-            kept = {name: saved[name] for name in saved if name.startswith(_SOLVER[:2])}
+            kept = {name: saved[name] for name in saved if name.startswith(_SOLVER[:3])}
             super().load(stream, kept, now)
             state.schedule["interval"] = 0
             return

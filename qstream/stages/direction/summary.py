@@ -9,6 +9,7 @@ from qstream.arrays import Complexes, Floats
 from qstream.frame import Frame
 from qstream.stages.direction.music import Estimate, Source, live_channels
 from qstream.stages.direction.tracker import Sums
+from qstream.stages.snapshots import add_held
 from qstream.stages.summary import Figure, Summary
 from qstream.stages.task import Stream
 
@@ -48,6 +49,7 @@ class DirectionSummary(Summary):
         sums = Sums.empty(stream.layout[0])
         for each in filter(None, (self._sums, stream.state.block)):
             sums.add(each)
+        add_held(sums.lower, stream.state.held.copy())
         return sums
 
     def estimate(self, stream: Stream) -> Estimate | None:

@@ -14,6 +14,7 @@ from qstream.stages.direction.music import Estimate, Music, search_step, spectru
 from qstream.stages.direction.summary import DirectionSummary
 from qstream.stages.direction.tracker import PROGRESS, Sums, Tracker, gather
 from qstream.stages.geometry import ArrayTask
+from qstream.stages.snapshots import HELD
 from qstream.stages.task import RESTART, Column, Columns, Gauge, Layout, Segment, Stream
 
 MOST_ALIASES = 4
@@ -113,7 +114,9 @@ class Direction(ArrayTask):
         return 16 * (3 * sensors**2 + 2 * points * sensors + peaks**2)
 
     def start(self, layout: Layout) -> Tracker:
-        return Tracker(Sums.empty(layout[0]), Sums.empty(layout[0]), np.zeros(1, PROGRESS))
+        sensors, parts = layout
+        held = np.zeros((sensors * parts, HELD))
+        return Tracker(Sums.empty(sensors), held, Sums.empty(sensors), np.zeros(1, PROGRESS))
 
     def example(self) -> Frame:
         sensors = self.listed_sensors or (self.sources or 1) + 1
@@ -127,10 +130,12 @@ class Direction(ArrayTask):
             tracker.forget(segment.gap, memory)
         if segment.gap >= RESTART:
             tracker.block.scale(0.0)
+            tracker.held.fill(0.0)
+        arrays = *tracker.block, tracker.held, tracker.progress, segment.counters
         rows = first = 0
         while first < len(x):
             last = min(first + max(every - progress["pending"], 1), len(x))
-            gather(x[first:last], *tracker.block, tracker.progress, segment.counters)
+            gather(x[first:last], every, arrays)
             if progress["pending"] >= every:
                 *found, block, snapshots, seq, t = (output[rows] for output in segment.outputs)
                 block[:] = tracker.block.lower.view(np.float64).ravel()

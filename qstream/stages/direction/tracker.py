@@ -7,7 +7,7 @@ import numpy as np
 
 from qstream.arrays import Array, Complexes, Floats
 from qstream.compiler import borrow, kernel
-from qstream.stages.snapshots import MISSING, SPIKE, accumulate, despike, power
+from qstream.stages.snapshots import HELD, MISSING, SPIKE, accumulate, add_held, despike, power
 
 PROGRESS = np.dtype(
     [
@@ -52,6 +52,8 @@ class Sums(NamedTuple):
 class Tracker(NamedTuple):
     block: Sums
     """Since the last row."""
+    held: Floats
+    """Snapshots that are in its weights, and have yet to join its sum."""
     recent: Sums
     progress: Array
 
@@ -71,16 +73,19 @@ class Tracker(NamedTuple):
 
 
 @kernel
-def gather(x: Floats, lower: Complexes, weights: Floats, progress: Any, counters: Any) -> None:
-    """Add snapshots to a block. Those that are silent say nothing."""
-    x, lower, weights, progress, counters = borrow((x, lower, weights, progress, counters))
+def gather(x: Floats, every: int, arrays: tuple[Complexes, Floats, Floats, Any, Any]) -> None:
+    """Add snapshots to a block, which is whole after `every`. Those that are silent say nothing."""
+    x, (lower, weights, held, progress, counters) = borrow((x, arrays))
     for n in range(len(x)):
         energy = power(x[n])
         flag = despike(energy, progress[0]["level"])
-        counters[0]["missing"] += flag == MISSING
-        counters[0]["spike"] += flag == SPIKE
-        if energy > 0 and not flag:
-            accumulate(lower, x[n])
+        if flag:
+            counters[0]["missing"] += flag == MISSING
+            counters[0]["spike"] += flag == SPIKE
+        elif energy > 0:
+            accumulate(lower, held, int(weights[0]) % HELD, x[n])
             weights[0] += 1
             weights[1] += 1
     progress[0]["pending"] += len(x)
+    if progress[0]["pending"] >= every:
+        add_held(lower, held)
