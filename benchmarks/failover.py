@@ -15,7 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -161,18 +161,32 @@ async def run(folder: Path, *, short: bool, server_count: int = 1) -> Outcome:
                 sensors.ending = True
             await sensing
             expected = await asyncio.to_thread(fleet.alone, config, sensors.sent)
-            total = sum(map(len, expected.values()))
-            with suppress(TimeoutError):
-                await cluster.wait_for(total)
-            stored = await cluster.results()
+            deadline, wrong = time.monotonic() + 60, -1
+            while wrong and time.monotonic() < deadline:
+                await asyncio.sleep(2.0)
+                stored = await cluster.results()
+                wrong = _count_wrong(stored, expected)
         # A replay from the very start would hide a lost checkpoint.
         assert not any("relearns" in worker.log for worker in workers)
 
+    return Outcome(sum(map(len, expected.values())), wrong, _outages(stored, times))
+
+
+def _count_wrong(stored: dict[str, list[fleet.Stored]], expected: dict[str, list[bytes]]) -> int:
     wrong = 0
     for name in expected.keys() | stored.keys():
-        payloads = [each.payload for each in stored.get(name, ())]
-        wrong += sum(a != b for a, b in itertools.zip_longest(payloads, expected.get(name, ())))
-    return Outcome(total, wrong, _outages(stored, times))
+        sides = [each.payload for each in stored.get(name, ())], expected.get(name, [])
+        compared = map(_changes, sides) if "/alarms/" in name else sides
+        wrong += sum(a != b for a, b in itertools.zip_longest(*compared))
+    return wrong
+
+
+def _changes(payloads: list[bytes]) -> Iterator[tuple[object, ...]]:
+    """An alarm's events, without the repeats and times of expiry, which follow the clock."""
+    for frame in (message.decode("", payload, Limits()) for payload in payloads):
+        if not frame.fields["repeat"][0]:
+            columns = frame.times(), frame.fields["state"], frame.fields["value"]
+            yield frame.seq, *(each.tobytes() for each in columns)
 
 
 def _outages(stored: dict[str, list[fleet.Stored]], times: dict[str, float]) -> dict[str, float]:

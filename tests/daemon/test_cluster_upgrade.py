@@ -19,6 +19,7 @@ from qstream.daemon.cluster.entries import FrameBundle
 from qstream.daemon.cluster.layout import declare
 from qstream.daemon.node.token import TokenLog
 from qstream.formats import checkpoint, message
+from qstream.pipeline.alarms import STATUS
 from qstream.settings import Limits
 from qstream.transports.nats.connection import connected
 from qstream.transports.zeromq import read_parts, write_parts
@@ -65,7 +66,7 @@ async def test_a_released_partition_goes_on_with_its_counts_alarms_and_results(p
         await cluster.logs[0].frames.append(bundle.encode())
         with daemon:
             wait_until(lambda: fleet.owned(daemon))
-            await cluster.wait_for(len(expected) + 1)
+            await cluster.wait_for(len(expected))
             await asyncio.sleep(0.5)
             results, new = await cluster.results(), {each.stream: len(each) for each in sent}
             for report in facts["reports"]:
@@ -81,13 +82,11 @@ async def test_a_released_partition_goes_on_with_its_counts_alarms_and_results(p
 
     for name, field in ("network/ring", "output"), ("gusts/mast", "upper"), ("gusts/idle", "upper"):
         np.testing.assert_allclose(column(name, field), expected[name][field], rtol=1e-6)
-    ((alarm, before),) = facts["alarms"].items()
-    first = message.decode("", results[f"gusts/mast/alarms/{alarm}"][0].payload, Limits())
-    assert (first.seq, first.fields["state"], first.fields["repeat"]) == (
-        before["events"] - 1,
-        1,
-        1,
-    )
+    for alarm, before in facts["alarms"].items():
+        name = f"gusts/mast/alarms/{alarm}"
+        frames = (message.decode(name, each.payload, Limits()) for each in results[name])
+        found = {(each.seq, STATUS[each.fields["state"].item()]) for each in frames}
+        assert found == {(before["events"] - 1, before["state"])}
 
 
 @pytest.mark.parametrize("kept", ["token", "checkpoint"])
