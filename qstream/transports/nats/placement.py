@@ -107,8 +107,8 @@ def shared_feed(source: SourceSettings) -> str | None:
         raise InputError("in a cluster, $share/ topics need a source to themselves")
     if divided == {False}:
         host = keys["host"]
-    elif keys.get("socket") == "sub" and keys.get("connect"):
-        host = urlsplit(keys["connect"]).hostname if "tcp://" in keys["connect"] else None
+    elif (address := keys.get("connect")) and keys.get("socket") != "pull":
+        host = None if "ipc://" in address else urlsplit(f"//{address.split('//')[-1]}").hostname
     else:
         return None
     machine = socket.gethostname() if host is None or is_loopback(host) else ""
