@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from qstream.cli.state import state
 from qstream.cli.terminal import say
 from qstream.errors import InputError
 
@@ -51,6 +52,7 @@ def build_app() -> typer.Typer:
     app.callback()(_options)
     for name in COMMANDS:
         app.command()(getattr(importlib.import_module(f"{__name__}.{name}"), name))
+    app.add_typer(state, name="state")
     return app
 
 

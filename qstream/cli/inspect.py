@@ -35,7 +35,7 @@ def inspect(
     from qstream.formats.files.inspection import report_columns
     from qstream.formats.recording import open_recording
 
-    options = reading.options(kind=None if task is None else reading.kind_of(task), **given)
+    options = reading.options(**reading.wanted_by(task), **given)
     try:
         with busy("Reading"):
             recording = open_recording(files, options)

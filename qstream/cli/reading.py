@@ -12,18 +12,9 @@ from qstream.cli.terminal import busy, say
 from qstream.errors import InputError
 
 if TYPE_CHECKING:
-    from qstream.formats.files.options import Kind, Options
+    from qstream.formats.files.options import Options
     from qstream.formats.recording import Recording
     from qstream.frame import Frame
-
-KINDS: dict[str, "Kind"] = {
-    "forecast": "wind",
-    "frequency": "voltage",
-    "beamform": "array",
-    "direction": "array",
-    "identify": "network",
-}
-"""The samples that each task takes from a file."""
 
 Files = Annotated[
     list[Path], Argument(metavar="FILE", help="Recordings, which are joined in time order.")
@@ -69,12 +60,15 @@ def split(names: str | None) -> tuple[str, ...]:
     return tuple(name.strip() for name in names.split(",")) if names else ()
 
 
-def kind_of(task: str) -> "Kind":
-    from qstream.settings import suggest
+def wanted_by(task: str | None) -> dict[str, Any]:
+    """The reader's options for the samples that a task takes, with its default settings."""
+    if task is None:
+        return {}
+    from qstream.stages.registry import task_class
 
-    if task not in KINDS:
-        raise InputError(f"unknown task {task!r}; {suggest(task, list(KINDS))}")
-    return KINDS[task]
+    chosen = task_class(task)
+    inputs = chosen.model_construct().input_fields if chosen.roles == "columns" else ()
+    return {"kind": chosen.roles, "inputs": inputs}
 
 
 def options(**given: Any) -> "Options":

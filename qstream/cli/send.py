@@ -50,8 +50,7 @@ def send(
     if not (speed == 0 or speed >= 1e-6):
         raise InputError(f"--speed must be at least 1e-6, or 0 for no pacing, got {speed:g}")
     check_address(to)
-    kind = None if task is None else reading.kind_of(task)
-    recording = reading.read(files, kind=kind, field=field, **given)
+    recording = reading.read(files, field=field, **reading.wanted_by(task), **given)
     if recording.orientation:
         settings = " and ".join(f"{key} = {v!r}" for key, v in recording.orientation.items())
         say(f"For this sonic's directions, the daemon's stage needs {settings}")

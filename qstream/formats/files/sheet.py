@@ -108,8 +108,8 @@ class Sheet:
         said = [self.signal.description]
         if not self.signal.by_compass:
             said.append(
-                "directions are from the sensor's own north, not by the compass "
-                f"(see {'north_offset' if self.signal.orientation else 'axes and north_offset'})"
+                "the axes are the sensor's own, so a compass direction needs "
+                + ("north_offset" if self.signal.orientation else "axes and north_offset")
             )
         if self.clock is not None:
             said.append(self.clock.describe(self.table.columns, self._options))

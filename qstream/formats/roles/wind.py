@@ -262,10 +262,11 @@ def with_units(
         if role.name in given:
             return given[role.name], GIVEN
         if strange := strange_unit(column, dimension):
-            usual = "direction=deg or direction=rad" if dimension == "angle" else _usual(role)
+            usual = ("deg", "rad") if dimension == "angle" else ("m/s", "km/h", "0.1m/s")
+            options = " or ".join(f"--units {role.name}={unit}" for unit in usual)
             raise InputError(
                 f"the unit {strange!r:.40} of {names.printable(column.name)} is not known; "
-                f"state it with --units, as in {usual}"
+                f"state it as with {options}"
             )
         if unit := stated_unit(column, dimension):
             return unit, STATED
@@ -290,7 +291,3 @@ def with_units(
             unit, evidence = shared or (usual, ASSUMED)
         complete.append(role._replace(unit=unit, unit_evidence=evidence, missing=codes))
     return complete
-
-
-def _usual(role: Role) -> str:
-    return f"{role.name}=km/h or {role.name}=0.1m/s"

@@ -255,7 +255,7 @@ def test_ghg_maps_an_inputs_range_to_the_winds(read, save):
 def test_ghg_tells_which_way_its_sonic_points(read, save, instrument, orientation):
     reading = read(ghg(save, (), instrument))
     assert tuple(reading.recording.orientation.values()) == orientation
-    assert ("sensor's own north" in reading.assumed) == (len(orientation) < 2)
+    assert ("sensor's own" in reading.assumed) == (len(orientation) < 2)
 
 
 def test_a_binary_waveform_has_no_code_for_missing(read, save):

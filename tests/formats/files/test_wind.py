@@ -100,8 +100,8 @@ def test_words_among_numbers(read, save):
 
 def test_what_was_assumed_is_one_line(read, save):
     assert read(save(flagged("diag_sonic", [0, 0, 0]))).assumed == (
-        "wind from Ux, Uy, Uz in m/s, faults from diag_sonic; directions are from the sensor's "
-        "own north, not by the compass (see axes and north_offset); "
+        "wind from Ux, Uy, Uz in m/s, faults from diag_sonic; the axes are the sensor's own, "
+        "so a compass direction needs axes and north_offset; "
         "time from TIMESTAMP in UTC (no zone is stated: see --timezone); 20 Hz by the stamps"
     )
 
