@@ -15,7 +15,7 @@ from qstream.errors import RefusalError
 from qstream.formats.device_feed import DeviceFeed
 from qstream.formats.device_mapping import DeviceMapping
 from qstream.frame import Frame
-from qstream.pipeline.router import Pipeline
+from qstream.pipeline.router import Router
 from qstream.settings import Limits
 
 EXAMPLES = Path(__file__).parents[2] / "deploy" / "examples" / "devices"
@@ -49,7 +49,7 @@ def reasons(outcomes):
 
 def forecast(frames):
     """The samples that a stage used, and those that it dropped."""
-    pipeline = Pipeline(parse({"stages": {"ahead": {"task": "forecast"}}}).stages)
+    pipeline = Router(parse({"stages": {"ahead": {"task": "forecast"}}}).stages)
     pipeline.process(frames, T)
     (report,) = pipeline.reports()
     return report.used, {reason: count for reason, count in report.dropped.items() if count}
