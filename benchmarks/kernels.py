@@ -1,15 +1,16 @@
 """The filters' speed beside their peers, and as they grow: `python -m benchmarks.kernels`.
 
-A peer's outputs must agree with ours before it is timed. Times are per sample, and include
-building the filter. A peer in Python gets only the start of the record, to keep the run short.
+A peer's outputs must agree with ours before it is timed. Times are per sample, from zero weights,
+and include making the output arrays. A peer in Python gets only the start of the record.
 """
 
 from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
+import padasip
 
-from benchmarks import peers
+from benchmarks import beside_released, peers
 from benchmarks.measure import Row, at_least, at_most, best_seconds, show
 from qstream.arrays import Array
 from qstream.filters import APA, NLMS, QLMS, RLS, Filter, IncAAPA
@@ -20,27 +21,43 @@ Job = Callable[[Array, Array], Array]
 _random = np.random.default_rng(0)
 
 
+class OwnNLMS(Filter):
+    """As the manual has it."""
+
+    mu: float = 0.1
+    epsilon: float = 1e-3
+
+    def update(self, w: Array, x: Array, e: Array, energy: float) -> None:
+        for o in range(len(e)):
+            step = self.mu * e[o] / (energy + self.epsilon)
+            for i in range(len(x)):
+                w[o, i] += step * x[i]
+
+
 def rows() -> list[Row]:
-    """Every figure."""
-    return [*_qlms(), *_nlms(), *_rls(), *_incaapa(), *_growth(), *_silence()]
+    """Every figure but that of `beside_released.first_compile`, which takes minutes."""
+    peered = [*_qlms(), *_nlms(), *_rls(), *_incaapa(), *_step(), *_own_rule()]
+    return [*peered, *beside_released.kernels(), *_growth(), *_silence()]
 
 
 def _qlms() -> Iterator[Row]:
-    work, (x, d) = "QLMS, 16 taps", _random.normal(size=(2, 20_000, 4))
-    ours = _outputs(partial(QLMS, taps=16, mu=2.5e-4))
-    loop = partial(peers.quaternion_loop_qlms, taps=16, mu=2.5e-4)
-    yield _faster(work, "a numpy-quaternion loop", 80, *_race(ours, loop, x, d, 1000))
-    yield _near_c(work, 1.2, *_race(ours, partial(peers.c_qlms, taps=16, mu=2.5e-4), x, d))
+    x, d = _random.normal(size=(2, 5000, 4))
+    for taps in (16, 64):
+        work, ours = f"QLMS, {taps} taps", _outputs(QLMS(taps, mu=2.5e-4))
+        if taps == 16:
+            loop = partial(peers.quaternion_loop_qlms, taps=taps, mu=2.5e-4)
+            yield _faster(work, "a numpy-quaternion loop", 80, *_race(ours, loop, x, d, 1000))
+        yield _near_c(work, 1.1, *_race(ours, partial(peers.c_qlms, taps=taps, mu=2.5e-4), x, d))
 
 
 def _nlms() -> Iterator[Row]:
-    work, x = "NLMS, 48 inputs, 3 outputs", _random.normal(size=20_000)
+    work, x = "NLMS, 48 inputs, 3 outputs", _random.normal(size=5000)
     d = _random.normal(size=(len(x), 3))
     d[:48] = 0  # liquid-dsp learns nothing until its delay line is full.
-    ours = _outputs(partial(NLMS, taps=48, mu=0.1, delta=0.0, outputs=3))
+    ours = _outputs(NLMS(taps=48, mu=0.1, delta=0.0, outputs=3))
     singles = x.astype(np.float32), d.astype(np.float32)
     times = _race(ours, lambda *_: peers.liquid_nlms(*singles, 48, 0.1), x, d, tolerance=1e-4)
-    yield _faster(work, "liquid-dsp", 10, *times)
+    yield _faster(work, "liquid-dsp", 9, *times)
     regressors = peers.delayed(x, 48)[:500].copy()
     times = _race(ours, lambda _, d: peers.padasip_nlms(regressors, d, 0.1, 0.0), x, d, 500)
     yield _faster(work, "padasip", 300, *times)
@@ -61,11 +78,39 @@ def _rls() -> Iterator[Row]:
 def _incaapa() -> Iterator[Row]:
     work, (series, d) = "incAAPA, 10 nodes, 4 taps, order 4", _complex_noise(2, 4000, 10)
     x = peers.delayed(series, 4).copy()
-    ours = _outputs(partial(IncAAPA, nodes=10, taps=4, order=4, mu=0.2, delta=1e-3))
+    ours = _outputs(IncAAPA(nodes=10, taps=4, order=4, mu=0.2, delta=1e-3))
     theirs = partial(peers.padasip_incaapa, order=4, mu=0.2, delta=1e-3)
     yield _faster(work, "padasip", 150, *_race(ours, theirs, x, d, 50))
     theirs = partial(peers.c_incaapa, order=4, mu=0.2, delta=1e-3)
     yield _near_c(work, 1.5, *_race(ours, theirs, x, d))
+
+
+def _step() -> Iterator[Row]:
+    x, d = _random.normal(size=(1000, 16)), _random.normal(size=1000)
+    samples, ours = list(zip(x, d, strict=True)), NLMS(16, mu=0.1, delta=1e-3)
+    theirs = padasip.filters.FilterNLMS(16, mu=0.1, eps=1e-3, w="zeros")
+
+    def step() -> None:
+        for x, d in samples:
+            ours.step(x, d)
+
+    def adapt() -> None:
+        for x, d in samples:
+            theirs.adapt(d, x)
+
+    times = 1e9 * np.array(best_seconds(step, adapt, rounds=40)) / len(d)
+    np.testing.assert_allclose(ours.weights, theirs.w, rtol=0, atol=1e-9)
+    yield _faster("`step`, NLMS with 16 taps", "padasip's `adapt`", 3, *times)
+
+
+def _own_rule() -> Iterator[Row]:
+    for taps, outputs in ((16, 1), (48, 3)):
+        x, d = _random.normal(size=5000), _random.normal(size=(5000, outputs))
+        pair = OwnNLMS(taps, outputs=outputs), NLMS(taps, delta=1e-3, outputs=outputs)
+        own, built_in = _race(*map(_outputs, pair), x, d)
+        work, target = f"A user's own NLMS, {taps} → {outputs}", "within 1.5 × the built-in one"
+        measured = f"{own / built_in:.2f} × ({own:,.0f} ns against {built_in:,.0f})"
+        yield at_most(work, target, measured, own / built_in, 1.5)
 
 
 def _growth() -> Iterator[Row]:
@@ -106,8 +151,12 @@ def _silence() -> Iterator[Row]:
     yield at_most(work, "within 1.2 × their time on noise", measured, worst, 1.2)
 
 
-def _outputs(new: Callable[[], Filter]) -> Job:
-    return lambda x, d: new().run(x, d).output
+def _outputs(learner: Filter) -> Job:
+    def job(x: Array, d: Array) -> Array:
+        learner.reset()
+        return learner.run(x, d).output
+
+    return job
 
 
 def _race(

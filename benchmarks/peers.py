@@ -2,10 +2,12 @@
 
 import ctypes
 import functools
+import re
 import subprocess
 import tempfile
 from pathlib import Path
 
+import numba
 import numpy as np
 import padasip
 import pyroomacoustics
@@ -82,6 +84,22 @@ def pyroomacoustics_rls(x: Floats, d: Floats, taps: int, forgetting: float, delt
     return np.array(weights)
 
 
+@functools.cache
+def lanes() -> int:
+    """The doubles in the widest vector that Numba uses on this processor."""
+
+    @numba.njit(fastmath=True)
+    def total(x: Floats) -> float:
+        result = 0.0
+        for i in range(len(x)):
+            result += x[i]
+        return result
+
+    total(np.zeros(1))
+    (code,) = total.inspect_llvm().values()
+    return max(map(int, re.findall(r"fadd[\w ]* <(\d+) x double>", code)), default=2)
+
+
 def _call(source: str, function: str, *arguments: int | float | Array) -> None:
     def convert(value: int | float | Array) -> object:
         if isinstance(value, np.ndarray):
@@ -96,7 +114,9 @@ def _library(source: str) -> ctypes.CDLL:
     flags = [
         "-O3",
         "-march=native",
+        "-mtune=generic",  # Tuned for Zen, GCC 12's QLMS took twice as long.
         "-ffp-contract=fast",
+        f"-DLANES={lanes()}",
         "-shared",
         "-fPIC",
         "-Wno-deprecated-declarations",

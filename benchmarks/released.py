@@ -29,7 +29,7 @@ def folder() -> Path:
 
 
 def python(code: str, root: Path, **variables: str) -> subprocess.Popen[bytes]:
-    """Start Python on `code`, with pipes, and with the packages in `root`: `folder()` or `CHECKOUT`."""
+    """Start Python on `code`, with pipes, on the packages in `folder()` or in `CHECKOUT`."""
     environment = os.environ | {"PYTHONPATH": str(root), "OPENBLAS_NUM_THREADS": "1"} | variables
     pipe = subprocess.PIPE
     command = [sys.executable, "-c", code]

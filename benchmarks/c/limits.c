@@ -2,7 +2,8 @@
  *
  * Like the library's, they take their sizes at run time, adapt after every sample in double
  * precision, and give the output and the error. Unlike them, they check nothing and keep no state.
- * `taps` is a multiple of 4 for QLMS and of 2 for incAAPA. */
+ * LANES, the doubles in a vector of QLMS, is set by the build to what Numba uses. `taps` is a
+ * multiple of LANES for QLMS, and of 2 for incAAPA. */
 
 #include <stdlib.h>
 #include <string.h>
@@ -27,9 +28,24 @@ static inline v4 totals(v4 a, v4 b, v4 c, v4 d)
     return PICK(ab, cd, 0, 1, 6, 7) + PICK(ab, cd, 2, 3, 4, 5);
 }
 
+typedef double wide __attribute__((vector_size(8 * LANES), aligned(8), may_alias));
+
+#define WIDE(pointer) (*(wide *)(pointer))
+
+static inline v4 narrow(wide v)
+{
+#if LANES == 8
+    return (v4){v[0], v[1], v[2], v[3]} + (v4){v[4], v[5], v[6], v[7]};
+#elif LANES == 4
+    return v;
+#else
+    return (v4){v[0], v[1], 0, 0};
+#endif
+}
+
 enum { BLOCK = 256 };
 
-/* x, d, y and e are (n, 4). Weights and history are planar, four taps to a vector. */
+/* x, d, y and e are (n, 4). Weights and history are planar, LANES taps to a vector. */
 void qlms(long n, long taps, double mu, const double *x, const double *d, double *y, double *e)
 {
     long length = BLOCK + taps;
@@ -45,24 +61,25 @@ void qlms(long n, long taps, double mu, const double *x, const double *d, double
         }
         for (long i = 0; i < count; i++) {
             const double *r = line + i + 1;
-            v4 y0 = {0}, y1 = {0}, y2 = {0}, y3 = {0}, z0 = {0}, z1 = {0}, z2 = {0}, z3 = {0};
-            for (long l = 0; l < taps; l += 4) {
-                const v4 *v = (v4 *)(w + 4 * l);
-                v4 a = AT(r + l), b = AT(r + length + l);
-                v4 c = AT(r + 2 * length + l), k = AT(r + 3 * length + l);
+            wide y0 = {0}, y1 = {0}, y2 = {0}, y3 = {0}, z0 = {0}, z1 = {0}, z2 = {0}, z3 = {0};
+            for (long l = 0; l < taps; l += LANES) {
+                const wide *v = (wide *)(w + 4 * l);
+                wide a = WIDE(r + l), b = WIDE(r + length + l);
+                wide c = WIDE(r + 2 * length + l), k = WIDE(r + 3 * length + l);
                 y0 = y0 + v[0] * a - v[1] * b, z0 = z0 - v[2] * c - v[3] * k;
                 y1 = y1 + v[0] * b + v[1] * a, z1 = z1 + v[2] * k - v[3] * c;
                 y2 = y2 + v[0] * c - v[1] * k, z2 = z2 + v[2] * a + v[3] * b;
                 y3 = y3 + v[0] * k + v[1] * c, z3 = z3 - v[2] * b + v[3] * a;
             }
             long at = 4 * (start + i);
-            v4 output = totals(y0 + z0, y1 + z1, y2 + z2, y3 + z3), error = AT(d + at) - output;
+            v4 output = totals(narrow(y0 + z0), narrow(y1 + z1), narrow(y2 + z2), narrow(y3 + z3));
+            v4 error = AT(d + at) - output;
             AT(y + at) = output, AT(e + at) = error;
             v4 g = mu * error;
-            for (long l = 0; l < taps; l += 4) {
-                v4 *v = (v4 *)(w + 4 * l);
-                v4 a = AT(r + l), b = AT(r + length + l);
-                v4 c = AT(r + 2 * length + l), k = AT(r + 3 * length + l);
+            for (long l = 0; l < taps; l += LANES) {
+                wide *v = (wide *)(w + 4 * l);
+                wide a = WIDE(r + l), b = WIDE(r + length + l);
+                wide c = WIDE(r + 2 * length + l), k = WIDE(r + 3 * length + l);
                 v[0] = v[0] + g[0] * a + g[1] * b + g[2] * c + g[3] * k;
                 v[1] = v[1] - g[0] * b + g[1] * a - g[2] * k + g[3] * c;
                 v[2] = v[2] - g[0] * c + g[1] * k + g[2] * a - g[3] * b;

@@ -1,15 +1,15 @@
 """The library's kernels, which pass arrays of samples through any rule's loop.
 
 Samples are (time, node, float). An x with fewer floats than the `lines` (node, inputs) is a series,
-and passes through them. Each kernel gives False if the rule raised an exception.
+and passes through them.
 """
 
 import numpy as np
 
-from qstream.arrays import Floats
+from qstream.arrays import Floats, Integers
 from qstream.compiler import borrow, compiled, kernel
 from qstream.filters.loop import FAILED
-from qstream.filters.native import advance, call
+from qstream.filters.native import Pointer, advance, at, call
 
 BLOCK = 256
 """Samples that a delay line takes in at once, so that each regressor is a slice and none moves."""
@@ -26,21 +26,22 @@ def run_samples(
     x: Floats,
     d: Floats,
     y: Floats,
+    e: Floats,
     weight: float,
     mu_place: int,
     mus: Floats,
     history: Floats,
 ) -> bool:
-    """Adapt on x and d, and write the outputs into y. `tape` (node, plane, float) is scratch.
+    """Adapt on x and d, and write y and e. It gives False if the rule raised an exception.
 
-    Unless they are empty, `mus` has each sample's step size, and `history` gets the weights before
-    each sample.
+    `tape` (node, plane, float) is scratch. Unless they are empty, `mus` has each sample's step
+    size, and `history` gets the weights before each sample.
     """
     lines, tape, x = borrow((lines, tape, x))
     own = numbers.ctypes, numbers.ctypes, weights.ctypes, memory.ctypes
     (samples, nodes, width), (_, planes, length) = x.shape, tape.shape
     forms = weights.shape[2] * planes // lines.shape[1]
-    singly = len(mus) > 0 or len(history) > 0
+    size, singly = nodes * d.shape[2], len(mus) > 0 or len(history) > 0
     for first in range(0, samples, BLOCK):
         count = min(BLOCK, samples - first)
         if width < lines.shape[1]:
@@ -55,60 +56,63 @@ def run_samples(
                 numbers[mu_place] = mus[n]
             for i in range(weights.size if len(history) else 0):
                 history.flat[n * weights.size + i] = weights.flat[i]
-            at = n * nodes * d.shape[2]
             xs = advance(start, (n - first) * apart[0])
-            block = xs, advance(d.ctypes, at), advance(y.ctypes, at), 1 if singly else count
+            block = (
+                xs,
+                advance(d.ctypes, n * size),
+                advance(y.ctypes, n * size),
+                1 if singly else count,
+            )
             if call(address, (*own, *block, 0, nodes, *apart, weight)) == FAILED:
                 return False
+        for i in range(np.uint64(first * size), np.uint64((first + count) * size)):
+            e.flat[i] = d.flat[i] - y.flat[i]
     return True
 
 
 @compiled
 def _fill_tape(tape: Floats, x: Floats, lines: Floats, forms: int) -> None:
-    """Lay out a block, newest first, and then the line. The line becomes the newest regressor.
-
-    With two forms, each value is followed by that of the conjugate.
-    """
+    """Lay out a block, newest first, and then the line. The line becomes the newest regressor."""
     count, nodes, width = x.shape
-    planes = tape.shape[1]
+    planes, taps = tape.shape[1], lines.shape[1] // width
     stride = width // planes * forms
-    taps = lines.shape[1] // width
     for k in range(nodes):
-        line = lines[k]
         for part in range(width):
-            row = tape[k, part] if planes > 1 else tape[k, 0, part:]
-            sign = -1.0 if part else 1.0
-            for n in range(count + taps):
-                value = x[count - 1 - n, k, part] if n < count else line[(n - count) * width + part]
-                row[np.uint64(n * stride + forms - 1)] = sign * value
-                row[np.uint64(n * stride)] = value
-            for m in range(taps):
-                line[m * width + part] = row[m * stride]
+            row = advance(tape[k, part].ctypes, 0) if planes > 1 else advance(tape[k].ctypes, part)
+            newest, line = advance(x[count - 1, k].ctypes, part), advance(lines[k].ctypes, part)
+            _copy(row, stride, newest, -nodes * width, count, 1.0)
+            _copy(advance(row, count * stride), stride, line, width, taps, 1.0)
+            _copy(line, width, row, stride, taps, 1.0)
+            if forms == 2:  # Each value is followed by that of the conjugate.
+                _copy(advance(row, 1), 2, row, 2, count + taps, -1.0 if part else 1.0)
+
+
+@compiled
+def _copy(to: Pointer, to_step: int, source: Pointer, step: int, count: int, sign: float) -> None:
+    for n in range(count):
+        to[n * to_step] = sign * source[n * step]
 
 
 @kernel
-def step_sample(
-    address: int,
-    numbers: Floats,
-    weights: Floats,
-    memory: Floats,
-    lines: Floats,
-    sample: Floats,
-    width: int,
-) -> bool:
-    """The same for one time. `sample` is one array, as each costs time to pass: d, y, then x."""
-    nodes, inputs = lines.shape
-    own = numbers.ctypes, numbers.ctypes, weights.ctypes, memory.ctypes
-    size = nodes * weights.shape[1]
-    d, y, x = (
-        advance(sample.ctypes, 0),
-        advance(sample.ctypes, size),
-        advance(sample.ctypes, 2 * size),
-    )
-    if width < inputs:
+def step_sample(places: Integers, x: Floats, first_target: float) -> float:
+    """The same for one time. It gives the first output, or NaN if the rule raised an exception.
+
+    Each array costs time to pass, so `places` has the addresses of all but x: of the loop, its
+    numbers, the weights, the memory, the lines and a sample's d, y and x. Then come the counts of
+    nodes and inputs, and last is written what became of the sample.
+    """
+    own = at(places[1]), at(places[1]), at(places[2]), at(places[3])
+    lines, d, y, regressors = at(places[4]), at(places[5]), at(places[6]), at(places[7])
+    nodes, inputs = places[8], places[9]
+    d[0] = first_target
+    if len(x) < nodes * inputs:
+        regressors, width = lines, len(x) // nodes
         for k in range(nodes):
-            line = advance(lines.ctypes, k * inputs)
+            line = advance(lines, k * inputs)
             for i in range(inputs - 1, -1, -1):
                 line[i] = line[i - width] if i >= width else x[k * width + i]
-        x = advance(lines.ctypes, 0)
-    return call(address, (*own, x, d, y, 1, 0, nodes, 0, inputs, 0, 1.0)) != FAILED  # type: ignore[no-any-return]
+    else:
+        for i in range(len(x)):
+            regressors[i] = x[i]
+    places[10] = call(places[0], (*own, regressors, d, y, 1, 0, nodes, 0, inputs, 0, 1.0))
+    return np.nan if places[10] == FAILED else y[0]  # type: ignore[no-any-return]

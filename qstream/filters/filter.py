@@ -9,14 +9,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qstream.arrays import Array, Floats, State
+from qstream.arrays import Array, Floats, Integers, State
 from qstream.errors import InputError
 from qstream.filters import format_1, loop
 from qstream.filters.base import FilterBase
 from qstream.filters.blocks import BLOCK, run_samples, step_sample
 from qstream.filters.interpreted import Interpreter, interpreting_loop
 from qstream.filters.parameters import SIZES
-from qstream.filters.rule import arguments, compile_rule
+from qstream.filters.rule import compile_rule
 from qstream.filters.samples import as_numbers, in_form_of, require_shape
 from qstream.filters.steps import FilterConstants
 
@@ -98,9 +98,8 @@ class Filter(FilterBase):
             raise InputError(f"x and d must be equally long, got {len(inputs)} and {count} samples")
         steps = _NO_STEPS if mu is None else self._steps(mu, count)
         past = np.empty((count, *self._state.weights.shape)) if history else _NO_HISTORY
-        output = self._outputs(self._lines, inputs, targets, 1.0, steps, past)
-        with np.errstate(invalid="ignore", over="ignore"):
-            result = Result(*(in_form_of(d, self.model, v) for v in (output, targets - output)))
+        output, error = self._pass(self._lines, inputs, targets, 1.0, steps, past)
+        result = Result(in_form_of(d, self.model, output), in_form_of(d, self.model, error))
         if history:
             result.weights = self.to_weights(past[:, 0] if self.cooperative else past)
         return result
@@ -122,33 +121,30 @@ class Filter(FilterBase):
         >>> lms.step([1, 1], 4), lms.step([1, 1], 4)
         (Result(output=0.0, error=4.0), Result(output=2.0, error=2.0))
         """
-        own, sample, regressor = self._stepping
+        places, sample, value, regressor = self._stepping
         # One real output is the usual case, and converting its sample would take most of the time.
-        if regressor is not None and isinstance(d, float):
-            width = 0
-            if isinstance(x, float):
-                sample[2], width = x, 1
-            elif type(x) is np.ndarray and x.shape == regressor.shape and x.dtype is _FLOAT:
-                regressor[:], width = x, len(x)
-            if width:
-                sample[0] = d
-                if not step_sample(*own, width) or self._interpreter:
-                    self._raise_any_error()
-                y = sample.item(1)
-                return tuple.__new__(Result, (y, sample.item(0) - y))
+        if regressor and isinstance(d, float):
+            y = None
+            if type(x) is np.ndarray and x.dtype is _FLOAT and x.shape == regressor:
+                y = step_sample(places, x, d)
+            elif isinstance(x, float):
+                value[0] = x
+                y = step_sample(places, value, d)
+            if y is not None:
+                if y != y or self._interpreter:
+                    self._raise_any_error(places[-1] != loop.FAILED)
+                return tuple.__new__(Result, (y, float(d) - y))
 
         inputs, target = as_numbers(self.model, "x", x), as_numbers(self.model, "d", d)
         require_shape("x", inputs.shape, *self._input_shapes)
         require_shape("d", target.shape, *self._target_shapes)
-        size, floats = self.nodes * self.targets, inputs.ravel().view(_FLOAT)
-        sample[:size] = target.ravel().view(_FLOAT)
-        sample[2 * size : 2 * size + len(floats)] = floats
-        if not step_sample(*own, len(floats) // self.nodes) or self._interpreter:
-            self._raise_any_error()
-        output = sample[size : 2 * size].copy().view(target.dtype).reshape(target.shape)
+        sample[0] = target.ravel().view(_FLOAT)
+        step_sample(places, inputs.ravel().view(_FLOAT), sample[0, 0])
+        self._raise_any_error(places[-1] != loop.FAILED)
+        output = sample[1].copy().view(target.dtype).reshape(target.shape)
         if not target.ndim:
             return Result(output.item(), target.item() - output.item())
-        return Result(*(in_form_of(d, self.model, v) for v in (output, target - output)))
+        return Result(in_form_of(d, self.model, output), in_form_of(d, self.model, target - output))
 
     def predict(self, x: ArrayLike) -> Array:
         """The output from the present weights. Nothing is learned, and no delay line moves.
@@ -170,7 +166,7 @@ class Filter(FilterBase):
         one = inputs.shape in shapes
         inputs = inputs[None] if one else inputs
         nothing = np.zeros((len(inputs), *self._target_shapes[0]), self.model.dtype)
-        output = self._outputs(self._lines.copy(), inputs, nothing, loop.PREDICT)
+        output, _ = self._pass(self._lines.copy(), inputs, nothing, loop.PREDICT)
         return in_form_of(x, self.model, output[0] if one else output)
 
     def reset(self) -> None:
@@ -225,7 +221,7 @@ class Filter(FilterBase):
         self.load(pickled["saved"])
         self._lines[...] = pickled["line"]
 
-    def _outputs(
+    def _pass(
         self,
         lines: Floats,
         x: Array,
@@ -233,19 +229,18 @@ class Filter(FilterBase):
         weight: float,
         steps: Floats = _NO_STEPS,
         history: Floats = _NO_HISTORY,
-    ) -> Array:
-        y, constants = np.empty_like(d), self._constants
+    ) -> tuple[Array, Array]:
+        y, e, constants = np.empty_like(d), np.empty_like(d), self._constants
         if not len(d):
-            return y
-        xs, ds, ys = (v.reshape(len(d), self.nodes, -1).view(_FLOAT) for v in (x, d, y))
+            return y, e
+        samples = [each.reshape(len(d), self.nodes, -1).view(_FLOAT) for each in (x, d, y, e)]
         place = self._place("mu") if len(steps) else 0
         before, own = constants[1][place], (*constants, *self._state, lines, self._tape)
-        done = run_samples(*own, xs, ds, ys, weight, place, steps, history)
+        done = run_samples(*own, *samples, weight, place, steps, history)
         if len(steps):
             constants[1][place] = vars(self)["mu"] = float(before)
-        if not done or self._interpreter:
-            self._raise_any_error()
-        return y
+        self._raise_any_error(done)
+        return y, e
 
     def _place(self, parameter: str) -> int:
         """Where the loop reads a parameter."""
@@ -262,10 +257,10 @@ class Filter(FilterBase):
                 self._with(mu=self._declared["mu"].accept("mu", float(extreme))).check()
         return np.full(count, steps)
 
-    def _raise_any_error(self) -> None:
+    def _raise_any_error(self, done: bool) -> None:
         if self._interpreter:
             self._interpreter.raise_error()
-        else:
+        if not done:
             raise RuntimeError(f"{self._rule.update.__qualname__} raised the exception shown above")
 
     @cached_property
@@ -289,15 +284,17 @@ class Filter(FilterBase):
             return self.constants()
         rule, numbers = self._rule, self._pack()
         numbers.view(np.int64)[loop.OWNER] = id(self._interpreter)
-        weighs = "weight" in arguments(rule.update)
-        return interpreting_loop(rule.planes, rule.normalised, weighs).address, numbers
+        return interpreting_loop(rule.planes, rule.normalised, rule.takes).address, numbers
 
     @cached_property
-    def _stepping(self) -> tuple[tuple[Any, ...], Floats, Floats | None]:
-        """The first arguments of `step_sample`, its sample, and for one real output, x in that."""
-        sample = np.zeros(self.nodes * (2 * self.targets + self.inputs))
-        own = *self._constants, *self._state, self._lines, sample
-        return own, sample, sample[2:] if self.targets == 1 and not self._node_axis else None
+    def _stepping(self) -> tuple[Integers, Floats, Floats, tuple[int, ...]]:
+        """For `step_sample`: places, d over y, one value of x, and a one-output real x's shape."""
+        sample, x = np.zeros((2, self.nodes * self.targets)), np.zeros(self.nodes * self.inputs)
+        address, numbers = self._constants
+        arrays = numbers, *self._state, self._lines, *sample, x
+        places = [address, *(each.ctypes.data for each in arrays), self.nodes, self.inputs, 0]
+        plain = self.targets == 1 and not self._node_axis
+        return np.array(places), sample, x[:1], x.shape if plain else ()
 
     @cached_property
     def _lines(self) -> Floats:

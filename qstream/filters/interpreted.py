@@ -39,9 +39,9 @@ class Interpreter:
 
 
 @functools.cache
-def interpreting_loop(planes: int, normalised: bool, weighs: bool) -> Any:
+def interpreting_loop(planes: int, normalised: bool, takes: frozenset[str]) -> Any:
     """A C function that calls the `Interpreter` whose `id` is its `sizes[OWNER]`."""
-    return compile_loop(_call_python, planes, normalised, weighs)
+    return compile_loop(_call_python, planes, normalised, takes)
 
 
 @compiled

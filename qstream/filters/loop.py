@@ -31,7 +31,7 @@ PREDICT = -1.0
 
 # Each rule's copy of `adapt_block` has its own values of these.
 PLANES: int = 1
-NORMALISED = TAKES_WEIGHT = False
+NORMALISED = TAKES_ENERGY = TAKES_WEIGHT = False
 regressor: Any = None
 update: Any = None
 
@@ -84,20 +84,25 @@ def adapt_block(
             x, apart = copy, columns
 
         energy = product(w, regressor(x, apart, columns), y)
+        if not (NORMALISED or TAKES_ENERGY):
+            # Left unused, |x|² costs nothing. A huge x shows in y, unless the weights are zero.
+            energy = 0.0 if y[0] else product(w, regressor(x, apart, columns), y)
         status = USABLE if weighted and energy < HUGE**2 else UNUSABLE
-        output = target = error = 0.0
         for row in range(rows):
             e[row] = difference = d[row] - y[row]
-            output += y[row] ** 2
-            target += d[row] ** 2
-            error += difference**2
             if not TINY < abs(difference) < HUGE:  # One test, off the path from y to the next w.
                 e[row] = 0.0
-                status = status if abs(difference) < HUGE else UNUSABLE
+                if not abs(difference) < HUGE:
+                    status = UNUSABLE
+                    break
         learning, power = status == USABLE and weight > 0, math.nan
 
         if NORMALISED and scale_free and sizes[REDUNDANCY]:
-            levels = carray(memory, LEVEL_FLOATS)
+            levels, output, target, error = carray(memory, LEVEL_FLOATS), 0.0, 0.0, 0.0
+            for row in range(rows):
+                output += y[row] * y[row]
+                target += d[row] * d[row]
+                error += e[row] * e[row]
             if bursting(levels, energy, output):
                 _erase(advance(ys, visit * rows), rows)
             verdict = judge(levels, energy, output, target, error) if learning else HOLD

@@ -1,4 +1,4 @@
-"""Three things that C has and Numba lacks: pointer arithmetic, a call by address, and `restrict`.
+"""Three things that C has and Numba lacks: plain pointers, a call by address, and `restrict`.
 
 With them each rule is compiled once, to a C function, and no task is compiled again for it. Numba
 can take a function as an argument, but then works out its type in Python on every call.
@@ -29,6 +29,16 @@ def advance(_: Any, pointer: Any, count: Any) -> Any:
         return builder.gep(values[0], [values[1]], inbounds=True)
 
     return _FLOATS(_FLOATS, types.intp), emit
+
+
+@intrinsic_function
+def at(_: Any, address: Any) -> Any:
+    """An address as a pointer."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(_FLOATS))
+
+    return _FLOATS(types.intp), emit
 
 
 @intrinsic_function

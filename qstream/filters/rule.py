@@ -43,6 +43,11 @@ class Rule(NamedTuple):
     """Each array's name, and its shape with 0 for any axis that is not `Fixed`."""
     scratch: tuple[tuple[str, tuple[int, ...]], ...]
 
+    @property
+    def takes(self) -> frozenset[str]:
+        """Those of `GIVEN` that the update names."""
+        return frozenset(arguments(self.update)).intersection(GIVEN)
+
 
 def outline(shapes: Shapes) -> tuple[tuple[str, tuple[int, ...]], ...]:
     """Shapes as a `Rule` has them."""
@@ -109,16 +114,18 @@ def pack(
 @functools.cache
 def compile_rule(rule: Rule) -> Any:
     """The rule's loop as a C function, which lives as long as the process; or Numba's objection."""
-    weighs = "weight" in arguments(rule.update)
     try:
-        return compile_loop(inlined(_binding(rule)), rule.planes, rule.normalised, weighs)
+        return compile_loop(inlined(_binding(rule)), rule.planes, rule.normalised, rule.takes)
     except Exception as error:  # Numba has no one class for all that it can't compile.
         return _objection(error)
 
 
-def compile_loop(update: Callable[..., None], planes: int, normalised: bool, weighs: bool) -> Any:
+def compile_loop(
+    update: Callable[..., None], planes: int, normalised: bool, takes: frozenset[str]
+) -> Any:
     """A copy of `loop.adapt_block` round this update, as a C function."""
-    own = {"PLANES": planes, "NORMALISED": normalised, "TAKES_WEIGHT": weighs, "update": update}
+    own = {"PLANES": planes, "NORMALISED": normalised, "update": update}
+    own |= {"TAKES_ENERGY": "energy" in takes, "TAKES_WEIGHT": "weight" in takes}
     own["regressor"] = inlined(loop.REGRESSORS[planes])
     # Numba takes globals for constants. A closure would do too, but its cache key is a pickle of
     # the closure's contents, which differs between processes.
