@@ -17,14 +17,15 @@ and the real and imaginary parts of θ are the two outputs of one real filter:
 That 2 is the `weight` of a widely linear complex sample. Any other model has a real form too.
 """
 
+import numpy as np
+
 from qstream.arrays import Floats
-from qstream.compiler import compiled
+from qstream.compiler import inlined
 from qstream.filters.algebra import Regressor, leak, real_form
 from qstream.filters.filter import Filter
 from qstream.filters.limits import TINY, flush
 from qstream.filters.lms import check_normalised, regulariser
 from qstream.filters.matrices import add_rows, multiply
-from qstream.filters.native import restrict
 from qstream.filters.rule import Fixed
 
 DEPENDENT = 1e-13
@@ -78,7 +79,6 @@ class APA(Filter):
         E: Floats,
     ) -> None:
         """θ = (1 − leakage) θ + μ Zᵀ (Z Zᵀ + δI)⁻¹ (d − Z θ), for each output."""
-        restrict()
         theta, new = real_form(w, x, new)
         _remember(new, d, Z, D, gram, oldest)
         for o in range(len(theta)):  # (10)
@@ -112,13 +112,12 @@ class APA(Filter):
         check_normalised(self, self.mu, self.delta, self.leakage)
 
 
-@compiled
+@inlined
 def _remember(new: Floats, d: Floats, Z: Floats, D: Floats, gram: Floats, oldest: Floats) -> None:
     """Put each new equation in place of the oldest, since their order does not matter."""
-    restrict()
     for row in range(len(new)):
-        t = int(oldest[0]) if 0 <= oldest[0] < len(Z) else 0
-        oldest[0] = t + 1 if t + 1 < len(Z) else 0
+        t = np.uint64(oldest[0] if 0 <= oldest[0] < len(Z) else 0)
+        oldest[0] = t + 1
         for i in range(Z.shape[1]):
             Z[t, i] = new[row, i]
         for o in range(len(D)):
@@ -128,10 +127,9 @@ def _remember(new: Floats, d: Floats, Z: Floats, D: Floats, gram: Floats, oldest
             gram[s, t] = gram[t, s]
 
 
-@compiled
+@inlined
 def _factorise(gram: Floats, delta: float, L: Floats) -> None:
     """gram + δI = L Δ Lᵀ. L goes below the diagonal, 1 / Δ on it, and Δ Lᵀ above it."""
-    restrict()
     for t in range(len(L)):
         pivot = gram[t, t] + delta
         for s in range(t):
@@ -143,10 +141,9 @@ def _factorise(gram: Floats, delta: float, L: Floats) -> None:
         L[t, t] = 1 / pivot if pivot > DEPENDENT * gram[t, t] + TINY**2 else 0.0
 
 
-@compiled
+@inlined
 def _solve(L: Floats, u: Floats) -> None:
     """u = (L Δ Lᵀ)⁻¹ u."""
-    restrict()
     for t in range(len(L)):
         for s in range(t):
             u[t] -= L[t, s] * u[s]

@@ -149,10 +149,12 @@ def _binding(rule: Rule) -> Callable[..., None]:
         f"def bound(sizes, numbers, memory, w, x, e, {', '.join(GIVEN)}):\n"
         f"    update(Parameters({', '.join(values)}), w, x, e, {named})"
     )
+    # Compiled alone, the update would not know the lengths that are fixed.
+    unrolled = any(any(axes) for _, axes in rule.memory)
     names: dict[str, Any] = {
         "__name__": __name__,
         "Parameters": collections.namedtuple("Parameters", dict(rule.parameters)),
-        "update": compiled(rule.update),
+        "update": (inlined if unrolled else compiled)(rule.update),
         "advance": advance,
         "carray": carray,
     }
