@@ -40,7 +40,8 @@ def estimate(voltage: Floats, rate: float, **settings: Any) -> Frame:
 
 def errors(seconds: float, settings: dict[str, Any], **options: Any) -> Errors:
     """Those of every row, flagged or not, at the time that it states. NaN counts as infinite."""
-    grid = Grid(**{"unbalance": 0.1, "snr_db": 60, "seed": 1} | options)
+    options = {"unbalance": 0.1, "snr_db": 60, "seed": 1} | options
+    grid = Grid(**options)
     result = estimate(grid.read(round(seconds * grid.rate)), grid.rate, **settings)
     t, fields = result.times(), result.fields
     true = grid.phasors_at(t, settings.get("nominal_hz", 50))

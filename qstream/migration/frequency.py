@@ -37,7 +37,7 @@ def migrate(
         # RMS windows are new. The first one ends now, if there have been enough samples for it.
         "clock.rms_end": np.array([float(samples) if samples * dt > 1 / 40 else 0.0]),
         "levels.reference": meters["usual"].copy(),
-        "levels.averaged": meters["usual"].any(axis=1).astype(np.int64),
+        "levels.averaged": np.asarray(meters["usual"].any(axis=1), np.int64),
     }
     return {"grid": [nodes, phases, 1.0], "lines": lines}, saved
 

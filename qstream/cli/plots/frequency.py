@@ -131,16 +131,16 @@ class FrequencyPlot(Plot):
     def _draw_events(self, axes: Axes, events: list[Event]) -> None:
         """A lane for each kind. Only its worst event is labelled, so that no labels collide."""
         kinds = [kind for kind in KINDS if any(event.kind == kind for event in events)]
-        left, right = axes.get_xlim()
+        t = self._traces["frequency"].bins()[0]
+        middle = (t[0] + t[-1]) / 2 if len(t) else 0.0
         for lane, kind in enumerate(kinds):
             own = [event for event in events if event.kind == kind]
             times = np.array([(event.start, event.start + event.duration) for event in own])
             starts, ends = self.clock.place(times).T
-            style = {"color": _EVENT_COLOURS[kind], "linewidth": 9, "capstyle": "butt"}
-            axes.hlines([lane] * len(own), starts, ends, **style)
+            axes.hlines([lane] * len(own), starts, ends, _EVENT_COLOURS[kind], linewidth=9)
             axes.vlines(starts, lane - 0.35, lane + 0.35, color=_EVENT_COLOURS[kind])
             worst = max(range(len(own)), key=lambda index: own[index].severity)
-            late = axes.convert_xunits(starts[worst]) > (left + right) / 2
+            late = own[worst].start > middle
             axes.annotate(
                 str(own[worst]),
                 (starts[worst], lane),

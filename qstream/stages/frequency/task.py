@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from qstream.arrays import Array, Floats
 from qstream.batch import Batch
 from qstream.errors import RefusalError, StateMismatchError
+from qstream.filters.deviation import Deviation
 from qstream.frame import Frame
 from qstream.settings import Names, Seconds
 from qstream.stages import recent
@@ -83,7 +84,7 @@ class Frequency(Task):
         "reversed_phase": "The phase, from 1 to 3, that is wired backwards; otherwise 0.",
     } | DEVIATION_GAUGES
 
-    run = staticmethod(track)
+    run = staticmethod(track)  # type: ignore[assignment]
 
     @field_validator("invert")
     @classmethod
@@ -295,7 +296,7 @@ class Frequency(Task):
         if state.clock[0]["locked"] and x @ x > 0:
             wiener = x @ d / (x @ x)
             msd, least = (state.clock[0]["h"] - wiener) ** 2, np.sum((d - wiener * x) ** 2)
-            yield from wiener_gauges((msd, msd * (x @ x) / (least or math.nan)), None)
+            yield from wiener_gauges(Deviation(float(msd), float(msd * (x @ x) / (least or math.nan))))
 
     def summary(self) -> FrequencySummary:
         return FrequencySummary(self)
