@@ -84,7 +84,7 @@ class Frequency(Task):
         "reversed_phase": "The phase, from 1 to 3, that is wired backwards; otherwise 0.",
     } | DEVIATION_GAUGES
 
-    run = staticmethod(track)  # type: ignore[assignment]
+    run = staticmethod(track)
 
     @field_validator("invert")
     @classmethod

@@ -28,9 +28,9 @@ _LONGEST_GAP_IN_EVENT = 1.0  # Seconds. Whether it went on through a longer one 
 
 
 @compiled
-def track(c: Constants, state: State, segment: Segment) -> int:
+def track(constants: Constants, state: State, segment: Segment) -> int:
     """Take the next voltages, and return the count of rows written."""
-    clock, total, taken, rows = state.clock[0], len(segment.t), 0, 0
+    c, clock, total, taken, rows = constants, state.clock[0], len(segment.t), 0, 0
     if segment.gap:
         skip(c, state, segment.gap)
     while taken < total:

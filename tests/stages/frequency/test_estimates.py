@@ -373,3 +373,27 @@ def test_the_median_of_a_long_record_is_close_however_it_is_cut():
     for piece in np.array_split(values, 777):
         cut.add(piece)
     assert whole.value == cut.value == pytest.approx(np.median(values), abs=0.002)
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(
+    seed=st.integers(0, 10**6),
+    rate=st.floats(360, 8000),
+    shape=st.sampled_from([(), (2,), (3,), (2, 3)]),
+    options=st.sampled_from(
+        [{}, {"window": 0.05}, {"window": 3}, {"reports": 1}, {"reports": 360, "bandpass": "narrow"}]
+    ),
+)
+def test_rows_stay_in_order_and_every_sample_is_counted_whatever_comes(seed, rate, shape, options):
+    random, run, fed = np.random.default_rng(seed), Run(rate=rate, **options), 0
+    for _ in range(30):
+        t = np.arange(random.integers(1, round(0.4 * rate))).reshape(-1, *[1] * len(shape)) / rate
+        hertz = random.choice([0, 13, 22, 41, 50, 50, 50, 69, 150, rate / 2.5])
+        wave = np.cos(2 * np.pi * hertz * t + random.uniform(0, 7, shape))
+        wave *= random.choice([0, 1e-200, 0.5, 1, 1, 1e99])
+        wave.flat[0] = random.choice([wave.flat[0], np.nan, 1e200], p=[0.8, 0.1, 0.1])
+        run.feed(wave, seq=run.next + int(random.choice([0, 0, 0, 1, 5000])))
+        fed += len(wave)
+    assert run.report.used + run.report.dropped.get("missing", 0) == fed
+    assert (np.diff(run.t) > 0).all()
+    assert all(event["duration"] >= 0 for event in run.summary()["events"])
