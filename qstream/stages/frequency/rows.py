@@ -58,7 +58,7 @@ def write_rows(
         reach = max(reach, state.history[(clock["measured"] - 1) % len(state.history), 0]["end"])
     if math.isnan(last):
         last = reach - cycle
-    reach = clock["row_position"] = max(reach, last + cycle / 4)
+    reach = clock["row_position"] = min(max(reach, last + cycle / 4), float(clock["samples"]))
 
     if c.reports:
         # Going by the last report keeps jitter in the stamps from repeating or skipping one.

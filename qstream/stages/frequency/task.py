@@ -296,7 +296,9 @@ class Frequency(Task):
         if state.clock[0]["locked"] and x @ x > 0:
             wiener = x @ d / (x @ x)
             msd, least = (state.clock[0]["h"] - wiener) ** 2, np.sum((d - wiener * x) ** 2)
-            yield from wiener_gauges(Deviation(float(msd), float(msd * (x @ x) / (least or math.nan))))
+            yield from wiener_gauges(
+                Deviation(float(msd), float(msd * (x @ x) / (least or math.nan)))
+            )
 
     def summary(self) -> FrequencySummary:
         return FrequencySummary(self)

@@ -64,7 +64,7 @@ def skip(c: Constants, state: State, gap: int) -> None:
     for m in range(len(state.meters)):
         meter, levels = state.meters[m], state.levels[m]
         _lose_fit(meter)
-        state.shown[m]["in_event"] = False
+        state.shown[m]["in_event"] = levels["stepped"] = False
         for p in range(state.raw.shape[1]):
             state.shown[m]["rms"][p] = levels["rms"][p] = levels["mean"][p] = math.nan
             state.shown[m]["phasors"][p] = levels["misfit"] = math.nan

@@ -381,7 +381,13 @@ def test_the_median_of_a_long_record_is_close_however_it_is_cut():
     rate=st.floats(360, 8000),
     shape=st.sampled_from([(), (2,), (3,), (2, 3)]),
     options=st.sampled_from(
-        [{}, {"window": 0.05}, {"window": 3}, {"reports": 1}, {"reports": 360, "bandpass": "narrow"}]
+        [
+            {},
+            {"window": 0.05},
+            {"window": 3},
+            {"reports": 1},
+            {"reports": 360, "bandpass": "narrow"},
+        ]
     ),
 )
 def test_rows_stay_in_order_and_every_sample_is_counted_whatever_comes(seed, rate, shape, options):

@@ -30,7 +30,9 @@ def test_a_long_record_keeps_its_peaks_and_no_labels_collide():
     panels = draw(voltage, start=1.7e9)
     for name, extremes in (("voltage", (voltage.min(), voltage.max())), ("RMS", (0, 368))):
         drawn = np.concatenate([line.get_ydata() for line in panels[name].lines])
-        assert (np.nanmin(drawn), np.nanmax(drawn)) == pytest.approx(extremes, abs=25 * (name == "RMS"))
+        assert (np.nanmin(drawn), np.nanmax(drawn)) == pytest.approx(
+            extremes, abs=25 * (name == "RMS")
+        )
     labels = [*panels[""].texts, *(axes.yaxis.label for name, axes in panels.items() if name)]
     assert len(panels[""].texts) == 3
     for one, other in combinations(labels, 2):
