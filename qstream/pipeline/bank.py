@@ -163,7 +163,7 @@ def _read(name: str, values: Array | None, column: Column, rows: int) -> Floats:
 def _loop_for(run: Callable[..., int | None]) -> Callable[..., None]:
     """A loop over segments, which is compiled if `run` is."""
 
-    lend = borrow if is_compiled(run) else tuple
+    is_kernel = is_compiled(run)
 
     def loop(
         constants: Any,
@@ -180,7 +180,8 @@ def _loop_for(run: Callable[..., int | None]) -> Callable[..., None]:
         progress: Integers,
     ) -> None:
         arguments = constants, states, counters, inputs, t, outputs, flag
-        constants, states, counters, inputs, t, outputs, flag = lend(arguments)
+        if is_kernel:
+            constants, states, counters, inputs, t, outputs, flag = borrow(arguments)
         for index in range(progress[_INDEX], len(segments)):
             entry, row = segments[index], progress[_ROW]
             slot, first, count = entry["slot"], entry["first"], entry["count"]
