@@ -1,143 +1,208 @@
-"""Forecasts and their intervals beside what came: the whole record, and its end close up."""
+"""The wind beside its forecast: the whole record, and its worst storm close up."""
 
-from collections import deque
-from typing import NamedTuple, cast
+import math
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 
 from qstream.arrays import Array, Floats
 from qstream.cli.clock import Clock
+from qstream.cli.plots.flags import Shading
 from qstream.cli.plots.plot import Plot
 from qstream.cli.plots.trace import Trace, broken
 from qstream.cli.terminal import printable
 from qstream.frame import Frame
+from qstream.pipeline.judge import RAISED
 from qstream.stages.counters import Flag
-from qstream.stages.forecast import ForecastSettings
-from qstream.stages.task import StageSettings, Task
+from qstream.stages.forecast import Forecast
+from qstream.stages.forecast.axes import bearing, orient
+from qstream.stages.forecast.summary import AlarmScores, say_horizon
+from qstream.stages.task import Stream
 
-_MOST_ROWS = 6
-_CLOSE_HORIZONS, _FEWEST_CLOSE, _MOST_CLOSE = 6, 150, 20_000
-_OBSERVED, _FORECAST, _ALARM = "0.25", "C0", "C3"
+_MOST_SITES = 6
+_CLOSE_HORIZONS, _FEWEST_CLOSE, _MOST_CLOSE = 4, 75, 10_000
+"""The close-up reaches so many horizons, or samples, to each side of the peak."""
+_TIME, _OBSERVED, _MEASURED, _LOWER, _FORECAST, _UPPER, _U, _V, _TO, _FAULT, _ALARM = range(11)
+"""The columns that are kept of a site. `_TO` is the forecast direction."""
+_INK, _BLUE, _RED = "0.2", "C0", "C3"
+_FAULTS = Flag.SPIKE | Flag.STUCK
 
 
-class _Series:
-    """A whole series in outline, and its last rows in full."""
+class _Site:
+    """A site's record in outline, and in full around its highest measured wind."""
 
     def __init__(self) -> None:
         self.whole = Trace()
-        self._last: deque[Floats] = deque()
-        self._rows = 0
+        self.storm = self._recent = np.empty((0, _ALARM + 1))
+        self._worst, self._since = -math.inf, 0
+        """The highest wind, and the rows since."""
 
-    def add(self, times: Floats, values: Array) -> None:
-        self.whole.add(times, values)
-        rows = np.column_stack([times[-_MOST_CLOSE:], values[-_MOST_CLOSE:]])
-        self._last.append(rows)
-        self._rows += len(rows)
-        while self._rows - len(self._last[0]) >= _MOST_CLOSE:
-            self._rows -= len(self._last.popleft())
-
-    def last(self, rows: int) -> tuple[Floats, Floats]:
-        last = np.concatenate(self._last)[-rows:]
-        return last[:, 0], last[:, 1:]
-
-
-class _Panel(NamedTuple):
-    """What one row shows: a component at a site, or a site's gusts."""
-
-    label: str
-    observed: _Series
-    issued: _Series
-    """The columns are the lower bound, the forecast and the upper bound."""
+    def add(self, rows: Floats, reach: int) -> None:
+        self.whole.add(rows[:, _TIME], rows)
+        self._recent = np.concatenate([self._recent[-2 * reach :], rows])
+        measured = np.nan_to_num(rows[:, _MEASURED], nan=-math.inf)
+        self._since += len(rows)
+        if measured.max() > self._worst:
+            self._worst, self._since = measured.max(), len(rows) - 1 - int(measured.argmax())
+        if self._since - len(rows) < reach:
+            peak = len(self._recent) - 1 - self._since
+            self.storm = self._recent[max(peak - reach, 0) : peak + reach + 1].copy()
 
 
 class ForecastPlot(Plot):
-    def __init__(self, settings: StageSettings, clock: Clock) -> None:
-        super().__init__(settings, clock)
-        self._stage = cast(ForecastSettings, settings)
-        self._gusts = self._stage.target == "gust"
-        self._panels: dict[tuple[int, int], _Panel] = {}
-        """By site and component."""
-        self._shown: list[tuple[int, int]] = []
+    """With several horizons, it shows the first."""
+
+    def __init__(self, task: Forecast, clock: Clock) -> None:
+        super().__init__(task, clock)
+        self._gusts = task.target == "gust"
+        self._sites: list[_Site] = []
+        self._faults, self._raised = Shading(), dict.fromkeys(task.alarms, False)
+        scored = {name: AlarmScores.of(task, name) for name in task.alarms}
+        self._scores = {name: scores for name, scores in scored.items() if scores}
+        self._ahead, self._dt, self._has_vane = 0.0, math.nan, False
 
     @property
     def rows(self) -> int:
-        return max(len(self._shown), 1 + self._gusts)
+        return max(len(self._sites), 2)
 
-    def observe(self, frame: Frame) -> None:
-        ring = self.settings.ring
-        site = ring.index(frame.stream) if ring else 0
-        if not self._gusts and site < _MOST_ROWS:
-            wind = frame.fields[self._stage.input].reshape(len(frame), -1)
-            for component in range(wind.shape[1]):
-                self._panel(site, component).observed.add(frame.times(), wind[:, component])
+    def add(self, results: Frame, alarms: dict[str, Frame], events: Frame | None) -> None:
+        fields, t = results.fields, results.times()
+        sample, flag = fields["sample"], fields["flag"].reshape(len(t), -1)
+        self._faults.add(results)
+        for name, scores in self._scores.items():
+            scores.add(results, alarms.get(name))
+        self._ahead = float(np.nan_to_num(fields["valid_time"][-1].flat[0] - t[-1]))
+        self._dt = results.dt or self._dt
+        self._has_vane |= "direction" in fields and bool(np.isfinite(sample[..., 1]).any())
 
-    def add(self, result: Frame) -> None:
-        fields, sites = result.fields, len(self.settings.ring) or 1
-        shape = len(result), sites, -1
-        names = "forecast" if self._gusts else "lower", "forecast", "upper"
-        bands = np.stack([fields[name].reshape(shape) for name in names], axis=-1)
-        bands[fields["flag"].reshape(shape[:2]) & (Flag.WARMING_UP | Flag.MISSING) != 0] = np.nan
-        self._shown = [(s, c) for s in range(sites) for c in range(bands.shape[2])][:_MOST_ROWS]
-        for site, component in self._shown:
-            panel = self._panel(site, component)
-            panel.issued.add(fields["valid_time"], bands[:, site, component])
-            if self._gusts:
-                panel.observed.add(result.times(), fields["peak"].reshape(shape[:2])[:, site])
+        def first(name: str) -> Array:
+            return fields.get(name, flag * np.nan).reshape(*flag.shape, -1)[..., 0]
 
-    def draw(self, figure: SubFigure, task: Task) -> None:
-        if not self._shown:
-            return
-        horizon = int(task.summary()["horizon"])
-        close = min(max(_CLOSE_HORIZONS * horizon, _FEWEST_CLOSE), _MOST_CLOSE)
-        grid = figure.subplots(
-            len(self._shown), 2, sharex="col", squeeze=False, width_ratios=(3, 2)
+        measured = first("measured_gust" if self._gusts else "measured_speed")
+        names = (
+            ("forecast", "forecast", "upper")
+            if self._gusts
+            else ("speed_lower", "speed", "speed_upper")
         )
-        for (left, right), place in zip(grid, self._shown, strict=True):
-            panel = self._panels[place]
-            left.set_ylabel(panel.label, parse_math=False)
-            self._draw_whole(left, panel)
-            self._draw_end(right, panel, close, horizon)
+        columns = [t[:, None], measured if self._gusts else sample[..., 0], measured]
+        columns += [np.where(flag & Flag.MISSING, np.nan, first(name)) for name in names]
+        columns += [sample[..., 1], sample[..., 2], first("direction"), flag & _FAULTS != 0]
+        rows = np.stack(np.broadcast_arrays(*columns, self._alarmed(t, alarms)[:, None]), axis=-1)
+        self._sites = self._sites or [_Site() for _ in range(min(flag.shape[1], _MOST_SITES))]
+        horizon = self._ahead / self._dt if self._dt > 0 else 0.0
+        reach = round(min(max(_CLOSE_HORIZONS * horizon, _FEWEST_CLOSE), _MOST_CLOSE))
+        for k, site in enumerate(self._sites):
+            site.add(rows[:, k], reach)
+
+    def draw(self, figure: SubFigure, stream: Stream) -> None:
+        if not self._sites:
+            return
+        alone = len(self._sites) == 1
+        heights = [2, 1] if alone and self._has_vane else [1] * len(self._sites)
+        grid = figure.subplots(
+            len(heights),
+            2,
+            sharex="col" if alone else False,
+            squeeze=False,
+            width_ratios=(3, 2),
+            height_ratios=heights,
+        )
+        horizon = say_horizon(stream.layout.horizons[0], self._dt)
+        shaded: list[Artist] = []
+        for k, (site, (left, right)) in enumerate(zip(self._sites, grid, strict=False)):
+            name = printable(self.task.ring[k])[-24:] if self.task.ring else f"site {k}"
+            label = "gust (m/s)" if self._gusts else "speed (m/s)"
+            left.set_ylabel(label if alone else f"{name}\n{label}", parse_math=False)
+            shaded = [*self._faults.draw(left, self.clock)]
+            self._draw_whole(left, site)
+            self._draw_storm(right, site.storm, horizon)
+        if len(grid) > len(self._sites):
+            self._draw_directions(*grid[-1], site=self._sites[0])
         grid[0, 0].set_title("The whole record", loc="left")
-        grid[0, 1].set_title(f"Its end, as forecast {horizon:,} samples before", loc="left")
+        grid[0, 1].set_title("Its worst storm", loc="left")
         for axes in grid[-1]:
             self.clock.label(axes)
-        handles, labels = grid[0, 1].get_legend_handles_labels()
-        figure.legend(handles, labels, loc="outside lower center", ncols=4, frameon=False)
+        entries = {}
+        for axes in grid[0, ::-1]:
+            entries |= dict(zip(*axes.get_legend_handles_labels()[::-1], strict=True))
+        entries |= {str(patch.get_label()): patch for patch in shaded}
+        figure.legend(entries.values(), entries, loc="outside lower center", ncols=4, frameon=False)
 
-    def _panel(self, site: int, component: int) -> _Panel:
-        if (site, component) not in self._panels:
-            label = "peak gust" if self._gusts else f"component {component}"
-            if self.settings.ring:
-                label = f"{printable(self.settings.ring[site])[-24:]}\n{label}"
-            self._panels[site, component] = _Panel(f"{label} (m/s)", _Series(), _Series())
-        return self._panels[site, component]
+    def _alarmed(self, t: Floats, alarms: dict[str, Frame]) -> Array:
+        """Whether any alarm stood raised at each row."""
+        anywhere = np.zeros(len(t), bool)
+        for name, before in self._raised.items():
+            changes = alarms.get(name) or Frame("", {"state": np.empty(0)}, t=t[:0])
+            states = np.append(before, changes.fields["state"] == RAISED)
+            anywhere |= states[np.searchsorted(changes.times(), t, side="right")]
+            self._raised[name] = states[-1]
+        return anywhere
 
-    def _draw_whole(self, axes: Axes, panel: _Panel) -> None:
-        t, low, mean, high = panel.issued.whole.bins()
-        self._draw_issued(axes, t, low[:, 0], mean[:, 1], high[:, 2])
-        panel.observed.whole.draw(axes, self.clock, color=_OBSERVED, linewidth=0.6)
-        if np.isfinite(mean).any():  # A spike would flatten all the rest.
-            least, most = np.nanmin(low), np.nanmax(high)
-            bottom, top = axes.get_ylim()
-            room = (most - least) / 2
-            if room:
-                axes.set_ylim(max(bottom, least - room), min(top, most + room))
+    def _draw_whole(self, axes: Axes, site: _Site) -> None:
+        """Each bin keeps its extremes, so that no peak is averaged away."""
+        t, low, _, high = site.whole.bins()
+        columns = low[:, _LOWER], high[:, _UPPER], low[:, _OBSERVED], high[:, _OBSERVED]
+        x, lower, upper, least, most = broken(self.clock, t, *columns)
+        axes.fill_between(x, lower, upper, color=_BLUE, alpha=0.3, linewidth=0)
+        axes.fill_between(x, least, most, color=_INK, alpha=0.7, linewidth=0.5)
+        self._draw_alarms(axes, t, high)
 
-    def _draw_end(self, axes: Axes, panel: _Panel, rows: int, horizon: int) -> None:
-        if panel.observed.whole.columns:
-            t, values = panel.observed.last(rows)
-            label = "observed, over the horizon before" if self._gusts else "observed"
-            axes.plot(*broken(self.clock, t, values[:, 0]), color=_OBSERVED, label=label, zorder=3)
-        t, bands = panel.issued.last(rows + horizon)
-        self._draw_issued(axes, t, *bands.T)
+    def _draw_storm(self, axes: Axes, rows: Floats, horizon: str) -> None:
+        if not len(rows):
+            return
+        t, share = rows[:, _TIME], f"{100 * self.task.coverage:g}%"
+        label = (
+            f"peak forecast for the {horizon} before"
+            if self._gusts
+            else f"forecast {horizon} before"
+        )
+        x, lower, forecast, upper = broken(
+            self.clock, t + self._ahead, *rows[:, _LOWER : _UPPER + 1].T
+        )
+        axes.plot(
+            *broken(self.clock, t, rows[:, _OBSERVED]),
+            color=_INK,
+            linewidth=1,
+            label="measured",
+            zorder=3,
+        )
+        axes.plot(x, forecast, color=_BLUE, label=label)
+        label = f"{share} upper bound" if self._gusts else f"{share} interval"
+        axes.fill_between(x, lower, upper, color=_BLUE, alpha=0.3, linewidth=0, label=label)
+        if len(faults := rows[rows[:, _FAULT] > 0]):
+            x = self.clock.place(faults[:, _TIME])
+            axes.plot(x, faults[:, _OBSERVED], "x", color="C6", label="not learned from", zorder=4)
+        self._draw_alarms(axes, t, rows)
 
-    def _draw_issued(self, axes: Axes, t: Floats, *bands: Floats) -> None:
-        x, lower, forecast, upper = broken(self.clock, t, *bands)
-        bound = f"{100 * self._stage.coverage:g}% {'upper bound' if self._gusts else 'interval'}"
-        axes.plot(x, forecast, color=_FORECAST, label="forecast")
-        axes.fill_between(x, lower, upper, color=_FORECAST, alpha=0.25, linewidth=0, label=bound)
-        for alarm in self.settings.alarms.values() if self._gusts else ():
-            if alarm.field in ("forecast", "upper"):
-                axes.axhline(alarm.threshold, color=_ALARM, linestyle="--", label="alarm")
+    def _draw_alarms(self, axes: Axes, t: Floats, rows: Floats) -> None:
+        """The limits, a bar along the top while an alarm stood, and a mark at each miss."""
+        limits = [scores.limit for scores in self._scores.values()]
+        # A spike that alarms ignore would flatten all the rest.
+        top = np.fmax.reduce([*limits, *rows[:, [_MEASURED, _UPPER]].ravel(), 0.0])
+        axes.set_ylim(0, 1.15 * top or 1.0)
+        if self._raised:
+            edges = np.flatnonzero(np.diff(rows[:, _ALARM] > 0, prepend=False, append=False))
+            starts, stops = self.clock.place(np.append(t, t[-1])[edges]).reshape(-1, 2).T
+            place = axes.get_xaxis_transform()
+            bar = {"linewidth": 6, "capstyle": "butt", "label": "alarm raised", "transform": place}
+            axes.hlines(np.full(len(starts), 0.975), starts, stops, color=_RED, **bar)
+        for scores in self._scores.values():
+            axes.axhline(scores.limit, color=_RED, linestyle="--", linewidth=1, label="limit")
+            if missed := [each for each in scores.own.missed if t[0] <= each <= t[-1]]:
+                x, y = self.clock.place(np.array(missed)), np.full(len(missed), 0.92)
+                axes.plot(x, y, "v", color="C1", markersize=4, label="missed", transform=place)
+
+    def _draw_directions(self, left: Axes, right: Axes, site: _Site) -> None:
+        directions = np.vectorize(bearing, otypes=[float])
+        orientation = orient(self.task.axes, self.task.north_offset)
+        for axes, rows in ((left, site.whole.bins()[2]), (right, site.storm)):
+            with np.errstate(invalid="ignore"):
+                measured = directions(rows[:, _U], rows[:, _V], *orientation)
+            axes.plot(self.clock.place(rows[:, _TIME]), measured, ".", color=_INK, markersize=2)
+            axes.set(ylim=(0, 360), yticks=range(0, 361, 90), yticklabels=list("NESWN"))
+        if not self._gusts:
+            x = self.clock.place(site.storm[:, _TIME] + self._ahead)
+            right.plot(x, site.storm[:, _TO], ".", color=_BLUE, markersize=2)
+        left.set_ylabel("wind from")

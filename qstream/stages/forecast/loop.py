@@ -44,7 +44,7 @@ from qstream.stages.task import Segment
 BLOCK = 64
 OPTIONS = np.dtype(
     [("components", np.int64), ("horizons", np.int64)]
-    + [(name, np.float64) for name in ("coverage", "origin", "unturned", "turn")]
+    + [(name, np.float64) for name in ("origin", "unturned", "turn")]
     + [(name, bool) for name in ("screen", "slow", "gusts", "peaks")],
     align=True,
 )
@@ -53,12 +53,13 @@ OPTIONS = np.dtype(
 OUTPUTS = (
     *("forecast", "lower", "upper", "peak", "gust", "speed", "speed_lower", "speed_upper"),
     *("direction", "probability", "valid_time"),
-    *("measured_speed", "measured_gust", "passed", "scores"),
+    *("measured_speed", "measured_gust", "passed", "scores", "sample"),
 )
+"""The last five are not published: what alarms see as measured, whether that `passed` each level,
+the `SCORES` of the forecasts that came due, and the sample's speed and horizontal components."""
 _FORECAST, _LOWER, _UPPER, _PEAK, _GUST, _SPEED = range(6)
-_DIRECTION, _PROBABILITY, _VALID_TIME, _MEASURED_SPEED, _MEASURED_GUST, _PASSED, _SCORES = range(
-    8, 15
-)
+_DIRECTION, _PROBABILITY, _VALID_TIME = range(8, 11)
+_MEASURED_SPEED, _MEASURED_GUST, _PASSED, _SCORES, _SAMPLE = range(11, 16)
 _SCORE_COUNT = len(SCORES)
 
 
@@ -118,7 +119,8 @@ def _observe(
     readings = speeds[row, node], gusts[row, node], directions[row, node]
     flag = read(options, state.screens[node], samples, position, segment.dt, readings)
     speed = measure(sensor, windows, position, segment.dt, samples[SPEED]["x"][0])
-    gust = samples[GUST]["x"][0]
+    gust, sample = samples[GUST]["x"][0], out[_SAMPLE][row, 3 * node :]
+    sample[0], sample[1], sample[2] = samples[SPEED]["x"][0], x[0], x[1]
     if not math.isnan(speed):
         sensor["speed"], sensor["u"], sensor["v"] = speed, x[0], x[1]
     elif not state.screens[node, SPEED]["readings"]:
@@ -131,6 +133,8 @@ def _observe(
         present, u, v = average(options, sensor, windows, samples, position)
         if options["gusts"]:
             out[_MEASURED_GUST][row, node] = watched = np.fmax(gust, speed)
+            if not (options["slow"] or math.isnan(watched)):
+                sensor["gust"] = watched
             out[_SPEED][row, node], out[_GUST][row, node] = present, samples[PEAK]["x"][0]
             if size > 1:
                 out[_DIRECTION][row, node] = bearing(u, v, options["origin"], options["turn"])
@@ -164,7 +168,7 @@ def _follow(
     horizon, size, nodes = plan["horizon"], plan["size"], len(state.sensors)
     learned = FilterState(state.weights[k], state.memory[k])
     rule = (plan["address"], constants.numbers[k]), learned, state.examples
-    x, change = work["x"], work["change"]
+    x, change, tracks = work["x"], work["change"], len(constants.plans)
     # Once a gap has emptied the buffers, whole laps of it change nothing.
     steps = min(gap, plan["reach"] + (gap - plan["reach"]) % horizon)
     for n in range(-steps, count):
@@ -177,19 +181,12 @@ def _follow(
             pending = state.pending[node, plan["first"] : plan["first"] + horizon * size]
             due, peaks = pending[slot * size :], state.peaks[node, plan["peaks"] :]
             for c in range(MOST_COMPONENTS):
-                x[c], work["old"][c], change[c] = (
-                    sample["x"][c],
-                    due[min(c, size - 1)]["sample"],
-                    0.0,
-                )
+                x[c], change[c] = sample["x"][c], 0.0
+                work["old"][c] = due[min(c, size - 1)]["sample"]
             if verdict & STEP:
-                if plan["model"] == REGRESSION:
-                    track["means"]["position"] = 0  # The old level says nothing of the new.
                 track["step_at"] = position
-                if verdict & RESET:
-                    _forget(plan, track, pending, peaks)
-                    if _is_counted(plan, samples):
-                        _uncount(segment.counters[node])
+            if verdict & RESET:
+                _forget(plan, track, pending, peaks, samples, segment.counters[node])
             known = not verdict & plan["hidden"]
             if plan["series"] == PEAK:
                 x[1] = x[0] if known else -math.inf
@@ -213,33 +210,28 @@ def _follow(
                     constants, state, segment, samples, k, node, row, due, now
                 )
                 known = not math.isnan(anchor)
+            histogram = state.histograms[k, node]
             if known:
-                _score(plan, state, segment, samples, k, node, row, due, x, scale)
+                scores = segment.outputs[_SCORES][row, (node * tracks + k) * _SCORE_COUNT :]
+                counts = segment.counters[node]
+                _score(plan, track["errors"], histogram, samples, due, x, scores, counts)
                 floor = x[1] * (1.0 - 1.0 / state.sensors[node]["window"])
                 change[0] += anchor
-                _issue(
-                    options, plan, track, state.histograms[k, node], due, work, floor, fitted_scale
-                )
+                _issue(plan, track, histogram, due, work, floor, fitted_scale)
             for c in range(min(size, MOST_COMPONENTS)):
                 due[c]["sample"] = x[c]
                 due[c]["forecast"] = due[c]["forecast"] if known else math.nan
             due[0]["verdict"] = verdict
-            if n >= 0:
-                if (
-                    not known
-                    and plan["series"] == VECTOR
-                    and not samples[SPEED]["verdict"] & UNUSABLE
-                ):
-                    for c in range(MOST_COMPONENTS):  # The wind goes on without its direction.
-                        track["issued"][0, c] = track["issued"][1, c] = track["issued"][2, c] = (
-                            math.nan
-                        )
-                _publish(
-                    constants, segment, plan, track, state.histograms[k, node], row, node, x[0]
-                )
-                segment.flag[row, node] |= 0 if sound else RESET
-                if plan["series"] == PEAK and plan["published"]:
-                    segment.flag[row, node] |= verdict & WARMING_UP
+            if n < 0:
+                continue
+            if plan["series"] == VECTOR and not (known or samples[SPEED]["verdict"] & UNUSABLE):
+                for band in range(3):  # The wind goes on without its direction.
+                    for c in range(MOST_COMPONENTS):
+                        track["issued"][band, c] = math.nan
+            _publish(options, constants.levels, segment, plan, track, histogram, row, node, x[0])
+            segment.flag[row, node] |= 0 if sound else RESET
+            if plan["series"] == PEAK and plan["published"]:
+                segment.flag[row, node] |= verdict & WARMING_UP
 
 
 @compiled
@@ -257,19 +249,18 @@ def _slide_peak(pending: Array, peaks: Floats, slot: int, gust: float) -> float:
 
 
 @compiled
-def _forget(plan: Any, track: Any, pending: Array, peaks: Floats) -> None:
+def _forget(
+    plan: Any, track: Any, pending: Array, peaks: Floats, samples: Array, counts: Any
+) -> None:
     """Drop a false start, whose scores one early spike would dominate for ever."""
     for entry in pending:
         entry["verdict"], entry["sample"], entry["forecast"] = MISSING, -math.inf, math.nan
     for i in range(plan["horizon"] if plan["series"] == PEAK else 0):
         peaks[i] = -math.inf
     track["errors"]["scored"] = 0
-
-
-@compiled
-def _uncount(counts: Any) -> None:
-    counts["scored"] = 0
-    counts["error"] = counts["signal"] = counts["recent_error"] = counts["recent_signal"] = 0.0
+    if _is_counted(plan, samples):
+        counts["scored"] = 0
+        counts["error"] = counts["signal"] = counts["recent_error"] = counts["recent_signal"] = 0.0
 
 
 @compiled
@@ -333,6 +324,8 @@ def _regress(
     usable = math.nan if vector["verdict"] & UNUSABLE else 1.0
     present = value, usable * vector["x"][0], usable * vector["x"][1], segment.t[row]
     means = state.tracks[k, node]["means"]
+    if verdict & STEP:
+        means["position"] = 0  # The old level says nothing of the new.
     work["change"][0], scale = regression.forecast(
         plan, means, model, at, position, present, constants.factor
     )
@@ -342,32 +335,28 @@ def _regress(
 @compiled
 def _score(
     plan: Any,
-    state: State,
-    segment: Segment,
+    errors: Any,
+    histogram: Floats,
     samples: Array,
-    k: int,
-    node: int,
-    row: int,
     due: Array,
     x: Floats,
-    scale: float,
+    scores: Floats,
+    counts: Any,
 ) -> None:
-    errors, error = state.tracks[k, node]["errors"], x[0] - due[0]["forecast"]
+    error = x[0] - due[0]["forecast"]
     if math.isnan(error):
         if not errors["scored"] and not math.isnan(x[0]):
-            intervals.guess(plan, errors, x, scale)
+            intervals.guess(plan, errors, x, samples[plan["series"]]["scale"])
         return
-    scores = segment.outputs[_SCORES][row, (node * len(state.tracks) + k) * _SCORE_COUNT :]
     signal = intervals.score(plan, errors, due, x, scores)
-    if plan["model"] == REGRESSION or (plan["series"] == PEAK and state.histograms.size):
-        intervals.count(state.histograms[k, node], error, due[0]["scale"])
+    if plan["model"] == REGRESSION or (plan["series"] == PEAK and len(histogram)):
+        intervals.count(histogram, error, due[0]["scale"])
     if _is_counted(plan, samples):
-        counters.score(segment.counters[node], scores[SQUARED], signal)
+        counters.score(counts, scores[SQUARED], signal)
 
 
 @compiled
 def _issue(
-    options: Any,
     plan: Any,
     track: Any,
     histogram: Floats,
@@ -386,9 +375,8 @@ def _issue(
         below = above = errors["factor"][c] * errors["spread"][c]
         track["scale"] = scale or errors["spread"][c]
         if plan["model"] == REGRESSION:
-            tail = (1.0 - options["coverage"]) / (1.0 if plan["one_sided"] else 2.0)
-            below = -track["scale"] * quantile(histogram, tail)
-            above = track["scale"] * quantile(histogram, 1.0 - tail)
+            below = -track["scale"] * quantile(histogram, plan["tail"])
+            above = track["scale"] * quantile(histogram, 1.0 - plan["tail"])
         least = -math.inf if plan["series"] == VECTOR else 0.0
         forecast = max(forecast, least, floor if plan["series"] == PEAK and floor > 0 else least)
         issued[0, c], issued[1, c] = forecast, max(forecast - below, least)
@@ -400,7 +388,8 @@ def _issue(
 
 @compiled
 def _publish(
-    constants: Constants,
+    options: Any,
+    levels: Floats,
     segment: Segment,
     plan: Any,
     track: Any,
@@ -410,7 +399,7 @@ def _publish(
     peak: float,
 ) -> None:
     """Write the newest forecast, which an unusable row repeats."""
-    options, out, issued = constants.options[0], segment.outputs, track["issued"]
+    out, issued = segment.outputs, track["issued"]
     at = node * options["horizons"] + plan["column"]
     if plan["series"] == VECTOR:
         for c in range(min(plan["size"], MOST_COMPONENTS)):
@@ -426,8 +415,8 @@ def _publish(
         if plan["published"]:
             out[_FORECAST][row, at], out[_UPPER][row, at] = issued[0, 0], issued[2, 0]
             out[_PEAK][row, at] = peak
-        for k in range(len(constants.levels)):
-            probability = chance(histogram, constants.levels[k] - issued[0, 0], track["scale"])
-            out[_PROBABILITY][row, at * len(constants.levels) + k] = probability
+        for k in range(len(levels)):
+            probability = chance(histogram, levels[k] - issued[0, 0], track["scale"])
+            out[_PROBABILITY][row, at * len(levels) + k] = probability
     if segment.dt:
         out[_VALID_TIME][row, plan["column"]] = segment.t[row] + plan["horizon"] * segment.dt

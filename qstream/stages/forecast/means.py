@@ -30,18 +30,15 @@ def advance(
     """
     gap = FAR if step else position - means["position"] - 1
     means["position"] = position
+    samples, values = means["samples"], means["values"]
     for k in range(MEANS):
-        stale = gap > memories[k]
-        samples = means["samples"][k] = 1.0 if stale else min(means["samples"][k] + 1, memories[k])
-        rate = 1.0 / samples
-        for c in range(min(size, MOST_COMPONENTS)):
-            mean = (
-                x[c]
-                if stale or abs(means["values"][c, k] - x[c]) < _FLUSH
-                else means["values"][c, k]
-            )
-            offsets[c, k] = mean - x[c]
-            means["values"][c, k] = mean - rate * (mean - x[c])
+        samples[k] = 1.0 if gap > memories[k] else min(samples[k] + 1.0, memories[k])
+    for c in range(min(size, MOST_COMPONENTS)):
+        value = x[c]
+        for k in range(MEANS):
+            offset = values[c, k] - value
+            offset = offsets[c, k] = 0.0 if gap > memories[k] or abs(offset) < _FLUSH else offset
+            values[c, k] = value + (offset - offset / samples[k])
 
 
 @compiled

@@ -67,8 +67,11 @@ _COUNTS = "series horizon model size outputs first taps column reach peaks hidde
 _OF_FILTER = "mean_window width offset address examples"
 PLAN = np.dtype(
     [(name, np.int64) for name in f"{_COUNTS} {_OF_FILTER}".split()]
-    + [(name, bool) for name in ("main", "published", "one_sided", "mixed", "least_squares")]
-    + [(name, np.float64) for name in ("widen", "narrow", "first_factor")]
+    + [
+        (name, bool)
+        for name in ("main", "published", "one_sided", "mixed", "filtered", "least_squares")
+    ]
+    + [(name, np.float64) for name in ("widen", "narrow", "first_factor", "tail")]
     + [("memories", np.float64, MEANS), ("prior", np.float64, EXPERTS)],
     align=True,
 )
@@ -92,9 +95,12 @@ def tracks_for(
             model = DELAY_LINE if plain else ANCHORED
         choice = (_RING_DEFAULT if sizes.ring else _DEFAULT) if isinstance(chosen, str) else chosen
         for horizon in sizes.horizons:
-            built = _build(choice, model, size, horizon, sizes.nodes)
+            mixed = chosen == "default" and model == ANCHORED
+            # On the speed, a filter adds little to the mixture of means.
+            alone = mixed and each == SPEED
+            built = None if alone else _build(choice, model, size, horizon, sizes.nodes)
             first = tracks[-1].pending.stop if tracks else 0
-            outputs, mixed = size if each == VECTOR else 1, chosen == "default" and bool(built)
+            outputs = size if each == VECTOR else 1
             name = f"{_SERIES[each]}.{horizon}"
             tracks.append(Track(name, each, horizon, model, size, outputs, mixed, built, first))
     return tuple(tracks)
@@ -119,6 +125,7 @@ def plans_for(tracks: tuple[Track, ...], sizes: Sizes, coverage: float) -> Array
             "widen": math.exp(gain * coverage),
             "narrow": math.exp(gain * (coverage - 1)),
             "first_factor": first_factor(coverage, peak),
+            "tail": (1 - coverage) / (1 if peak else 2),
             "memories": [1, *ladder],
             "prior": first_shares(horizon),
         }
@@ -132,6 +139,7 @@ def plans_for(tracks: tuple[Track, ...], sizes: Sizes, coverage: float) -> Array
         if built := track.filter:
             values |= {
                 # Up to three components make a pure quaternion, and two make a complex number.
+                "filtered": True,
                 "width": built.targets,
                 "offset": built.model.parts == 4 and track.size < 4,
                 "least_squares": isinstance(built, filters.RLS),

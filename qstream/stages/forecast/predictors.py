@@ -56,13 +56,14 @@ def anchored(
             track["lagged"], plan["memories"], issued, was & STEP != 0, work["old"], size, changes
         )
         if not (verdict & UNUSABLE or was & WARMING_UP or track["step_at"] > issued):
-            unit, energy = scale, _pack(plan, work)
-            if not plan["least_squares"]:
-                track["power"] += (energy - track["power"]) / min(track["updates"] + 1, 1000)
-                unit = max(scale, track["power"])
             for c in range(size):
                 work["d"][offset + c] = work["x"][c] - work["old"][c]
-            sound = _learn(plan, track, work, rule, node, work["regressor"], 1.0 / unit)
+            if plan["filtered"]:
+                unit, energy = scale, _pack(plan, work)
+                if not plan["least_squares"]:
+                    track["power"] += (energy - track["power"]) / min(track["updates"] + 1, 1000)
+                    unit = max(scale, track["power"])
+                sound = _learn(plan, track, work, rule, node, work["regressor"], 1.0 / unit)
             if plan["mixed"]:
                 for c in range(size):
                     changes[c, FILTER] = due[c]["fitted"]
@@ -74,9 +75,10 @@ def anchored(
     advance(
         track["means"], plan["memories"], position, verdict & STEP != 0, work["x"], size, changes
     )
-    energy = _pack(plan, work)
-    predict(rule[0], rule[1], node, work["regressor"], work["y"])
-    sound = sound and _energy(work["y"], plan["width"]) <= _RUNAWAY * (energy + scale)
+    if plan["filtered"]:
+        energy = _pack(plan, work)
+        predict(rule[0], rule[1], node, work["regressor"], work["y"])
+        sound = sound and _energy(work["y"], plan["width"]) <= _RUNAWAY * (energy + scale)
     if not sound:
         clear(rule[0], rule[1], 0)
     for c in range(size):

@@ -97,7 +97,7 @@ def _whole(state: State, k: int, tracks: tuple[Track, ...]) -> dict[str, Array]:
     issued = pending[..., : track.outputs]
     arrays = {"pending.forecast": issued["forecast"], "pending.above": issued["above"]}
     arrays["pending.sample"] = pending["sample"][..., int(track.series == PEAK) :]
-    if track.mixed:
+    if track.mixed and track.filter:
         arrays["pending.fitted"] = pending["fitted"]
     if track.model == REGRESSION:
         arrays["pending.below"] = issued["below"]

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _FALSE_START = Flag.RESET | Flag.WARMING_UP
 _RAISED = 1
+_TOTALS = 7
 _SHARES = (0.7, 0.8, 0.9, 1.0)
 """Of a limit: the triggers that are tried."""
 _CHANCES = (0.02, 0.05, 0.1, 0.2, 0.5)
@@ -31,7 +32,7 @@ class ForecastSummary(Summary):
     def __init__(self, task: "Forecast") -> None:
         self._task, self._gusts = task, task.target == "gust"
         self._sums: Floats | None = None
-        """By node, series and horizon: the totals that `_score` unpacks."""
+        """By node, series and horizon: the `_totals` so far."""
         self._dt = math.nan
         self._alarms = {name: AlarmScores.of(task, name) for name in task.alarms}
 
@@ -40,17 +41,14 @@ class ForecastSummary(Summary):
             return
         self._dt = results.dt or self._dt
         scores, flag = results.fields["scores"], results.fields["flag"].reshape(len(results), -1)
-        error, squared, baseline = scores[..., ERROR], scores[..., SQUARED], scores[..., BASELINE]
-        known = np.isfinite(error)
-        terms = known, error, np.abs(error), squared, scores[..., COVERED], baseline
-        terms += (np.where(np.isnan(baseline), np.nan, squared),)
         if self._sums is None:
-            self._sums = np.zeros((*error.shape[1:], len(terms)))
+            self._sums = np.zeros((*scores.shape[1:-1], _TOTALS))
         for node, sums in enumerate(self._sums):
             first = 0
             if len(starts := np.flatnonzero(flag[:, node] & _FALSE_START == _FALSE_START)):
                 first, sums[:] = starts[-1], 0.0  # A spike among the first samples undoes them.
-            sums += np.stack([np.nansum(term[first:, node], axis=0) for term in terms], axis=-1)
+            for track in np.ndindex(sums.shape[:-1]):
+                sums[track] += _totals(scores[first:, node, *track].T)
         for name, alarm in self._alarms.items():
             if alarm:
                 alarm.add(results, alarms.get(name))
@@ -106,7 +104,7 @@ class AlarmScores:
 
     def __init__(self, task: "Forecast", limit: float, column: int | None) -> None:
         self.limit, self._column, self._gusts = limit, column, task.target == "gust"
-        self._own = Verification()
+        self.own = Verification()
         bound = "upper" if self._gusts else "speed_upper"
         triggers = [(field, share * limit) for field in (bound, "recent peak") for share in _SHARES]
         self._level = next(
@@ -143,7 +141,7 @@ class AlarmScores:
         times, raised = (
             (changes.times(), changes.fields["state"] == _RAISED) if changes else (t[:0], t[:0] > 0)
         )
-        self._own.add(gusts, times, raised, t[-1], horizon, slack)
+        self.own.add(gusts, times, raised, t[-1], horizon, slack)
 
         flags = fields["flag"].reshape(n, -1)
         usable = flags & ~Flag.BAD_VANE == 0
@@ -169,7 +167,7 @@ class AlarmScores:
             trial.add(gusts, t, raised, t[-1], horizon, slack)
 
     def figures(self) -> Iterator[Figure]:
-        scores = self._own.scores()
+        scores = self.own.scores()
         for name, value in scores.items():
             yield Figure(name, value, text=_SCORES.format_map(scores) if name == "gusts" else "")
         rows: list[dict[str, Any]] = [
@@ -201,6 +199,15 @@ _FORMS = {"skill": ".4f", "mae": ".3f", "bias": "+.3f", "coverage": ".1%"}
 
 def say_horizon(samples: int, dt: float) -> str:
     return write_duration(samples * dt) if dt > 0 else f"{samples:,} samples"
+
+
+def _totals(scores: Floats) -> tuple[float, ...]:
+    """The last is the squared error where persistence had a forecast to compare it with."""
+    known = ~np.isnan(scores[ERROR])
+    error, squared, covered = (scores[each][known] for each in (ERROR, SQUARED, COVERED))
+    compared = ~np.isnan(scores[BASELINE])
+    terms = known, error, np.abs(error), squared, covered
+    return tuple(map(np.sum, (*terms, scores[BASELINE][compared], scores[SQUARED][compared])))
 
 
 def _score(sums: Floats) -> dict[str, float]:

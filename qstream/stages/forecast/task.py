@@ -174,6 +174,7 @@ class Forecast(Task):
             "measured_gust": sites if self._gusts else (0,),
             "passed": chances.shape,
             "scores": (layout.nodes, len(self._series), len(layout.horizons), len(SCORES)),
+            "sample": (layout.nodes, 3),
         }
         outputs |= {name: Column(shape, published=False) for name, shape in hidden.items()}
         return Columns(inputs, outputs | {"flag": Column(sites, int)}, layout.nodes)
@@ -190,7 +191,7 @@ class Forecast(Task):
     def constants(self, layout: Sizes) -> loop.Constants:
         tracks = self.tracks(layout)
         origin, turn = orient(self.axes, self.north_offset)
-        settings = layout.components, len(layout.horizons), self.coverage
+        settings = layout.components, len(layout.horizons)
         bearings = origin, orient(self.axes, 0.0)[0], turn
         switches = self.screen, layout.slow, self._gusts, PEAK in self._series
         rules = [track.filter.constants()[1] if track.filter else () for track in tracks]

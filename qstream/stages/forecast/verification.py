@@ -7,6 +7,8 @@ import numpy as np
 
 from qstream.arrays import Array, Floats
 
+_MOST_KEPT = 5000
+
 
 class Verification:
     """Compares an alarm with the measured values past a limit, in bounded memory.
@@ -18,6 +20,8 @@ class Verification:
 
     def __init__(self) -> None:
         self._counts = dict.fromkeys(("gusts", "misses", "alarms", "false_alarms"), 0)
+        self.missed: list[float] = []
+        """When the first missed episodes began."""
         self._leads: Counter[float] = Counter()
         self._last_gust, self._now, self._seconds = -math.inf, -math.inf, 0.0
         self._spans = np.empty((0, 3))
@@ -50,6 +54,7 @@ class Verification:
             )
             self._counts["gusts"] += len(starts)
             self._counts["misses"] += int(np.sum(~warned))
+            self.missed += starts[~warned][: _MOST_KEPT - len(self.missed)].tolist()
             first, last = np.searchsorted(gusts, [rose - slack, fell + horizon + slack])
             proved += last > first
         over = fell + horizon - slack <= now
