@@ -5,7 +5,8 @@ anticlockwise from straight ahead.
 """
 
 import cmath
-from typing import Annotated, ClassVar, Self
+from abc import abstractmethod
+from typing import Annotated, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +15,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from qstream.arrays import Complexes, Floats
 from qstream.errors import RefusalError
 from qstream.frame import Frame
-from qstream.stages.task import Task, read_field
+from qstream.stages.task import Stream, Task, read_field
 
 
 def _as_pair(gain: object) -> object:
@@ -30,6 +31,13 @@ def _as_pair(gain: object) -> object:
 
 Position = float | Annotated[tuple[float, ...], Field(min_length=1, max_length=3)]
 Gain = Annotated[tuple[float, float], BeforeValidator(_as_pair)]
+
+
+class Pattern(NamedTuple):
+    """A level for each of `whole_degrees`."""
+
+    angles: Floats
+    gain_db: Floats
 
 
 class ArrayTask(Task):
@@ -75,6 +83,10 @@ class ArrayTask(Task):
         """The count of sensors if the settings imply one, or else 0."""
         return len(self.positions or self.calibration)
 
+    @abstractmethod
+    def pattern(self, stream: Stream) -> Pattern | None:
+        """A stream's present beam pattern or spatial spectrum, if it has one."""
+
     def snapshot_shape(self, frame: Frame) -> tuple[int, int]:
         """The count of sensors, and of floats from each: 1, 2 if complex, 4 for crossed dipoles."""
         x = read_field(frame, self.input)
@@ -99,6 +111,11 @@ class ArrayTask(Task):
     def gains(self, sensors: int) -> Complexes:
         """The calibration, or ones."""
         return np.array([complex(*gain) for gain in self.calibration] or [1 + 0j] * sensors)
+
+
+def whole_degrees(positions: Floats) -> Floats:
+    """The angles that differ to an array. A line along x hears behind it what it hears ahead."""
+    return np.arange(-180.0, 180) if np.ptp(positions[:, 1]) else np.arange(-90.0, 91)
 
 
 def path_leads(positions: Floats, angles: ArrayLike, elevations: ArrayLike) -> Floats:

@@ -54,7 +54,7 @@ def accumulate(covariance: Complexes, held: Floats, place: int, x: Floats) -> No
 
 @compiled
 def add_held(covariance: Complexes, held: Floats) -> None:
-    """R += Σ x xᴴ in the lower triangle, and empty `held`. Crossed dipoles add both their signals."""
+    """R += Σ x xᴴ in the lower triangle, and empty `held`. Crossed dipoles add both signals."""
     parts = len(held) // len(covariance)
     half = parts // 2
     for p in range(half):

@@ -46,7 +46,7 @@ class BeamformPlot(Plot):
             self._powers[name].add(results.times(), _power(results.fields[name]))
 
     def draw(self, figure: SubFigure, stream: Stream) -> None:
-        has_pattern = self.task.has_geometry and (stream.layout.parts > 1 or stream.layout.dt > 0)
+        has_pattern = self.task.has_pattern(stream.layout)
         panels = figure.subplots(1, 1 + has_pattern, squeeze=False)[0]
         self._draw_powers(panels[0])
         if has_pattern:
@@ -63,9 +63,7 @@ class BeamformPlot(Plot):
         self.clock.label(axes)
 
     def _draw_pattern(self, axes: Axes, stream: Stream) -> None:
-        aimed = stream.state.aim["look"][0] if self.task.follows else self.task.look
-        look = None if aimed is None else (float(aimed) + 180) % 360 - 180
-        positions = self.task.coordinates(stream.layout.sensors)
+        look, positions = self.task.looking(stream), self.task.coordinates(stream.layout.sensors)
         # A line of sensors hears behind it just what it hears ahead.
         widest = 180 if np.ptp(positions[:, 1]) or abs(look or 0) > 90 else 90
         angles = np.linspace(-widest, widest, _ANGLES)

@@ -193,9 +193,7 @@ def _form_beams(snapshot: Floats, beams: Complexes, row: Floats) -> None:
                 at = m * parts + p
                 value += beams[k, m] * complex(snapshot[at], snapshot[at + dipoles])
             row[k * parts + p + dipoles] = value.imag
-            row[k * parts + p] = (
-                value.real
-            )  # Last, since real samples and beams have no other part.
+            row[k * parts + p] = value.real  # Last, since real samples have no other part.
 
 
 @compiled

@@ -48,7 +48,7 @@ def pattern(task: "Beamform", stream: Stream, angles: ArrayLike) -> Floats:
     For crossed dipoles it is polarised vertically. For real samples it is white noise.
     """
     (sensors, parts, dt), state = stream.layout, stream.state
-    if not task.has_geometry or (parts == 1 and not dt):
+    if not task.has_pattern(stream.layout):
         raise InputError("a beam pattern needs 'spacing' or 'positions', and 'look' if x is real")
     rule, (taps, delay) = task.learned(stream), task.span(stream.layout)
     leads, gains = task.leads(stream.layout, angles), task.gains(sensors)
@@ -82,7 +82,7 @@ class BeamSummary(Summary):
 
     def figures(self, stream: Stream, node: int | None) -> Iterator[Figure]:
         task, progress = self._task, stream.state.progress[0]
-        look = float(stream.state.aim["look"][0])
+        look = task.looking(stream)
         if not progress["learned"] and not task.blind and progress["clean"]:
             advice = (
                 f"there is no reference {task.reference!r}, and neither 'look' nor 'main' is set"
@@ -103,7 +103,7 @@ class BeamSummary(Summary):
                 f"the reference {task.reference!r} does not correlate with the array, so the "
                 "output is nulled: check its timing ('taps', 'delay') and its frequency"
             )
-        elif task.follows and math.isnan(look):
+        elif task.follows and look is None:
             finding = f"no source came from a direction stage named {task.look!r}"
         elif _norm(task, stream) > 1:
             finding = (

@@ -108,7 +108,9 @@ def _transformed(lower: Complexes, beams: Complexes) -> Complexes:
 
 
 @compiled
-def _reject(c: Complexes, w: Complexes, sensors: int, snapshots: float, threshold: float, doubt: float) -> None:
+def _reject(
+    c: Complexes, w: Complexes, sensors: int, snapshots: float, threshold: float, doubt: float
+) -> None:
     """Add to w, for c the covariance of the main beam and then the blocked channels.
 
     `doubt` multiplies the variance that the finite count of snapshots gives each weight.
@@ -135,7 +137,9 @@ def _reject(c: Complexes, w: Complexes, sensors: int, snapshots: float, threshol
         leak += (1 - used[k]) * (_square(cross[k]) - left * powers[k] / snapshots)
         others += 1 - used[k]
     for k in range(len(w)):
-        chance = _SHRINKAGE * max(leak, 0.0) / max(others, 1.0) + doubt * powers[k] * left / snapshots
+        chance = (
+            _SHRINKAGE * max(leak, 0.0) / max(others, 1.0) + doubt * powers[k] * left / snapshots
+        )
         if used[k] and _square(cross[k]) > chance:
             share = (1 - chance / _square(cross[k])) / powers[k]
             for i in range(len(w)):

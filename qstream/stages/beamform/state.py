@@ -90,7 +90,7 @@ class Beam(NamedTuple):
     held: Floats
     """Snapshots that have yet to join it."""
     combiner: Floats
-    """Solved weights, from a snapshot's floats to those of the output, and then of the main beam."""
+    """Solved weights, from a snapshot's floats to the output's, and then to the main beam's."""
     progress: Array
     schedule: Array
     aim: Array

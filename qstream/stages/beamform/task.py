@@ -38,7 +38,7 @@ from qstream.stages.filtering import (
     for_numbers,
     wiener_gauges,
 )
-from qstream.stages.geometry import ArrayTask, path_leads
+from qstream.stages.geometry import ArrayTask, Pattern, path_leads, whole_degrees
 from qstream.stages.snapshots import HELD
 from qstream.stages.task import SIDE, Column, Columns, Gauge, Stream, read_field
 
@@ -49,6 +49,7 @@ _WIDEBAND_TAPS = 16
 _FORGETTING, _BLIND_FORGETTING = 0.999, 0.9999
 _TOLERANCE, _PHASE_ERROR, _CALIBRATED_PHASE_ERROR = 2.0, 10.0, 3.0
 _SPEED_OF_SOUND = 343.0
+_DEEPEST_NULL = 1e-12
 _WIENER_PER_WEIGHT, _WIENER_INPUTS = 4, 512
 _SOLVER = ("covariance", "held", "schedule", "combiner")
 _AIM_KEYS = {
@@ -73,6 +74,7 @@ class Beamform(ArrayTask):
         "beamformer_gain_ratio": "Power of the reference or main beam over what is left of it, "
         "less what the wanted signal may have lost.",
         "reference_mismatch": "1 while a beamformer's reference does not match its array.",
+        "look_degrees": "Where a beam looks, anticlockwise from straight ahead.",
     }
     plot: ClassVar[str] = "qstream.cli.plots.beamform:BeamformPlot"
     unsaved: ClassVar[tuple[str, ...]] = ("filter", "recent")
@@ -349,6 +351,8 @@ class Beamform(ArrayTask):
     def read_gauges(self, stream: Stream) -> Iterator[Gauge]:
         if gain := report.gain(self, stream):
             yield Gauge("beamformer_gain_ratio", gain)
+        if (look := self.looking(stream)) is not None:
+            yield Gauge("look_degrees", look)
         if not self.blind:
             status = stream.state.progress["status"][0]
             yield Gauge("reference_mismatch", float(status == Flag.BAD_REFERENCE))
@@ -365,6 +369,24 @@ class Beamform(ArrayTask):
         if len(rows) > _WIENER_PER_WEIGHT * rule.taps and rule.inputs <= _WIENER_INPUTS:
             x = sliding_window_view(rows[:, parts:], taps, axis=0)[..., ::-1].transpose(0, 2, 1)
             yield from wiener_gauges(rule.deviation(x, rows[taps - 1 :, :parts]))
+
+    def looking(self, stream: Stream) -> float | None:
+        """The present look direction, from −180° to 180°."""
+        look = stream.state.aim["look"][0] if isinstance(self.look, str) else self.look
+        return None if look is None or math.isnan(look) else math.remainder(look, 360)
+
+    def has_pattern(self, layout: Shape) -> bool:
+        return self.has_geometry and (layout.parts > 1 or layout.dt > 0)
+
+    def pattern(self, stream: Stream) -> Pattern | None:
+        """The gain towards each angle, to a depth of 120 dB."""
+        if not self.has_pattern(stream.layout):
+            return None
+        angles = whole_degrees(self.coordinates(stream.layout.sensors))
+        gains = report.pattern(self, stream, angles)
+        if not 0 < gains.max() < math.inf:
+            return None
+        return Pattern(angles, 10 * np.log10(np.maximum(gains, _DEEPEST_NULL * gains.max())))
 
     def summary(self) -> report.BeamSummary:
         return report.BeamSummary(self)

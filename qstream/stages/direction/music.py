@@ -52,13 +52,8 @@ def search_step(positions: Floats) -> float:
     return 1 / math.ceil(max(2, _POINTS_A_BEAM * math.radians(aperture)))
 
 
-def spectrum_angles(positions: Floats) -> Floats:
-    """Whole degrees. A line along x hears behind it just what it hears ahead."""
-    return np.arange(-180.0, 180) if np.ptp(positions[:, 1]) else np.arange(-90.0, 91)
-
-
 class Music:
-    """One array's search. Positions are in wavelengths, and `angles` are `spectrum_angles`."""
+    """One array's search. Positions are in wavelengths, and `angles` are `whole_degrees`."""
 
     def __init__(self, positions: Floats, elevation: float, angles: Floats) -> None:
         self._positions, self._elevation, self.angles = positions, elevation, angles

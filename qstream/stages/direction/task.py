@@ -10,10 +10,10 @@ from pydantic import Field, model_validator
 from qstream.arrays import Complexes, Floats
 from qstream.frame import Frame
 from qstream.stages.counters import Flag
-from qstream.stages.direction.music import Estimate, Music, search_step, spectrum_angles
+from qstream.stages.direction.music import Estimate, Music, search_step
 from qstream.stages.direction.summary import DirectionSummary
 from qstream.stages.direction.tracker import PROGRESS, Sums, Tracker, gather
-from qstream.stages.geometry import ArrayTask
+from qstream.stages.geometry import ArrayTask, Pattern, whole_degrees
 from qstream.stages.snapshots import HELD
 from qstream.stages.task import RESTART, Column, Columns, Gauge, Layout, Segment, Stream
 
@@ -93,7 +93,7 @@ class Direction(ArrayTask):
             "sources": Column(),
             "snr_db": Column((most,)),
             "aliases": Column((most, MOST_ALIASES)),
-            "spectrum": Column(spectrum_angles(self._places(sensors)).shape),
+            "spectrum": Column(whole_degrees(self._places(sensors)).shape),
             "block": Column((sensors, sensors), complex, published=False),
             "snapshots": Column(published=False),
             "seq": Column(dtype=int),
@@ -104,7 +104,7 @@ class Direction(ArrayTask):
 
     def constants(self, layout: Layout) -> Finder:
         places = self._places(layout[0])
-        music = Music(places, self.elevation, spectrum_angles(places))
+        music = Music(places, self.elevation, whole_degrees(places))
         return Finder(self, music, self.gains(len(places)))
 
     def state_bytes(self, layout: Layout) -> int:
@@ -165,6 +165,11 @@ class Direction(ArrayTask):
                 yield Gauge("sources", len(estimate.sources))
             for rank, source in enumerate(estimate.sources):
                 yield Gauge("direction_degrees", source.angle, labels=(("source", str(rank)),))
+
+    def pattern(self, stream: Stream) -> Pattern | None:
+        """MUSIC's spectrum, in dB below its peak."""
+        estimate = stream.constants.estimate(stream.state.recent)
+        return Pattern(stream.constants.music.angles, estimate.spectrum) if estimate else None
 
     def summary(self) -> DirectionSummary:
         return DirectionSummary()
