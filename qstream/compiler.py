@@ -14,6 +14,8 @@ import numpy as np
 from numba.core import cgutils, typing
 from numba.extending import intrinsic, overload
 
+from qstream.linking import HelperCompiler
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 intrinsic_function: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
 
@@ -23,7 +25,7 @@ _OPTIONS = {
     "fastmath": {"contract", "reassoc", "nsz", "arcp"},
     "error_model": "numpy",
 }
-_INLINED = {"forceinline": True, "no_cfunc_wrapper": True, **_OPTIONS}
+_INLINED = {"forceinline": True, "pipeline_class": HelperCompiler, **_OPTIONS}
 _LIBRARIES = ("numba", "llvmlite", "numpy", "scipy", "math", "builtins")
 _COMPILED: set[Callable[..., Any]] = set()
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import overload
 
 from qstream import named
 from qstream.arrays import Array
+from qstream.compiler import compiled_as
 
 
 class Slots:
@@ -51,7 +51,6 @@ def select(arrays: Any, index: int | slice) -> Any:
     return named.transform(lambda stack: stack[index], arrays)
 
 
-@overload(select, jit_options={"forceinline": True}, strict=False)  # type: ignore[untyped-decorator]
 def _select(arrays: Any, index: Any) -> Callable[..., Any]:
     # Numba can't build a tuple in a loop, so this writes the expression out.
     classes: dict[str, type] = {}
@@ -68,3 +67,6 @@ def _select(arrays: Any, index: Any) -> Callable[..., Any]:
     source = f"lambda arrays, index: {expression(arrays, 'arrays')}"
     function: Callable[..., Any] = eval(source, {"__name__": __name__, **classes})
     return function
+
+
+compiled_as(select, _select)
