@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from qstream.stages.task import Columns as Columns
     from qstream.stages.task import Gauge as Gauge
     from qstream.stages.task import Task as Task
+    from qstream.stages.view import Curve as Curve
+    from qstream.stages.view import Line as Line
+    from qstream.stages.view import Panel as Panel
     from qstream.transports.client import Publisher as Publisher
     from qstream.transports.client import Subscriber as Subscriber
 
@@ -26,6 +29,9 @@ _HOMES = {
     "Column": "stages.task",
     "Columns": "stages.task",
     "Gauge": "stages.task",
+    "Curve": "stages.view",
+    "Line": "stages.view",
+    "Panel": "stages.view",
     "Pipeline": "pipeline.library",
     "Task": "stages.task",
     "compiled": "compiler",

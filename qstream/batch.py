@@ -4,7 +4,7 @@ import functools
 import hashlib
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -60,6 +60,8 @@ class Batch:
     """The time of each row."""
     unpublished: dict[str, Array] = field(default_factory=dict)
     """Columns of results that no sink gets."""
+    layout: object = None
+    """For results, the layout of the streams that gave them."""
 
     @classmethod
     def of(cls, frames: Sequence[Frame]) -> Self:
@@ -102,7 +104,7 @@ class Batch:
     def select(self, indices: list[int]) -> "Batch":
         """Some of the segments, over the same rows."""
         streams, runs = [self.streams[i] for i in indices], [self.runs[i] for i in indices]
-        return Batch(streams, runs, self.segments[indices], self.fields, self.t, self.unpublished)
+        return replace(self, streams=streams, runs=runs, segments=self.segments[indices])
 
     def in_full(self) -> "Batch":
         """With the unpublished columns among its fields."""

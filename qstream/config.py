@@ -24,6 +24,7 @@ from qstream.stages.task import Task
 from qstream.transports import SINKS, SOURCES
 from qstream.transports.link import Context, SinkSettings, SourceSettings
 from qstream.transports.nats.settings import ClusterSettings, NodeSettings
+from qstream.transports.token import TokenSettings
 
 LARGEST_FILE = 2**22
 
@@ -39,7 +40,7 @@ def split_listen(listen: str) -> tuple[str, int]:
     raise InputError(f"expected HOST:PORT, such as 127.0.0.1:9464, got {listen!r}")
 
 
-class MetricsSettings(Section):
+class MetricsSettings(TokenSettings):
     listen: str = "127.0.0.1:9464"
 
     @model_validator(mode="after")
@@ -139,6 +140,7 @@ class Config(Section):
             yield f"stage {name}: {stage.describe()}"
         for name, sink in self.sinks.items():
             yield f"sink {name}: {sink.describe()}"
+        yield f"page: http://{self.metrics.listen}/"
         yield f"metrics: http://{self.metrics.listen}/metrics"
         for table, peers in (("cluster", self.cluster), ("node", self.node)):
             if peers:

@@ -52,7 +52,8 @@ class LocalEngine:
         self._unrecorded: deque[Results] = deque()
         """Events, which are stored before they are published."""
         self._has_events = asyncio.Event()
-        status.routers, status.checkpoints = [self._router], self._checkpointer.counts
+        status.add_router(self._router)
+        status.checkpoints = self._checkpointer.counts
 
     def configure(self, config: Config) -> None:
         self._checkpointer.interval = config.state.interval
@@ -160,6 +161,8 @@ async def refresh_slow_gauges(status: Status) -> None:
     """Refresh the costly gauges of each live group in turn, until cancelled."""
     while True:
         await asyncio.sleep(1.0)
+        keys = (key for router in status.routers for key in (*router.groups, *router.evicted))
+        status.history.keep_only(set(map("/".join, keys)))
         for router in list(status.routers):
             for key in list(router.groups):
                 group = router.groups.get(key)
@@ -168,6 +171,7 @@ async def refresh_slow_gauges(status: Status) -> None:
                 began = time.thread_time()
                 try:
                     group.refresh_slow_gauges()
+                    status.history.record_errors(group, time.time())
                 except Exception:
                     log.exception("stage %r can't read its slow gauges on %r", *key)
                 # The cap keeps a first call, which loads libraries, from delaying all the rest.

@@ -1,19 +1,22 @@
-"""A daemon's three pages: `/metrics`, `/healthz` and `/readyz`."""
+"""A daemon's web server: `/metrics`, `/healthz`, `/readyz` and the live page."""
 
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
-from qstream.config import split_listen
+from qstream.config import MetricsSettings, split_listen
+from qstream.daemon.page.routes import Page
 from qstream.monitoring.collector import collect
 from qstream.monitoring.status import Status
 
+SLOWEST_READER = 60.0
 _TEXT_FORMAT = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
 
 
-class _Pages:
+class _Probes:
     def __init__(self, status: Status) -> None:
         self._status = status
         self._turn = asyncio.Lock()
@@ -40,10 +43,26 @@ class _Pages:
         return web.Response(text="ready\n")
 
 
+@web.middleware
+async def _in_time(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Hang up on a reader that stops reading, so that it holds no memory."""
+    try:
+        async with asyncio.timeout(SLOWEST_READER):
+            response = await handler(request)
+            with suppress(ConnectionError):
+                await response.prepare(request)
+                await response.write_eof()
+            return response
+    except TimeoutError:
+        if request.transport:
+            request.transport.abort()
+        raise web.HTTPRequestTimeout from None
+
+
 @asynccontextmanager
-async def serving(listen: str, status: Status) -> AsyncIterator[None]:
-    """Answer on `HOST:PORT`."""
-    pages, app = _Pages(status), web.Application()
+async def serving(settings: MetricsSettings, status: Status) -> AsyncIterator[None]:
+    pages, app, listen = _Probes(status), web.Application(middlewares=[_in_time]), settings.listen
+    app.add_routes(Page(settings, status).routes())
     app.router.add_get("/metrics", pages.metrics, allow_head=False)
     app.router.add_get("/healthz", pages.health)
     app.router.add_get("/readyz", pages.readiness)

@@ -13,6 +13,7 @@ from qstream.daemon.http import serving
 from qstream.daemon.ports import Ports
 from qstream.daemon.warmup import rehearse, warm_up
 from qstream.errors import InputError
+from qstream.monitoring.history import History
 from qstream.monitoring.status import Status
 from qstream.stages.task import Task
 from qstream.transports.link import Offer
@@ -25,6 +26,7 @@ class Daemon:
         self.config = config
         self.status = Status()
         self._ports = Ports(self.status)
+        self._show_addresses()
         self._history: dict[str, tuple[Task, dict[str, Any]]] = {}
         self._engine: Engine
 
@@ -32,7 +34,7 @@ class Daemon:
     async def opened(self) -> AsyncIterator[Self]:
         """Claim its ports and its folder. Leaving drains the sources, saves, and closes all."""
         async with AsyncExitStack() as stack:
-            await stack.enter_async_context(serving(self.config.metrics.listen, self.status))
+            await stack.enter_async_context(serving(self.config.metrics, self.status))
             stack.push_async_callback(self._ports.close_sinks)
             self._engine = _choose_engine(self.config, self.status, self._ports.offer)
             await stack.enter_async_context(self._engine.running())
@@ -44,6 +46,7 @@ class Daemon:
     async def start(self) -> None:
         """Compile the stages' kernels, then begin to read the sources."""
         await warm_up(self.config.stages, self.config.limits)
+        await asyncio.to_thread(History().compile)
         await self._learn_history(self.config)
         self._hand_over_history()
         await self._engine.start()
@@ -67,7 +70,15 @@ class Daemon:
             raise
         self._engine.configure(config)
         self.config = config
+        self._show_addresses()
         self._hand_over_history()
+
+    def _show_addresses(self) -> None:
+        self.status.addresses = {
+            (role, name): settings.describe()
+            for role, tables in (("source", self.config.sources), ("sink", self.config.sinks))
+            for name, settings in tables.items()
+        }
 
     async def _learn_history(self, config: Config) -> None:
         for name, task in config.stages.items():
@@ -89,6 +100,7 @@ def check_startable(config: Config) -> None:
                 settings.check()
             except InputError as error:
                 raise InputError(f"{role} {name}: {error}") from None
+    config.metrics.read_token()
     for peers in filter(None, (config.cluster, config.node)):
         peers.check(config.sources, config.stages)
     for name, task in config.stages.items():

@@ -14,6 +14,7 @@ from prometheus_client import PROCESS_COLLECTOR, generate_latest
 
 from qstream.monitoring.metrics import METRICS, gauge
 from qstream.monitoring.status import LATENCY_BOUNDS, CheckpointCounts, Latency, Status
+from qstream.monitoring.turns import in_turns
 from qstream.pipeline.counters import REASONS, Report
 from qstream.pipeline.group import Group
 from qstream.pipeline.router import Evicted
@@ -26,28 +27,19 @@ log = logging.getLogger(__name__)
 Series: TypeAlias = tuple[str, str, float]
 """A name in `METRICS`, what follows the name on its line, and a value."""
 
-SLICE_SECONDS = 0.001
 _NO_DROPS = dict.fromkeys((*DROP_REASONS, *REASONS), 0)
 """Counters start from zero, so that `rate()` sees the first event."""
 _BUILD = {"version": version("qstream"), "python": platform.python_version()}
 
 
 async def collect(status: Status) -> list[bytes]:
-    """The page for a scrape, in pieces.
-
-    It is made on the event loop, since a thread would fight the loop for the GIL at every socket
-    call. Each stream is read in one piece, so that its counters balance.
-    """
+    """The page for a scrape, in pieces. Each stream is read at once, so its counters balance."""
     tasks = (task for router in status.routers for task in router.tasks.values())
     metrics = {name: gauge(text) for task in tasks for name, text in task.gauges.items()} | METRICS
     lines: defaultdict[str, list[str]] = defaultdict(list)
-    pause = time.perf_counter() + SLICE_SECONDS
-    for part in _parts(status):
+    async for part in in_turns(_parts(status)):
         for name, labels, value in part:
             lines[name].append(f"qstream_{name}{labels} {value}\n")
-        if time.perf_counter() > pause:
-            await asyncio.sleep(0)
-            pause = time.perf_counter() + SLICE_SECONDS
 
     page = [generate_latest(PROCESS_COLLECTOR)]
     for name, (kind, meaning) in metrics.items():

@@ -9,6 +9,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from qstream.errors import InputError
 
+ALARM = "alarm "
+
 
 class Key(NamedTuple):
     stage: str
@@ -16,7 +18,8 @@ class Key(NamedTuple):
 
 
 Reading: TypeAlias = dict[str, float]
-"""Values by their name after `qstream_`: summed over reasons, then averaged over nodes."""
+"""Values by their name after `qstream_`, averaged over nodes. Over other labels, counters are summed
+and gauges give their lowest. An alarm's state is under `alarm <name>`."""
 
 
 class Page(NamedTuple):
@@ -37,8 +40,10 @@ def read_page(text: str) -> Page:
     nodes: defaultdict[tuple[Key, str], dict[str | None, float]] = defaultdict(dict)
     for name, labels, value, *_ in samples:
         if "stage" in labels and "stream" in labels and math.isfinite(value):
-            values = nodes[Key(labels["stage"], labels["stream"]), name.removeprefix("qstream_")]
-            values[labels.get("node")] = values.get(labels.get("node"), 0.0) + value
+            name = ALARM + labels["alarm"] if "alarm" in labels else name.removeprefix("qstream_")
+            values, node = nodes[Key(labels["stage"], labels["stream"]), name], labels.get("node")
+            both = (values[node], value) if node in values else (value,)
+            values[node] = sum(both) if name.endswith("_total") else min(both)
     readings: defaultdict[Key, Reading] = defaultdict(dict)
     for (key, name), values in nodes.items():
         readings[key][name] = fmean(values.values())

@@ -5,6 +5,7 @@ import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from qstream.monitoring.history import History
 from qstream.pipeline.results import Results
 from qstream.pipeline.router import Router
 from qstream.transports.link import Link
@@ -82,6 +83,9 @@ class Status:
     """One, or in a cluster one for each partition that this worker owns."""
     sources: dict[str, Link] = field(default_factory=dict)
     sinks: dict[str, Link] = field(default_factory=dict)
+    addresses: dict[tuple[str, str], str] = field(default_factory=dict)
+    """Where each source or sink reads or writes, by its role and name."""
+    history: History = field(default_factory=History)
     latency: defaultdict[str, Latency] = field(default_factory=lambda: defaultdict(Latency))
     """By stage."""
     checkpoints: CheckpointCounts | None = None
@@ -89,6 +93,10 @@ class Status:
     node: NodeStatus | None = None
     reloads: Counter[str] = field(default_factory=Counter)
     """By outcome: applied or refused."""
+
+    def add_router(self, router: Router) -> None:
+        self.routers.append(router)
+        router.observer = self.history.record
 
     def observe_latency(self, results: Results, seconds: float) -> None:
         for batch in results.batches:

@@ -113,7 +113,7 @@ class Bank:
         t: Floats,
         rows: int,
     ) -> Batch:
-        results = Batch(batch.streams, batch.runs, segments, {}, t[:rows])
+        results = Batch(batch.streams, batch.runs, segments, {}, t[:rows], layout=self.layout)
         for (name, (shape, dtype, published)), floats in zip(
             self.outputs.items(), outputs, strict=True
         ):

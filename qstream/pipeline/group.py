@@ -235,18 +235,19 @@ class Group:
         if (stream := self.stream()) is not None:
             self.slow_gauges = list(self.task.read_slow_gauges(stream))
 
-    def _silence(self, now: float) -> Iterator[tuple[float, float]]:
+    def silence(self, now: float) -> Iterator[tuple[float, float]]:
+        """For each of its streams: the seconds since a frame came, and the usual interval."""
         for slot in self.members:
             record = self._tables.members.counters[slot]
             yield now - record["last_seen"], record["interval"]
 
     def is_silent(self, now: float) -> bool:
-        return all(age > counters.silent_after(usual) for age, usual in self._silence(now))
+        return all(age > counters.silent_after(usual) for age, usual in self.silence(now))
 
     def is_idle(self, now: float) -> bool:
         """Whether it may leave memory: not between a slow sensor's samples, nor with a known alarm."""
         idle = self._tables.limits.idle
-        return all(age > max(idle, 10 * usual) for age, usual in self._silence(now)) and all(
+        return all(age > max(idle, 10 * usual) for age, usual in self.silence(now)) and all(
             alarm["state"] == UNKNOWN for alarm in self.alarms().values()
         )
 

@@ -51,6 +51,8 @@ class Router:
         """Samples that no stage wanted."""
         self.over_limit = 0
         """Samples of streams beyond `limits.streams`."""
+        self.observer: Callable[[Router, Results], None] | None = None
+        """Sees all results, with the columns that are not published."""
         self._load = load
         self._stages: dict[str, Stage] = {}
         self._routes: dict[str, _Route] = {}
@@ -150,6 +152,8 @@ class Router:
             if event.key in self.groups and event.alarm and not event.frame.fields["repeat"][0]:
                 self.groups[event.key].unsaved = True
         self._results = Results()
+        if self.observer:
+            self.observer(self, results)
         return results
 
     def reports(self) -> Iterator[Report]:

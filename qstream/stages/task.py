@@ -1,5 +1,6 @@
 """`Task`: one class that says all that qstream needs to know about a kind of stage."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
@@ -15,6 +16,7 @@ from qstream.frame import Frame
 from qstream.settings import suggest
 from qstream.stages.settings import AlarmSettings, StageSettings
 from qstream.stages.summary import Summary
+from qstream.stages.view import Curve, Line, Panel
 
 Layout: TypeAlias = Any
 """What a task's sizes depend on besides its settings, such as a count of sensors or a rate: any
@@ -24,6 +26,7 @@ RESTART = 2**40
 """The gap between two runs: longer than any memory."""
 LARGEST_SAMPLE = 1e100
 """A value beyond this is counted as missing, since its square could overflow a sum."""
+_MOST_LINES = 4
 SIDE = "side"
 """The field that holds a stage's side streams, shaped (n, streams, 1 + values): the age in seconds
 of each one's newest sample at or before the row, then its `side_values`. NaN if there is none."""
@@ -212,6 +215,23 @@ class Task(StageSettings, ABC):
         """The costly ones, such as an MSD, which are read in turn. This changes no state."""
         return ()
 
+    def view(self, layout: Layout) -> Iterable[Panel]:
+        """The live page's graphs. The very first line is the stream's present value.
+
+        By default, each of the first outputs has one, with its first values or else its size.
+        """
+        outputs = self.columns(layout).outputs
+        for name in [name for name in self.output_fields if name != "flag"][:_MOST_LINES]:
+            count, is_complex = math.prod(outputs[name].shape), outputs[name].dtype is complex
+            labels = [f"{name} {k}" if count > 1 else name for k in range(min(count, _MOST_LINES))]
+            lines = [Line(label, name, k) for k, label in enumerate(labels)]
+            if count:
+                yield Panel(name, "", (Line(f"|{name}|", name),) if is_complex else tuple(lines))
+
+    def curves(self, stream: Stream) -> Iterable[Curve]:
+        """Its graphs of the present state. They are made only while someone looks."""
+        return ()
+
     def summary(self) -> Summary:
         """A new record of one stream's replay."""
         return Summary()
@@ -246,7 +266,11 @@ class Task(StageSettings, ABC):
         """Such as "upper above 40 knots (20.5778 m/s)"."""
         unit, level = self.evidence(alarm).unit, alarm.level
         plain = f"{alarm.levels(unit)[0]:g} {unit or ''}".strip()
-        shown = f"{level} ({plain})" if isinstance(level, str) and level.lower() != plain.lower() else plain
+        shown = (
+            f"{level} ({plain})"
+            if isinstance(level, str) and level.lower() != plain.lower()
+            else plain
+        )
         return f"{alarm.field or self.alarm_field} {alarm.side} {shown}"
 
     @model_validator(mode="after")

@@ -1,10 +1,12 @@
 """The demo: a daemon on the event loop, and a thread for each simulator that sends to it."""
 
 import asyncio
+import itertools
 import multiprocessing
 import signal
 import socket
 import threading
+import time
 from collections.abc import AsyncIterator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
@@ -17,30 +19,44 @@ from qstream.config import Config, LogSettings, parse, split_listen
 from qstream.daemon import logs
 from qstream.daemon.service import Daemon
 from qstream.daemon.warmup import rehearse
+from qstream.frame import Frame
 from qstream.settings import Limits
 from qstream.stages.task import Task
 from qstream.transports.client import Publisher, pace
+from sensors.squall import Squalls
 
 _PUBLISHED = {"taps": 16, "mu": 2.5e-4}
+_STOP = {"field": "upper", "above": "35 knots", "clear": "30 knots"}
 STAGES = {
+    "gusts": {"task": "forecast", "streams": "crane", "target": "gust", "horizon": "10s"}
+    | {"levels": ["35 knots"], "alarms": {"stop_crane": _STOP}},
     "forecast": {"task": "forecast", "streams": "mast/*"},
     "qlms": {"task": "forecast", "streams": "mast/*", "filter": {"type": "qlms", **_PUBLISHED}},
     "aqlms": {"task": "forecast", "streams": "mast/*", "filter": {"type": "aqlms", **_PUBLISHED}},
-    "beamform": {"task": "beamform", "streams": "array", "filter": {"type": "qlms", "mu": 1e-6}},
+    "beamform": {"task": "beamform", "streams": "array", "spacing": 0.5}
+    | {"filter": {"type": "qlms", "mu": 1e-6}},
     "incaapa": {"task": "identify", "streams": "network", "filter": "incaapa"},
     "frequency": {"task": "frequency", "streams": "grid"},
 }
 _EVERY = 0.5
 
 
-def _simulators() -> list[feeds.Feed]:
+def _simulators() -> list[Iterator[Frame]]:
     """At rates that let one watch each filter learn."""
-    return [
-        feeds.array(rate=250),
-        feeds.wind(rate=100, probes=2, points=16),
-        feeds.grid(),
-        feeds.network(rate=50),
-    ]
+    wind = feeds.wind(rate=100, probes=2, points=16)
+    others = feeds.array(rate=250), wind, feeds.grid(), feeds.network(rate=50)
+    return [_crane(), *(pace(feed.frames()) for feed in others)]
+
+
+def _crane() -> Iterator[Frame]:
+    """It begins with its recent past, so that the gust forecast is ready for the next squall."""
+    rate, past = 10, 6850
+    squalls, start = Squalls(rate), time.time() - past / rate
+    yield Frame("crane", {"wind": squalls.read(past)}, 0, start, 1 / rate)
+    yield from pace(
+        Frame("crane", {"wind": squalls.read(1)}, seq, start + seq / rate, 1 / rate)
+        for seq in itertools.count(past)
+    )
 
 
 def run_demo(listen: str, seconds: float | None) -> None:
@@ -69,7 +85,7 @@ async def _present(
             while any(compiler.is_alive() for compiler in compilers):  # noqa: ASYNC110
                 await asyncio.sleep(0.05)
             await daemon.start()
-        say(f"Ctrl-C stops. To see the results themselves: qstream watch {results}")
+        say(f"Open http://{config.metrics.listen}/ or run: qstream watch {results}. Ctrl-C stops.")
         async with _sending(_simulators(), address):
             await follow(f"http://{config.metrics.listen}/metrics", _EVERY, seconds)
 
@@ -87,7 +103,7 @@ def _compiling(stages: Iterable[Task]) -> Iterator[list[BaseProcess]]:
     fork = multiprocessing.get_context("fork")
     compilers: list[BaseProcess] = []
     try:
-        for stage in stages:
+        for stage in {stage.task: stage for stage in stages}.values():
             compiler = fork.Process(target=_compile, args=(stage,))
             compiler.start()
             compilers.append(compiler)
@@ -104,12 +120,12 @@ def _compile(stage: Task) -> None:
 
 
 @asynccontextmanager
-async def _sending(simulators: list[feeds.Feed], address: str) -> AsyncIterator[None]:
+async def _sending(simulators: list[Iterator[Frame]], address: str) -> AsyncIterator[None]:
     stop = threading.Event()
 
-    def send(feed: feeds.Feed) -> None:
+    def send(feed: Iterator[Frame]) -> None:
         with Publisher(address) as publisher:
-            for frame in pace(feed.frames()):
+            for frame in feed:
                 if stop.is_set():
                     return
                 publisher.send_frame(frame)

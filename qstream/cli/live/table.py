@@ -1,7 +1,7 @@
 """A daemon's streams as a table, with the recent past of each."""
 
 import math
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 
 from rich import box
@@ -11,7 +11,7 @@ from rich.text import Text
 
 from qstream.cli.live.sparkline import Sparkline
 from qstream.cli.terminal import printable
-from qstream.monitoring.readings import Key, Page, Reading
+from qstream.monitoring.readings import ALARM, Key, Page, Reading
 
 HISTORY = 120
 """The pages that a sparkline spans."""
@@ -52,13 +52,34 @@ class Track:
         return not self.reading.get("stream_up")
 
     @property
-    def trouble(self) -> tuple[bool, bool, float]:
+    def alarms(self) -> dict[str, float]:
+        named = self.reading.items()
+        return {name.removeprefix(ALARM): state for name, state in named if name.startswith(ALARM)}
+
+    @property
+    def trouble(self) -> tuple[bool, bool, bool, bool, float]:
         """Largest for the stream that an operator should see first."""
-        losing = self.reading.get("forecast_skill", 0.0) < 0
-        return self.silent, losing, self.reading.get("nmse", 0.0)
+        losing, states = self.reading.get("forecast_skill", 0.0) < 0, self.alarms.values()
+        return 1 in states, -1 in states, self.silent, losing, self.reading.get("nmse", 0.0)
+
+    def value(self) -> str:
+        """The signal itself."""
+        match self.reading:
+            case {"wind_gust_meters_per_second": gust}:
+                return f"gust {gust:.1f} m/s"
+            case {"wind_speed_meters_per_second": speed}:
+                return f"{speed:.1f} m/s"
+            case {"voltage_rms_volts": lowest}:
+                return f"{lowest:.1f} V"
+            case {"direction_degrees": angle}:
+                return f"{angle:.1f}°"
+        return ""
 
     def result(self) -> Text:
-        """The figure by which its task is judged."""
+        """Its alarms unless all are cleared, or else the figure by which its task is judged."""
+        for state, word, style in ((1, "RAISED", "bold reverse red"), (-1, "unknown", "yellow")):
+            if names := [name for name, each in self.alarms.items() if each == state]:
+                return Text(f"{word} {printable(', '.join(names))}", style)
         if self.silent:
             return Text("silent", "bold red")
         match self.reading:
@@ -81,6 +102,7 @@ class Track:
             Sparkline(list(self.mse)),
             _number(self.msd[-1], ".1f"),
             Sparkline(list(self.msd)),
+            self.value(),
             self.result(),
         ]
 
@@ -103,6 +125,14 @@ class StreamTable:
             self._tracks[key].add(reading, now)
         silent = sum(track.silent for track in self._tracks.values())
         counts = Text(f"{len(self._tracks) - silent:,} live, {silent:,} silent")
+        states = Counter(
+            state for track in self._tracks.values() for state in track.alarms.values()
+        )
+        if states:
+            alarms = (
+                f"; alarms: {states[1]:,} raised, {states[-1]:,} unknown, {states[0]:,} cleared"
+            )
+            counts.append(alarms, "bold red" if states[1] else "")
         self._condition = counts if page.ready else Text("not ready", "yellow")
 
     def mark_stale(self, cause: str) -> None:
@@ -131,5 +161,6 @@ def _empty_table(width: int) -> Table:
     for title, colour in (("MSE dB", "cyan"), ("MSD dB", "magenta")):
         table.add_column(title, justify="right", no_wrap=True)
         table.add_column(style=colour, no_wrap=True, ratio=1)
-    table.add_column("Result", no_wrap=True)
+    table.add_column("Value", justify="right", no_wrap=True)
+    table.add_column("Result", no_wrap=True, max_width=width // 4)
     return table

@@ -102,7 +102,7 @@ class Partition:
                 # It joins the metrics after the replay, so that no counter is seen to fall.
                 if state.last >= self._results.stored.entry and not self._ownership.router:
                     self._ownership.router = state.router
-                    self._context.status.routers.append(state.router)
+                    self._context.status.add_router(state.router)
                 entries = await reader.read(_QUIET_SECONDS)
                 await self._lease.hold()
                 await (self._process(entries) if entries else self._mark_time())

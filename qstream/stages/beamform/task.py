@@ -41,6 +41,7 @@ from qstream.stages.filtering import (
 from qstream.stages.geometry import ArrayTask, Pattern, path_leads, whole_degrees
 from qstream.stages.snapshots import HELD
 from qstream.stages.task import SIDE, Column, Columns, Gauge, Stream, read_field
+from qstream.stages.view import Curve, Line, Panel
 
 Angle = Annotated[float, Field(ge=-360, le=360)]
 
@@ -387,6 +388,17 @@ class Beamform(ArrayTask):
         if not 0 < gains.max() < math.inf:
             return None
         return Pattern(angles, 10 * np.log10(np.maximum(gains, _DEEPEST_NULL * gains.max())))
+
+    def view(self, layout: Shape) -> Iterator[Panel]:
+        error = () if self.blind else (Line("|Error|", "error"),)
+        yield Panel("Output", "", (Line("|Output|", "output"), *error))
+        if self.follows:
+            yield Panel("Look direction", "°", (Line("Look", "look", 0, "dots"),))
+
+    def curves(self, stream: Stream) -> Iterator[Curve]:
+        if pattern := self.pattern(stream):
+            gain = np.maximum(pattern.gain_db, pattern.gain_db.max() - 60)
+            yield Curve("Beam pattern", "Degrees", "dB", pattern.angles, {"Gain": gain})
 
     def summary(self) -> report.BeamSummary:
         return report.BeamSummary(self)

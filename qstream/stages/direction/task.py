@@ -16,6 +16,7 @@ from qstream.stages.direction.tracker import PROGRESS, Sums, Tracker, gather
 from qstream.stages.geometry import ArrayTask, Pattern, whole_degrees
 from qstream.stages.snapshots import HELD
 from qstream.stages.task import RESTART, Column, Columns, Gauge, Layout, Segment, Stream
+from qstream.stages.view import Curve, Line, Panel
 
 MOST_ALIASES = 4
 """In a row of results. A replay's summary names them all."""
@@ -170,6 +171,17 @@ class Direction(ArrayTask):
         """MUSIC's spectrum, in dB below its peak."""
         estimate = stream.constants.estimate(stream.state.recent)
         return Pattern(stream.constants.music.angles, estimate.spectrum) if estimate else None
+
+    def view(self, layout: Layout) -> Iterator[Panel]:
+        ranks = range(min(self.sources or layout[0] - 1, 4))
+        lines = (Line(f"Source {k + 1}", "directions", k, "dots") for k in ranks)
+        yield Panel("Directions, strongest first", "°", tuple(lines))
+        yield Panel("Sources", "", (Line("Sources", "sources", 0),))
+
+    def curves(self, stream: Stream) -> Iterator[Curve]:
+        if pattern := self.pattern(stream):
+            angles, levels = pattern
+            yield Curve("Spatial spectrum", "Degrees", "dB", angles, {"MUSIC": levels})
 
     def summary(self) -> DirectionSummary:
         return DirectionSummary()

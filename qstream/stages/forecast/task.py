@@ -15,7 +15,7 @@ from qstream.stages import recent
 from qstream.stages.counters import Flag
 from qstream.stages.filter_choice import FILTERS
 from qstream.stages.filtering import DEVIATION_GAUGES, wiener_gauges
-from qstream.stages.forecast import loop, regression, saving, state
+from qstream.stages.forecast import loop, regression, saving, state, view
 from qstream.stages.forecast.axes import Axes, bearing, orient
 from qstream.stages.forecast.intervals import PENDING, SCORES, chance
 from qstream.stages.forecast.measure import (
@@ -36,6 +36,7 @@ from qstream.stages.forecast.summary import ForecastSummary
 from qstream.stages.settings import AlarmSettings, read_level
 from qstream.stages.summary import Summary
 from qstream.stages.task import LARGEST_SAMPLE, SIDE, Column, Columns, Evidence, Gauge, Stream, Task
+from qstream.stages.view import Panel
 
 _LOGGED = ("speed", "gust", "direction", "deviation")
 _MEAN_SECONDS = 600.0
@@ -326,6 +327,10 @@ class Forecast(Task):
         if built and len(examples := recent.ordered(stream.state.examples)):
             x, d = examples[:, : built.inputs], examples[:, built.inputs :]
             yield from wiener_gauges(state.filter_of(stream.state, 0, built).deviation(x, d))
+
+    def view(self, layout: Sizes) -> Iterator[Panel]:
+        horizons = [f"{h} samples" if isinstance(h, int) else h for h in self.horizon]
+        return view.panels(layout, horizons, self.speeds, self.ring, gusts=self._gusts)
 
     def summary(self) -> Summary:
         return ForecastSummary(self)

@@ -28,6 +28,7 @@ from qstream.stages.frequency.summary import FrequencySummary
 from qstream.stages.frequency.tracker import skip, track
 from qstream.stages.settings import AlarmSettings, read_level
 from qstream.stages.task import Column, Columns, Evidence, Gauge, Stream, Task, read_field
+from qstream.stages.view import Line, Panel
 
 _PHASE = re.compile(r"(?:(\d+):)?([abc])", re.IGNORECASE)
 _FASTEST_RATE = 1e8
@@ -299,6 +300,16 @@ class Frequency(Task):
             yield from wiener_gauges(
                 Deviation(float(msd), float(msd * (x @ x) / (least or math.nan)))
             )
+
+    def view(self, layout: Meters) -> Iterator[Panel]:
+        yield Panel("Frequency", "Hz", (Line("Frequency", "frequency_hz", 0),))
+        for node in range(min(layout.nodes, 4)):
+            place = f" at node {node}" * (layout.nodes > 1)
+            phases = enumerate("abc"[: layout.phases], node * layout.phases)
+            lines = tuple(Line(f"Phase {name}", "rms", k) for k, name in phases)
+            yield Panel(f"RMS voltage{place}", "V", lines)
+        if layout.phases > 1:
+            yield Panel("Unbalance", "ratio", (Line("Unbalance", "unbalance", 0),))
 
     def summary(self) -> FrequencySummary:
         return FrequencySummary(self)

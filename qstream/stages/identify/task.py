@@ -24,6 +24,7 @@ from qstream.stages.filtering import (
 from qstream.stages.identify import loop
 from qstream.stages.identify.deviation import Truth, predicted_msd, wiener
 from qstream.stages.task import Column, Columns, Gauge, Stream, Task, read_field
+from qstream.stages.view import Line, Panel
 from qstream.theory.regressors import delayed
 
 DEFAULT_TAPS = 4
@@ -203,6 +204,9 @@ class Identify(Task):
                 yield from wiener_gauges(deviations[node], label)
             if np.isfinite(predicted[node]):
                 yield Gauge("msd_predicted", float(predicted[node]), label)
+
+    def view(self, layout: Shape) -> Iterator[Panel]:
+        yield Panel("Error and output", "", (Line("|Error|", "error"), Line("|Output|", "output")))
 
     def _noise_fits(self, nodes: int) -> bool:
         return not isinstance(self.noise_variance, tuple) or len(self.noise_variance) in (1, nodes)

@@ -1,0 +1,1 @@
+"""The live page: its files, its JSON, and who may read them."""

@@ -1,0 +1,130 @@
+"""Serves the page and `/api`. However many browsers are open, they cost a fixed share of a core."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Hashable, Iterator
+from functools import partial
+from importlib.resources import files
+from pathlib import PurePath
+
+from aiohttp import web
+from pydantic_core import to_json
+
+from qstream.config import MetricsSettings, split_listen
+from qstream.monitoring import documents
+from qstream.monitoring.documents import Document
+from qstream.monitoring.status import Status
+from qstream.monitoring.turns import in_turns
+from qstream.pipeline.snapshot import Key
+from qstream.settings import parse_duration
+from qstream.transports.addresses import is_loopback
+from qstream.transports.token import is_authorised
+
+CPU_SHARE = 0.005
+"""The part of a core that keeping one document fresh may take,"""
+LONGEST_REUSE = 4.0
+"""unless it would then be older than this many seconds."""
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
+
+_Handler = Callable[[web.Request], Awaitable[web.Response]]
+
+
+class Page:
+    def __init__(self, settings: MetricsSettings, status: Status) -> None:
+        self._settings, self._status, self._token = settings, status, settings.read_token()
+        self._turn = asyncio.Lock()
+        self._fresh: dict[Hashable, tuple[bytes, float]] = {}
+        """Documents, each with the time until which it is used again."""
+
+    def routes(self) -> Iterator[web.RouteDef]:
+        handlers: dict[str, _Handler] = {
+            "/api/streams": partial(self._listing, "streams", documents.streams),
+            "/api/alarms": partial(self._listing, "alarms", documents.alarms),
+            "/api/stream": self._stream,
+        }
+        for file in (files(__package__) / "static").iterdir():
+            path = "/" if file.name == "index.html" else f"/static/{file.name}"
+            handlers[path] = partial(_file, file.read_bytes(), _TYPES[PurePath(file.name).suffix])
+        return (web.get(path, partial(self._guarded, each)) for path, each in handlers.items())
+
+    async def _guarded(self, handler: _Handler, request: web.Request) -> web.Response:
+        advice = "set token_env, token_file or trusted_network under [metrics]\n"
+        if self._token:
+            if not is_authorised(request.headers.get("Authorization", ""), self._token):
+                challenge = {"WWW-Authenticate": 'Basic realm="qstream", charset="UTF-8"'}
+                raise web.HTTPUnauthorized(headers=challenge, text="the password is the token\n")
+        elif not self._settings.trusted_network:
+            if not is_loopback(split_listen(self._settings.listen)[0]):
+                raise web.HTTPForbidden(text=f"this page shows your data; to open it, {advice}")
+            if not _names_loopback(request):  # Or any site could point its own name here.
+                raise web.HTTPForbidden(text=f"use the name localhost, or {advice}")
+        response = await handler(request)
+        response.headers.update(_HEADERS)
+        return response
+
+    async def _listing(
+        self, name: str, rows: Callable[[Status], Iterator[Document]], _: web.Request
+    ) -> web.Response:
+        def pieces() -> Iterator[bytes]:
+            yield _encode(documents.daemon(self._status) | {name: []})[:-2]
+            for number, row in enumerate(rows(self._status)):
+                yield b"," * (number > 0) + _encode(row)
+            yield b"]}"
+
+        return await self._reused(name, pieces())
+
+    async def _stream(self, request: web.Request) -> web.Response:
+        key = Key(request.query.get("stage", ""), request.query.get("stream", ""))
+        try:
+            span = parse_duration(request.query.get("span", "0s"))
+        except ValueError as error:
+            raise web.HTTPBadRequest(text=f"span: {error}\n") from None
+
+        def pieces() -> Iterator[bytes]:
+            stream = documents.stream(self._status, key, span)
+            yield _encode(documents.daemon(self._status) | {"stream": stream})
+
+        return await self._reused((key, span), pieces())
+
+    async def _reused(self, key: Hashable, pieces: Iterator[bytes]) -> web.Response:
+        async with self._turn:
+            now = time.monotonic()
+            self._fresh = {name: each for name, each in self._fresh.items() if each[1] > now}
+            if key not in self._fresh:
+                costs: list[float] = []
+                body = b"".join([piece async for piece in in_turns(_timed(pieces, costs))])
+                self._fresh[key] = body, now + min(sum(costs) / CPU_SHARE, LONGEST_REUSE)
+            return web.Response(body=self._fresh[key][0], content_type="application/json")
+
+
+def _timed(pieces: Iterator[bytes], costs: list[float]) -> Iterator[bytes]:
+    began = time.perf_counter()
+    for piece in pieces:
+        costs.append(time.perf_counter() - began)
+        yield piece
+        began = time.perf_counter()
+
+
+def _encode(document: Document) -> bytes:
+    return to_json(document, inf_nan_mode="null")
+
+
+def _names_loopback(request: web.Request) -> bool:
+    try:
+        return is_loopback(request.url.host or "")
+    except ValueError:
+        return False
+
+
+async def _file(body: bytes, content_type: str, _: web.Request) -> web.Response:
+    return web.Response(body=body, content_type=content_type, charset="utf-8")

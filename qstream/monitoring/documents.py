@@ -1,0 +1,216 @@
+"""The JSON of `/api`, which docs/page.md describes. A number that is not finite becomes null."""
+
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from qstream.monitoring.history import ERRORS, Past, View, decibels
+from qstream.monitoring.peaks import SPANS, PeakStore
+from qstream.monitoring.status import Status
+from qstream.pipeline.alarms import STATUS
+from qstream.pipeline.counters import SILENT_INTERVALS, silent_after
+from qstream.pipeline.group import Group
+from qstream.pipeline.judge import REASONS, UNKNOWN
+from qstream.pipeline.router import Router
+from qstream.pipeline.snapshot import Key
+from qstream.stages.counters import Flag
+from qstream.stages.task import Gauge, Task
+from qstream.stages.view import Curve, Panel
+
+log = logging.getLogger(__name__)
+
+Document: TypeAlias = dict[str, Any]
+
+LATE_SECONDS = 3.0
+SPARKLINE = 40
+_TROUBLES = {
+    Flag.STUCK: "stuck",
+    Flag.NO_SIGNAL: "no signal",
+    Flag.BAD_REFERENCE: "bad reference",
+    Flag.MISSING: "missing",
+    Flag.WARMING_UP: "warming up",
+}
+_BAD = sum(_TROUBLES)
+
+
+def daemon(status: Status) -> Document:
+    """The daemon's own condition, and what it waits for."""
+    tasks = {name: task for router in status.routers for name, task in router.tasks.items()}
+    peers = {each.link.name: each.link for each in (status.cluster, status.node) if each}
+    links = [
+        {"role": role, "name": name, "address": status.addresses.get((role, name), "")}
+        | {"connected": link.connected, "messages": link.messages}
+        | {"rejected": link.rejected, "missed": link.missed}
+        for role, named in (("source", status.sources | peers), ("sink", status.sinks))
+        for name, link in named.items()
+    ]
+    return {
+        "time": time.time(),
+        "ready": status.ready,
+        "stages": [
+            {"name": name, "task": task.task, "streams": task.ring or task.streams}
+            for name, task in tasks.items()
+        ],
+        "links": links,
+        "unmatched": sum(router.unmatched for router in status.routers),
+        "over_limit": sum(router.over_limit for router in status.routers),
+    }
+
+
+def _keys(status: Status) -> Iterator[tuple[Router, Key]]:
+    """Each stream that a stage knows. The caller may let samples pass between two."""
+    for router, keys in [(each, [*each.groups, *each.evicted]) for each in status.routers]:
+        yield from ((router, key) for key in keys if key in router.groups or key in router.evicted)
+
+
+def streams(status: Status) -> Iterator[Document]:
+    return (_summary(status, router, key) for router, key in _keys(status))
+
+
+def alarms(status: Status) -> Iterator[Document]:
+    return (alarm for router, key in _keys(status) for alarm in _alarms(router, key))
+
+
+def _summary(status: Status, router: Router, key: Key) -> Document:
+    now, group = time.time(), router.groups.get(key)
+    past, store = status.history.streams.get("/".join(key)) or Past(), status.history.store
+    if group:
+        # A ring is as late as its latest node.
+        age, interval = max(group.silence(now), key=lambda each: each[0] / silent_after(each[1]))
+    else:
+        age, interval = now - min(r.last_seen for r in router.evicted[key].reports), 0.0
+    late = max(LATE_SECONDS, SILENT_INTERVALS * interval)
+    document: Document = {"stage": key.stage, "stream": key.group, "age": age}
+    if age >= now:
+        return document | {"state": "waiting", "age": None}
+    if age > late:
+        document["state"] = "silent" if age > silent_after(interval) else "late"
+    elif past.trace is None or now - store.header(past.trace)["arrival"] > 2 * late + 1:
+        document |= {"state": "no results", "cause": group and group.refusal and str(group.refusal)}
+    else:
+        flag = int(store.header(past.trace)["flag"])
+        document["state"] = (
+            next(w for f, w in _TROUBLES.items() if flag & f) if flag & _BAD else "ok"
+        )
+    if past.trace is not None and past.view and past.view.panels:
+        panel, pairs = past.view.panels[0], store.newest(past.trace, SPARKLINE)
+        middle = sum(pairs[0]) / 2 if pairs else 0.0
+        # Of each pair, the one that is further from where the line began.
+        line = [
+            float(f"{high if high - middle >= middle - low else low:.6g}") for low, high in pairs
+        ]
+        document |= {"label": panel.lines[0].label, "unit": panel.unit, "sparkline": line}
+        document["value"] = float(store.header(past.trace)["value"])
+    return document
+
+
+def _alarms(router: Router, key: Key) -> Iterator[Document]:
+    task, group = router.tasks[key.stage], router.groups.get(key)
+    for name, alarm in (group.alarms() if group else router.evicted[key].alarms).items():
+        if (settings := task.alarms.get(name)) is None:
+            continue
+        unit, known = task.evidence(settings).unit, alarm["state"] != UNKNOWN
+        yield {
+            "stage": key.stage,
+            "stream": key.group,
+            "alarm": name,
+            "state": STATUS[alarm["state"]],
+            "reason": None if known else REASONS[alarm["reason"]],
+            "since": alarm["changed"],
+            "value": alarm["value"] if known else None,
+            "field": settings.field or task.alarm_field,
+            "side": settings.side,
+            "level": settings.levels(unit)[0],
+            "unit": unit,
+        }
+
+
+def stream(status: Status, key: Key, span: float | None) -> Document | None:
+    """All about one stream, at the resolution that suits `span` seconds; None if there is none."""
+    router = next((r for r in status.routers if key in r.groups or key in r.evicted), None)
+    if router is None:
+        return None
+    task, group = router.tasks[key.stage], router.groups.get(key)
+    past, store = status.history.streams.get("/".join(key)) or Past(), status.history.store
+    dt = 0.0 if past.trace is None else float(store.header(past.trace)["dt"])
+    span = span or next((each for each in SPANS if each >= 50 * dt), math.inf)
+    buffer = next((k for k, each in enumerate(SPANS) if each >= span), len(SPANS) - 1)
+    panels = []
+    for view, slot in ((past.view, past.trace), (View((ERRORS,)), past.errors)):
+        if view and slot is not None:
+            panels += _panels(task, view, store, slot, buffer, span)
+
+    reports = list(group.reports()) if group else router.evicted[key].reports
+    gauges, curves = _present(group) if group else ([], [])
+    return _summary(status, router, key) | {
+        "time": time.time(),
+        "task": task.task,
+        "span": span,
+        "panels": panels,
+        "curves": [
+            curve._asdict()
+            | {"x": np.asarray(curve.x, float).tolist()}
+            | {"lines": {name: np.asarray(y, float).tolist() for name, y in curve.lines.items()}}
+            for curve in curves
+        ],
+        "gauges": [
+            {"name": name, "value": float(value), "node": node, "labels": dict(labels)}
+            for name, value, node, labels in gauges
+        ],
+        "alarms": list(_alarms(router, key)),
+        "events": list(past.events),
+        "samples": {
+            name: sum(getattr(report, name) for report in reports)
+            for name in ("received", "used", "queued", "lost")
+        },
+        "dropped": sum((Counter(report.dropped) for report in reports), Counter[str]()),
+        "last_refusal": group and group.refusal and str(group.refusal),
+    }
+
+
+def _panels(
+    task: Task, view: View, store: PeakStore, slot: int, buffer: int, span: float
+) -> Iterator[Document]:
+    t, pairs = store.read(slot, buffer)
+    first = int(np.searchsorted(t, t[-1] - span)) if len(t) else 0
+    dt, times = float(store.header(slot)["dt"]), t[first:].tolist()
+    for panel in view.panels:
+        lines = []
+        for line in panel.lines:
+            low, high = pairs[view.place(line), :, first:].tolist()
+            style = {"label": line.label, "style": line.style, "ahead": line.ahead * dt}
+            lines.append(style | {"low": low, "high": high})
+        names = {"title": panel.title, "unit": panel.unit}
+        yield names | {"t": times, "lines": lines, "limits": list(_limits(task, panel))}
+
+
+def _limits(task: Task, panel: Panel) -> Iterator[Document]:
+    drawn = {line.field for line in panel.lines}
+    for name, alarm in task.alarms.items():
+        evidence = task.evidence(alarm)
+        if drawn & {alarm.field or task.alarm_field, evidence.measured}:
+            yield {"alarm": name, "side": alarm.side, "level": alarm.levels(evidence.unit)[0]}
+
+
+def _present(group: Group) -> tuple[list[Gauge], list[Curve]]:
+    try:
+        gauges, live = group.gauges(), group.stream()
+        return gauges, [*(group.task.curves(live) if live else ()), *_msd_by_node(gauges)]
+    except Exception:
+        log.exception("stage %r can't read its gauges on %r", *group.key)
+        return [], []
+
+
+def _msd_by_node(gauges: list[Gauge]) -> Iterator[Curve]:
+    values = {(name, node): value for name, value, node, _ in gauges}
+    if nodes := sorted(node for name, node in values if name == "msd" and node is not None):
+        lines = {
+            label: np.array([decibels(values.get((name, node))) for node in nodes])
+            for name, label in (("msd", "Measured"), ("msd_predicted", "Theory"))
+        }
+        yield Curve("MSD of each node", "Node", "dB", np.array(nodes), lines)
