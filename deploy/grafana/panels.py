@@ -1,4 +1,4 @@
-"""The three kinds of panel, and the frame that every dashboard has."""
+"""The kinds of panel, and the frame that every dashboard has."""
 
 from collections.abc import Mapping, Sequence
 from string import ascii_uppercase
@@ -10,13 +10,14 @@ from grafana_foundation_sdk.builders import (
     dashboard,
     prometheus,
     stat,
+    statetimeline,
     timeseries,
 )
 from grafana_foundation_sdk.models import common as styles
 from grafana_foundation_sdk.models import dashboard as model
 
-Panel: TypeAlias = stat.Panel | timeseries.Panel | bargauge.Panel
-Kind = TypeVar("Kind", stat.Panel, timeseries.Panel, bargauge.Panel)
+Panel: TypeAlias = stat.Panel | timeseries.Panel | bargauge.Panel | statetimeline.Panel
+Kind = TypeVar("Kind", stat.Panel, timeseries.Panel, bargauge.Panel, statetimeline.Panel)
 Steps: TypeAlias = Sequence[tuple[float | None, str]]
 """Colours, each with the value from which it holds."""
 
@@ -36,7 +37,7 @@ def ranking(
     title: str, about: str, query: str, legend: str, unit: str, steps: Steps = PLAIN
 ) -> Panel:
     """Present values as bars, in the query's order."""
-    panel = _described(bargauge.Panel(), title, about, unit).span(8).height(9)
+    panel = _described(bargauge.Panel(), title, about, unit).span(8).height(9).min(0)
     panel.orientation(styles.VizOrientation.HORIZONTAL).reduce_options(_latest())
     panel.display_mode(styles.BarGaugeDisplayMode.BASIC).display_name(_field_name(legend))
     return _coloured(panel, steps).with_target(_query(query).legend_format(legend).instant())
@@ -50,6 +51,17 @@ def graph(title: str, about: str, queries: Mapping[str, str], unit: str, span: i
     for letter, (name, query) in zip(ascii_uppercase, queries.items(), strict=False):
         panel.with_target(_query(query, letter).legend_format(name).range())
     return panel
+
+
+def states(
+    title: str, about: str, query: str, legend: str, words: Mapping[int, tuple[str, str]]
+) -> Panel:
+    """A band over time for each series. `words` has each value's name and colour."""
+    panel = _described(statetimeline.Panel(), title, about, "none").span(16).height(8)
+    named = {str(value): model.ValueMappingResult(*word) for value, word in words.items()}
+    panel.color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.PALETTE_CLASSIC))
+    panel.mappings([model.ValueMap(options=named)])
+    return panel.with_target(_query(query).legend_format(legend).range())
 
 
 def board(name: str, about: str, rows: Mapping[str, Sequence[Panel]]) -> model.Dashboard:
@@ -76,6 +88,8 @@ def board(name: str, about: str, rows: Mapping[str, Sequence[Panel]]) -> model.D
     finished = built.build()
     for index, placed in enumerate(finished.panels or (), start=1):
         placed.id_val = index
+    for variable in finished.templating.list_val or ():
+        variable.id_val = variable.name  # Before 11.3, Grafana tells variables apart by this.
     return finished
 
 

@@ -213,3 +213,22 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: qstream}
             exp_annotations: {summary: "The workers do not all have the same stages."}
+
+  - name: an alarm that loses its evidence, and a sink that drops an event
+    interval: 1m
+    input_series:
+      - {series: 'up{job="qstream", instance="a"}', values: 1x10}
+      - {series: 'qstream_alarm_state{job="qstream", instance="a", stage="s", stream="m", alarm="gale"}', values: 0x4 -1x5}
+      - {series: 'qstream_sink_missed_events_total{job="qstream", instance="a", sink="out"}', values: 0x4 1x5}
+    alert_rule_test:
+      - {alertname: QstreamAlarmUnknown, eval_time: 6m, exp_alerts: []}
+      - alertname: QstreamAlarmUnknown
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {job: qstream, stage: s, stream: m, alarm: gale, severity: critical}
+            exp_annotations: {summary: gale has no evidence on m.}
+      - alertname: QstreamEventsMissed
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: qstream, sink: out, severity: critical}
+            exp_annotations: {summary: out has dropped events.}

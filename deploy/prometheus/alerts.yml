@@ -57,6 +57,12 @@ groups:
         annotations:
           summary: "{{ $labels.sink }} keeps missing results."
 
+      - alert: QstreamEventsMissed
+        expr: sum by (job, sink) (increase(qstream_sink_missed_events_total[10m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.sink }} has dropped events."
+
   - name: qstream-streams
     rules:
       - alert: QstreamSensorSilent
@@ -126,6 +132,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.alarm }} is raised on {{ $labels.stream }}."
+
+      - alert: QstreamAlarmUnknown
+        expr: max by (job, stage, stream, alarm) (qstream_alarm_state) == -1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.alarm }} has no evidence on {{ $labels.stream }}."
 
   - name: qstream-cluster
     rules:

@@ -32,9 +32,6 @@ METRICS = {
     "squared_error_total": counter("Sum of the squared errors of the scored samples."),
     "mse": gauge("Recent mean squared error."),
     "nmse": gauge("Recent mean squared error over the variance of the signal."),
-    "msd": gauge("Squared distance of the weights from the true or the least-squares ones."),
-    "excess_mse": gauge("The MSE over that of the least-squares weights, less 1."),
-    "msd_predicted": gauge("The steady-state MSD that theory expects."),
     "alarm_state": gauge("1 raised, 0 cleared, -1 unknown."),
     # Stages
     "stage_info": gauge("1, with the task of the stage as a label."),

@@ -10,6 +10,7 @@ from rich.console import Console
 from qstream.cli.live.display import follow
 from qstream.cli.live.table import StreamTable
 from qstream.cli.top import metrics_url
+from qstream.config import MetricsSettings
 from qstream.daemon.http import serving
 from qstream.errors import InputError
 from qstream.monitoring.readings import Key, Page, read_page
@@ -48,6 +49,16 @@ def test_a_thousand_streams_fit_the_screen_with_the_worst_first():
     assert "993 more" in lines[-1]
 
 
+def test_values_and_alarms_are_shown_and_a_raised_alarm_comes_first():
+    readings = {f"m{n}": {"alarm gale": 0, "wind_speed_meters_per_second": 4} for n in range(50)}
+    readings["m7"] = {"alarm gale": 1, "wind_speed_meters_per_second": 21.54}
+    readings["m8"] = {"alarm gale": -1, "stream_up": 0}
+    lines = draw(readings, height=12)
+    assert "alarms: 1 raised, 1 unknown, 48 cleared" in lines[0]
+    assert lines[3].split()[-4:] == ["21.5", "m/s", "RAISED", "gale"]
+    assert lines[4].split()[-2:] == ["unknown", "gale"]
+
+
 def test_a_name_stays_text():
     assert r"[red]\x1b[2J\n" in draw({"[red]\x1b[2J\n": {}})[-1]
 
@@ -65,18 +76,22 @@ qstream_dropped_samples_total{stage="s",stream="a",node="0",reason="late"} 1
 qstream_dropped_samples_total{stage="s",stream="a",node="0",reason="spike"} 2
 qstream_dropped_samples_total{stage="s",stream="a",node="1",reason="late"} 5
 qstream_frequency_hertz{stage="s",stream="ring"} 50
+qstream_alarm_state{stage="s",stream="ring",alarm="low"} 1
+qstream_voltage_rms_volts{stage="s",stream="a",phase="a"} 230
+qstream_voltage_rms_volts{stage="s",stream="a",phase="b"} 115
 """)
     expected = {"stream_up": 1, "dropped_samples_total": 4, "frequency_hertz": 50}
+    expected |= {"alarm low": 1, "voltage_rms_volts": 115}
     assert page.readings == {("s", "a"): expected}
 
 
 async def test_it_says_when_its_daemon_has_gone(free_port, capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "160")
-    listen, pipeline, shown = f"127.0.0.1:{free_port()}", echo(), asyncio.Event()
-    pipeline.process([frame([1], stream="north")], time.time())
+    listen, router, shown = f"127.0.0.1:{free_port()}", echo(), asyncio.Event()
+    router.process([frame([1], stream="north")], time.time())
     add = StreamTable.add
     monkeypatch.setattr(StreamTable, "add", lambda *given: (add(*given), shown.set()))
-    async with serving(listen, Status(ready=True, pipelines=[pipeline])):
+    async with serving(MetricsSettings(listen=listen), Status(ready=True, routers=[router])):
         following = asyncio.create_task(follow(metrics_url(listen), every=2, seconds=2))
         await shown.wait()
     await following

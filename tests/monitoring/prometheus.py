@@ -10,9 +10,14 @@ from urllib.parse import urlencode
 import yaml
 
 from benchmarks.live import free_port, wait_until
+from qstream.monitoring.metrics import METRICS
+from qstream.stages.registry import TASKS, task_class
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 ALERTS = DEPLOY / "prometheus" / "alerts.yml"
+KNOWN = {name: "gauge" for task in TASKS for name in task_class(task).gauges}
+KNOWN |= {name: metric.kind for name, metric in METRICS.items()}
+"""The kind of every metric."""
 
 
 def get(url):

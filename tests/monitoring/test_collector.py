@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from qstream.monitoring import collector
+from qstream.monitoring import collector, turns
 from qstream.monitoring.status import Status
+from qstream.pipeline.snapshot import Key
 from qstream.settings import Limits
 from qstream.stages.task import Gauge
 from tests.pipeline.echo import Echo, echo, frame
@@ -19,22 +20,27 @@ async def scrape(status):
 
 
 def of_stream(samples, stream):
-    return {s.name[len("qstream_") :]: s.value for s in samples if s.labels.get("stream") == stream}
+    sums = Counter()
+    for name, labels, value, *_ in samples:
+        if labels.get("stream") == stream:
+            sums[name.removeprefix("qstream_")] += value
+    return sums
 
 
 @pytest.fixture(autouse=True)
 def echo_has_a_gauge(monkeypatch):
-    monkeypatch.setattr(Echo, "gauges", lambda task: [Gauge("msd", 1 / task.sum.item())])
+    monkeypatch.setattr(Echo, "gauges", {"msd": "One over the sum."})
+    monkeypatch.setattr(Echo, "read_gauges", lambda _, s: [Gauge("msd", 1 / s.state.sum.item())])
 
 
 @pytest.mark.parametrize("evicted", [False, True])
 async def test_a_silent_stream_loses_its_gauges_and_keeps_its_counters(evicted):
-    pipeline, now = echo(), time.time()
-    pipeline.process([frame([1, 1], stream="old")], now - 600)
-    pipeline.process([frame([2, 2], stream="new")], now + 600)
+    router, now = echo(), time.time()
+    router.process([frame([1, 1], stream="old")], now - 600)
+    router.process([frame([2, 2], stream="new")], now + 600)
     if evicted:
-        pipeline.evict(("echo", "old"))
-    samples = await scrape(Status(pipelines=[pipeline]))
+        router.evict(Key("echo", "old"))
+    samples = await scrape(Status(routers=[router]))
     old, new = of_stream(samples, "old"), of_stream(samples, "new")
     assert (old["stream_up"], new["stream_up"]) == (0, 1)
     assert (old["samples_total"], old["last_sample_timestamp_seconds"]) == (2, now - 600)
@@ -43,42 +49,42 @@ async def test_a_silent_stream_loses_its_gauges_and_keeps_its_counters(evicted):
 
 @pytest.mark.parametrize("name", ['a"} 1\nforged_metric{x="', "back\\slash\\n", "Tromsø, {1}"])
 async def test_any_name_of_a_stream_stays_one_label(name):
-    pipeline = echo()
-    pipeline.process([frame([1], stream=name)], time.time())
-    samples = await scrape(Status(pipelines=[pipeline]))
+    router = echo()
+    router.process([frame([1], stream=name)], time.time())
+    samples = await scrape(Status(routers=[router]))
     assert {sample.labels.get("stream") for sample in samples} == {None, name}
     assert all(sample.name.startswith(("qstream_", "process_")) for sample in samples)
 
 
 async def test_a_gauge_that_fails_costs_no_other_series(caplog):
-    pipeline = echo()
-    pipeline.process([frame([0], stream="bad"), frame([4], stream="good")], time.time() + 600)
-    samples = await scrape(Status(pipelines=[pipeline]))
+    router = echo()
+    router.process([frame([0], stream="bad"), frame([4], stream="good")], time.time() + 600)
+    samples = await scrape(Status(routers=[router]))
     assert of_stream(samples, "good")["msd"] == 0.25
     assert of_stream(samples, "bad")["samples_total"] == 1
     assert "ZeroDivisionError" in caplog.text
 
 
 async def test_series_are_bounded_by_the_limit_on_streams():
-    pipeline = echo(Limits(streams=5))
+    router = echo(Limits(streams=5))
     for burst in range(4):
-        for key in list(pipeline.groups):
-            pipeline.evict(key)
-        pipeline.process([frame([1], stream=f"{burst}/{n}") for n in range(20)], time.time())
-    samples = await scrape(Status(pipelines=[pipeline]))
+        for key in list(router.groups):
+            router.evict(key)
+        router.process([frame([1], stream=f"{burst}/{n}") for n in range(20)], time.time())
+    samples = await scrape(Status(routers=[router]))
     assert len({sample.labels["stream"] for sample in samples if "stream" in sample.labels}) == 5
     assert [s.value for s in samples if s.name == "qstream_over_limit_samples_total"] == [60]
 
 
 async def test_samples_flow_during_a_scrape_and_every_account_balances(monkeypatch):
-    monkeypatch.setattr(collector, "SLICE_SECONDS", 0)
-    pipeline, streams = echo(), [str(n) for n in range(30)]
-    pipeline.process([frame([1], stream=name) for name in streams], time.time())
-    scraping = asyncio.create_task(scrape(Status(pipelines=[pipeline])))
+    monkeypatch.setattr(turns, "SLICE_SECONDS", 0)
+    router, streams = echo(), [str(n) for n in range(30)]
+    router.process([frame([1], stream=name) for name in streams], time.time())
+    scraping = asyncio.create_task(scrape(Status(routers=[router])))
     while not scraping.done():
-        pipeline.process([frame([1, np.nan], stream=name) for name in streams], time.time())
+        router.process([frame([1, np.nan], stream=name) for name in streams], time.time())
         await asyncio.sleep(0)
-    accounts = [Counter(of_stream(scraping.result(), name)) for name in streams]
+    accounts = [of_stream(scraping.result(), name) for name in streams]
     assert len({account["received_samples_total"] for account in accounts}) == len(streams)
     for account in accounts:
         parts = ("samples_total", "queued_samples", "dropped_samples_total")
@@ -86,7 +92,7 @@ async def test_samples_flow_during_a_scrape_and_every_account_balances(monkeypat
 
 
 async def test_the_histogram_of_latency_is_cumulative():
-    status = Status(pipelines=[echo()])
+    status = Status(routers=[echo()])
     status.latency["echo"].observe(0.001, 3)
     status.latency["echo"].observe(60.0, 1)
     samples = await scrape(status)

@@ -18,10 +18,9 @@ import pytest
 from benchmarks.live import free_port, wait_until
 from qstream.cli.live.showcase import STAGES
 from qstream.monitoring.collector import collect
-from qstream.monitoring.metrics import METRICS
 from qstream.monitoring.readings import read_page
 from qstream.monitoring.status import CheckpointCounts, Status
-from tests.monitoring.prometheus import DEPLOY, answers, get, scraping
+from tests.monitoring.prometheus import DEPLOY, KNOWN, answers, get, scraping
 from tests.pipeline.echo import echo, frame
 
 MANUAL = DEPLOY.parent / "docs" / "monitoring.md"
@@ -29,6 +28,7 @@ BOARDS = [json.loads(path.read_bytes()) for path in sorted(DEPLOY.glob("grafana/
 VARIABLES = {"$stage": ".*", "$stream": ".*", "$__rate_interval": "20s", "$__range": "1m"}
 OF_PEERS = re.compile("qstream_(cluster|partition|discarded|ring)")
 """What only a worker or a node exports. The tests of those look for it."""
+OF_DIRECTIONS = {"qstream_sources", "qstream_direction_degrees", "qstream_look_degrees"}
 
 
 @contextmanager
@@ -73,10 +73,10 @@ def without_data(prometheus, *, of_peers=False):
 
 async def page_of_what_the_demo_lacks():
     """A ring with a silent node, an alarm and checkpoints."""
-    pipeline = echo(ring=["a", "b"], alarms={"high": {"field": "sum", "above": 1}})
-    pipeline.process([frame([1, 2], seq=0, stream="a")], time.time())
-    pipeline.tick(time.time(), flush=True)
-    status = Status(pipelines=[pipeline], checkpoints=CheckpointCounts())
+    router = echo(ring=["a", "b"], alarms={"high": {"field": "sum", "above": 1}})
+    router.process([frame([1, 2], seq=0, stream="a")], time.time())
+    router.tick(time.time(), flush=True)
+    status = Status(routers=[router], checkpoints=CheckpointCounts())
     return b"".join(await collect(status)).decode()
 
 
@@ -122,8 +122,9 @@ async def test_every_query_has_data_and_the_manual_lists_every_metric(program, t
         check = [program("promtool"), "check", "metrics"]
         await asyncio.to_thread(subprocess.run, check, input=page.encode(), check=True)
     exported = dict(re.findall(r"^# TYPE (qstream_\w+) (\w+)", "".join(pages), re.MULTILINE))
-    known = {f"qstream_{name}": metric.kind for name, metric in METRICS.items()}
-    assert exported == {name: kind for name, kind in known.items() if not OF_PEERS.match(name)}
+    known = {f"qstream_{name}": kind for name, kind in KNOWN.items()}
+    assert exported.items() <= known.items()
+    assert {name for name in known.keys() - exported if not OF_PEERS.match(name)} == OF_DIRECTIONS
     rows = re.findall(
         r"^\| `(qstream_\w+).*?` \| (\w+) \|", MANUAL.read_text("utf-8"), re.MULTILINE
     )

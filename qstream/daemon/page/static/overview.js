@@ -127,7 +127,8 @@ export class Overview {
     );
     this.#more.hidden = Math.max(rows.length, this.open.length) <= this.#most;
     const shown = `${count(Math.min(rows.length, this.#most))} of ${plural(this.streams.length, "stream")}.`;
-    update(this.#note, this.streams.length ? rows.length < this.streams.length || !this.#more.hidden ? shown : "" : awaited(this.daemon));
+    const waits = this.streams.every((row) => row.state === "waiting");
+    update(this.#note, waits ? awaited(this.daemon) : this.#body.rows.length < this.streams.length && shown);
   }
 }
 
