@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from qstream.errors import InputError as InputError
     from qstream.filters import *  # noqa: F403
     from qstream.frame import Frame as Frame
+    from qstream.pipeline.forecasts import forecast as forecast
     from qstream.pipeline.library import Pipeline as Pipeline
     from qstream.stages.counters import Flag as Flag
-    from qstream.pipeline.forecasts import forecast as forecast
     from qstream.stages.task import Column as Column
     from qstream.stages.task import Columns as Columns
     from qstream.stages.task import Gauge as Gauge

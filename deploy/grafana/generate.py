@@ -16,7 +16,9 @@ FOLDER = Path(__file__).parent / "dashboards"
 
 def files() -> dict[Path, str]:
     encode = JSONEncoder(indent=1, sort_keys=True).encode
-    return {FOLDER / f"{board.uid}.json": encode(board) + "\n" for board in (OVERVIEW, FILTERS, SIGNALS)}
+    return {
+        FOLDER / f"{board.uid}.json": encode(board) + "\n" for board in (OVERVIEW, FILTERS, SIGNALS)
+    }
 
 
 if __name__ == "__main__":

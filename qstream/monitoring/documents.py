@@ -99,14 +99,15 @@ def _summary(status: Status, router: Router, key: Key) -> Document:
         )
     if past.trace is not None and past.view and past.view.panels:
         panel, pairs = past.view.panels[0], store.newest(past.trace, SPARKLINE)
-        middle = sum(pairs[0]) / 2 if pairs else 0.0
-        # Of each pair, the one that is further from where the line began.
-        line = [
-            float(f"{high if high - middle >= middle - low else low:.6g}") for low, high in pairs
-        ]
-        document |= {"label": panel.lines[0].label, "unit": panel.unit, "sparkline": line}
+        document |= {"label": panel.lines[0].label, "unit": panel.unit, "sparkline": _peaks(*pairs)}
         document["value"] = float(store.header(past.trace)["value"])
     return document
+
+
+def _peaks(lows: list[float], highs: list[float]) -> list[float]:
+    """The highest values, unless the lowest vary far more, as in a dip."""
+    rise, dip = (max(each, default=0) - min(each, default=0) for each in (highs, lows))
+    return [float(f"{value:.6g}") for value in (lows if dip > 2 * rise else highs)]
 
 
 def _alarms(router: Router, key: Key) -> Iterator[Document]:

@@ -80,11 +80,11 @@ class PeakStore:
         _write(*store, slots, segments, t, flag, values, newest_only)
 
     def newest(self, slot: int, count: int) -> list[list[float]]:
-        """The first line's last pairs, at the finest resolution."""
+        """The first line's last lowest and highest values, at the finest resolution."""
         start, entries, lines, (written, *_), *_ = self.header(slot).item()
         pairs = self._pairs[start + 1 : start + entries * (1 + lines) : 1 + lines]
         last = np.arange(max(written - count, 0), written) % max(entries, 1)
-        newest: list[list[float]] = pairs[last].tolist()
+        newest: list[list[float]] = pairs[last].T.tolist()
         return newest
 
     def read(self, slot: int, span: int) -> tuple[Floats, Array]:

@@ -18,8 +18,8 @@ class Key(NamedTuple):
 
 
 Reading: TypeAlias = dict[str, float]
-"""Values by their name after `qstream_`, averaged over nodes. Over other labels, counters are summed
-and gauges give their lowest. An alarm's state is under `alarm <name>`."""
+"""Values by their name after `qstream_`, averaged over nodes. Over other labels, counters are
+summed and gauges give their lowest. An alarm's state is under `alarm <name>`."""
 
 
 class Page(NamedTuple):

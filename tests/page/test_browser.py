@@ -145,7 +145,9 @@ def sees_each_tasks_view(page, address):
         page.goto(f"{address}?{urlencode({'stage': stage, 'stream': stream})}")
         for title in titles:
             figure = page.locator("figure", has=page.locator("figcaption", has_text=title)).first
-            expect(figure.locator("> svg path.line").first).to_have_attribute("d", re.compile(r"^M\d"))
+            expect(figure.locator("> svg path.line").first).to_have_attribute(
+                "d", re.compile(r"^M\d")
+            )
         if stage == "mains":
             expect(page.locator("h1")).to_contain_text(re.compile(r"(49\.9|50\.0)\d\d Hz"))
         keep(page, stage)
@@ -157,7 +159,9 @@ def test_the_page_from_the_first_sample_through_a_storm_and_a_crash(page, tmp_pa
     with LiveDaemon(tmp_path, CONFIGURATION) as daemon:
         page.goto(address := f"http://{daemon.listen}/")
         expect(verdict).to_contain_text("1 alarm: unknown")
-        expect(page.locator("#streams")).to_contain_text(re.compile(f"Waiting for.*{daemon.source}"))
+        expect(page.locator("#streams")).to_contain_text(
+            re.compile(f"Waiting for.*{daemon.source}")
+        )
         keep(page, "waiting")
 
         with Sensors().sending(daemon.source) as sensors:
@@ -206,7 +210,9 @@ def test_the_page_from_the_first_sample_through_a_storm_and_a_crash(page, tmp_pa
 
 def test_a_token_is_the_password(page, tmp_path):
     (tmp_path / "token").write_text("secret\n")
-    daemon = LiveDaemon(tmp_path, CONFIGURATION.partition("[stages")[0] + '[stages.a]\ntask = "identify"')
+    daemon = LiveDaemon(
+        tmp_path, CONFIGURATION.partition("[stages")[0] + '[stages.a]\ntask = "identify"'
+    )
     daemon.path.write_text(daemon.path.read_text() + 'token_file = "token"\n')
     with daemon:
         page.goto(f"http://anyone:secret@{daemon.listen}/")

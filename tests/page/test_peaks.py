@@ -18,7 +18,9 @@ def write(store, slot, t, values, newest_only=False):
 @pytest.mark.parametrize("seed", range(5))
 def test_each_entry_has_the_extremes_of_its_interval_however_the_rows_are_cut(seed):
     random, store = np.random.default_rng(seed), PeakStore()
-    t = 1.7e9 + np.cumsum(random.exponential(0.2, 20_000) * random.choice([1, 50], 20_000, p=[0.99, 0.01]))
+    t = 1.7e9 + np.cumsum(
+        random.exponential(0.2, 20_000) * random.choice([1, 50], 20_000, p=[0.99, 0.01])
+    )
     values = random.standard_cauchy((2, len(t)))
     values[random.random(values.shape) < 0.1] = np.nan
     neighbour, slot, other = store.add(3), store.add(2), store.add(1)
@@ -59,5 +61,6 @@ def test_a_full_store_keeps_present_values_and_uses_freed_room_again():
         assert store.header(slot)["value"] == slot
         assert set(store.read(slot, 0)[1].ravel()) == ({slot} if size else set())
     store.remove(slots[0])
-    assert store.header(slot := store.add(4))["entries"] == FINE
+    slot = store.add(4)
+    assert store.header(slot)["entries"] == FINE
     assert not len(store.read(slot, 0)[0])

@@ -17,10 +17,10 @@ def panels(
         place = f" at {sites[site] if sites else f'node {site}'}" if layout.ring else ""
         for h, ahead in enumerate(layout.horizons[: 1 if layout.ring else None]):
             k = site * count + h
-            lines = [Line("Speed", "measured_speed", site)]
+            lines = [Line("Speed", "sample", 3 * site)]
             if gusts:
-                lines.append(Line("Gust", "measured_gust", site))
-                lines.append(Line("Forecast peak", "peak", k, "dashed", ahead))
+                lines.insert(0, Line("Gust", "measured_gust", site))
+                lines.append(Line("Forecast peak", "forecast", k, "dashed", ahead))
                 lines.append(Line("Bound", "upper", k, "upper", ahead))
             else:
                 lines.append(Line("Forecast", "speed", k, "dashed", ahead))

@@ -159,19 +159,18 @@ export class Chart {
     for (const line of [...lines].sort((a, b) => isBound(b) - isBound(a))) {
       const point = (i, value) => `${px(x[i] + line.ahead)} ${py(value)}`;
       const pieces = runs(x, line);
+      const outline = (run, base) => {
+        const back = run.toReversed().map((i) => point(i, base?.low[i] ?? line.high[i]));
+        return `M${[...run.map((i) => point(i, line.high[i])), ...back].join("L")}Z`;
+      };
       if (line.style === "upper") {
         const base = lines.find((each) => each.style === "lower") ?? lines.findLast((e) => !isBound(e));
-        const outline = (run) => [
-          ...run.map((i) => point(i, line.high[i])),
-          ...run.toReversed().map((i) => point(i, base?.low[i] ?? line.high[i])),
-        ];
-        const d = pieces.map((run) => `M${outline(run).join("L")}Z`).join("");
+        const d = pieces.map((run) => outline(run, base)).join("");
         parts.push(svg("path", { d, class: `band ${this.#colour(line)}` }));
       }
-      const both = (i) => `${point(i, line.low[i])}L${point(i, line.high[i])}`;
       const one = (i) => point(i, (line.style === "lower" ? line.low : line.high)[i]);
       const d = (line.style === "dots" ? pieces.flat().map((i) => [i]) : pieces)
-        .map((run) => `M${run.map(line.style === "solid" ? both : one).join("L")}h0`)
+        .map((run) => (line.style === "solid" ? outline(run, line) : `M${run.map(one).join("L")}h0`))
         .join("");
       parts.push(svg("path", { d, class: `line ${line.style} ${this.#colour(line)}` }));
       const last = pieces.at(-1)?.at(-1);

@@ -56,7 +56,7 @@ export class StreamView {
   show(daemon) {
     const { stream } = daemon;
     const about = stream
-      ? `Stage ${stream.stage}, ${stream.task}. ` + (stream.age == null ? "" : `Last sample ${duration(stream.age)} ago.`)
+      ? `Stage ${stream.stage}${stream.task === stream.stage ? "" : ` (${stream.task})`}. ` + (stream.age == null ? "" : `Last sample ${duration(stream.age)} ago.`)
       : `Stage ${this.query.get("stage")}.`;
     const value = stream?.label && html("span", { class: "value" }, quantity(stream.value, stream.unit));
     update(this.#title, html("h1", {}, this.name, value), html("p", { class: "note" }, about));
