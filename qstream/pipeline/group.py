@@ -75,6 +75,8 @@ class Group:
         """The nodes' counters, while it has no bank."""
         self._learned: dict[str, Any] | None = None
         """What a snapshot had of the task, until a frame gives the layout to load it into."""
+        self._removed_alarms: dict[str, Any] = {}
+        """Kept so that one that is put back goes on with its event numbers."""
         self._frames = ""
         self._shapes: dict[str, list[int]] = {}
         """Of the input fields that it came to its bank with."""
@@ -253,13 +255,14 @@ class Group:
 
     def snapshot(self) -> Snapshot:
         tables, nodes = self._tables, self.nodes
+        alarms = {alarm.name: alarm.save(self.alarm_slot) for alarm in tables.alarms}
         return {
             "key": list(self.key),
             "members": dict(zip(self.streams, map(tables.members.save, self.members), strict=True)),
             "nodes": {name: nodes[name] for name in NODE_COUNTERS.names or ()},
             "gap": self._gap,
             "learned": self._save_learned(),
-            "alarms": {alarm.name: alarm.save(self.alarm_slot) for alarm in tables.alarms},
+            "alarms": self._removed_alarms | alarms,
             "queue": self.queue and self.queue.save(),
             "bypass": self.bypass.save(),
             "pending_layout": self._pending_layout,
@@ -267,9 +270,10 @@ class Group:
         }
 
     def restore_alarms(self, saved: Snapshot, now: float | None, results: Results) -> None:
+        self._removed_alarms = dict(saved.get("alarms", {}))
         for alarm in self._tables.alarms:
-            if alarm.name in saved.get("alarms", ()):
-                alarm.load(self.alarm_slot, saved["alarms"][alarm.name], now, results)
+            if state := self._removed_alarms.pop(alarm.name, None):
+                alarm.load(self.alarm_slot, state, now, results)
 
     def restore(self, saved: Snapshot, now: float | None) -> None:
         """Go on from a snapshot. Without `now`, exactly as it was; with it, after a pause."""
