@@ -95,7 +95,9 @@ def _run_filter(constants: Constants, state: Beam, segment: Segment) -> None:
             follow(constants.following, state.aim[0], side[n], beams)
         flag = despike(power(snapshot), progress["input_level"])
         if len(constants.delays):
-            snapshot = _align(constants, state.history, snapshot, flag == 0)
+            aligned = constants.scratch[1, : len(snapshot)]
+            _align(constants.delays, state.history, snapshot, flag == 0, aligned)
+            snapshot = aligned
         if len(beams):
             _form_beams(snapshot, beams, row)
         else:
@@ -134,13 +136,8 @@ def _run_filter(constants: Constants, state: Beam, segment: Segment) -> None:
             left = power(error)
             score(counters, left, wanted)  # A carrier is signal too, so no mean is removed.
             _judge(progress, constants, weights, left, wanted)
-        _mark(
-            state,
-            segment,
-            n,
-            flag,
-            progress["status"] if progress["clean"] >= reach else _WARMING_UP,
-        )
+        status = progress["status"] if progress["clean"] >= reach else _WARMING_UP
+        _mark(state, segment, n, flag, status)
 
 
 @compiled
@@ -157,18 +154,16 @@ def _mark(state: Beam, segment: Segment, n: int, flag: int, status: int) -> None
 
 
 @compiled
-def _align(constants: Constants, history: Floats, snapshot: Floats, usable: bool) -> Floats:
+def _align(delays: Floats, history: Floats, snapshot: Floats, usable: bool, out: Floats) -> None:
     """Delay each real channel, so that the wanted signal is the same in all."""
-    sensors, delays = len(snapshot), constants.delays
-    aligned = constants.scratch[1, :sensors]
+    sensors = len(snapshot)
     push(history, snapshot)
     for m in range(sensors):
         history[m] = snapshot[m] if usable else 0.0
         total = 0.0
         for tap in range(len(delays)):
             total += delays[tap, m] * history[tap * sensors + m]
-        aligned[m] = total
-    return aligned
+        out[m] = total
 
 
 @compiled

@@ -90,9 +90,9 @@ class BeamSummary(Summary):
             yield Figure("refusal", f"nothing says what is wanted: {advice}")
             return
         if ratio := gain(task, stream):
-            yield Figure("gain_db", 10 * math.log10(ratio), ".1f")
+            yield Figure("gain_db", 10 * math.log10(ratio), "z.1f")
         if task.follows:
-            yield Figure("look", look, ".1f")
+            yield Figure("look", look, "z.1f")
         if stream.layout.dt:
             aligning = steering.latency(task.leads(stream.layout, task.look or 0.0)[0])
             lag = aligning + task.span(stream.layout)[1]

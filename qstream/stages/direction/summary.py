@@ -102,7 +102,7 @@ def _describe(sources: list[Source]) -> str:
     lines = []
     for angle, snr, aliases in sources:
         others = " or ".join(f"{alias:.1f}°" for alias in aliases)
-        line = f"a source at {angle:.1f}°, SNR {10 * np.log10(snr):.0f} dB"
+        line = f"a source at {angle:z.1f}°, SNR {10 * np.log10(snr):z.0f} dB"
         lines.append(f"{line}; the array can't tell it from {others}" if others else line)
     return "\n".join(lines)
 

@@ -10,6 +10,7 @@ from qstream.arrays import Floats
 from qstream.compiler import compiled
 
 _STILL_MEAN = 0.01  # As a share of the RMS value.
+_SETTLING_VALUES = 3  # Two windows hold each half cycle, so a dip in one gives both the same mean.
 # A change in half a cycle is a step beyond this share plus twice its usual size, which is learned
 # from changes up to a limit. The shallowest sag makes one of 5%.
 _STEP, _LARGEST_FLICKER, _FLICKER_VALUES = 0.04, 0.1, 100
@@ -31,7 +32,9 @@ def measure_rms(levels: Any, p: int, x: Floats, period: float, usual: float) -> 
     for k in range(len(x)):
         variance += (x[k] - mean) ** 2
     variance = (variance - excess * ((x[0] - mean) ** 2 + (x[-1] - mean) ** 2)) / period
-    if not (mean - levels["mean"][p]) ** 2 > _STILL_MEAN**2 * variance:
+    moved = (mean - levels["mean"][p]) ** 2 > _STILL_MEAN**2 * variance
+    levels["unsettled"][p] = _SETTLING_VALUES if moved else max(levels["unsettled"][p] - 1, 0)
+    if not levels["unsettled"][p]:
         levels["offset"][p] = mean
     direct = min((mean - levels["offset"][p]) ** 2, max(variance, (_MOST_DIRECT * usual) ** 2))
     rms = math.sqrt(variance + direct)

@@ -19,6 +19,7 @@ EVENT_FIELDS = ("kind", "start", "duration", "phases", "residual", "node", "seq"
 
 _THRESHOLDS, _HYSTERESIS = (0.9, 1.1, 0.1), 0.02
 _REFERENCE_SECONDS = 60.0  # The time constant of the standard's sliding reference.
+_LONGEST_EVENT = 3600.0  # Seconds, without `nominal`. Then it is the new level.
 
 
 @compiled
@@ -77,12 +78,12 @@ def end(state: State, m: int, kind: int, t: float) -> None:
 @compiled
 def _find_new_level(levels: Any, meter: Any, phases: int, t: float) -> int:
     """Start the reference with the first sinusoid, and again when a line is energised or an event
-    has outlasted the longest sag. Return the phases that were energised."""
+    has lasted too long. Return the phases that were energised."""
     rms, reference, is_open = levels["rms"], levels["reference"], levels["phases"]
     first = not levels["averaged"] and meter["coarse_hertz"] > 0
     lasting, energised = False, 0
     for kind in (SAG, SWELL):
-        lasting |= is_open[kind] != 0 and t - levels["start"][kind] > _REFERENCE_SECONDS
+        lasting |= is_open[kind] != 0 and t - levels["start"][kind] > _LONGEST_EVENT
     steady = meter["flag"] == 0 and not levels["stepped"] and not is_open[INTERRUPTION]
     for p in range(phases):
         risen = steady and min(rms[p], size(meter["phasors"][p])) > ENERGISED * reference[p]

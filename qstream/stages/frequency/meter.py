@@ -11,12 +11,10 @@ from qstream.arrays import Floats
 from qstream.compiler import compiled
 from qstream.stages.counters import Flag
 from qstream.stages.frequency.bandpass import response
-from qstream.stages.frequency.model import find_phasor, fit, hertz, misfit
+from qstream.stages.frequency.model import SHORTEST_SPAN, find_phasor, fit, hertz, misfit
 from qstream.stages.frequency.sequences import size
 from qstream.stages.frequency.state import Constants, State
 
-SHORTEST_SPAN = 9
-"""Hops in about two cycles."""
 MISSING, WARMING_UP = int(Flag.MISSING), int(Flag.WARMING_UP)
 TRANSIENT, NO_SIGNAL = int(Flag.TRANSIENT), int(Flag.NO_SIGNAL)
 
@@ -28,6 +26,7 @@ _NOISE_CYCLES, _USUAL_CYCLES = 50, 500
 ENERGISED, _DEEP_SAG, DEAD = 3.0, 0.7, 0.05
 _LONGEST_SAG_SECONDS = 3.0
 _LEAST_POWER_IN_BAND = 0.5
+_WEAK = 0.5
 
 
 @compiled
@@ -35,7 +34,8 @@ def assess(c: Constants, state: State, m: int, newest: int, newest_hop: int, spa
     """Fit meter `m`'s last `span` filtered hops, and set its flag."""
     meter, v, hop_seconds = state.meters[m], state.filtered[m], c.hop * c.dt
     phasors, usual = meter["phasors"], meter["usual"]
-    h, slope = fit(v, newest_hop, span)
+    strong = _strong_phases(state.levels[m]["rms"], len(v))
+    h, slope = fit(v, strong, newest_hop, span)
     frequency = hertz(h, hop_seconds)
     in_band = c.band.lowest <= frequency <= c.band.highest
     if not in_band:
@@ -62,7 +62,7 @@ def assess(c: Constants, state: State, m: int, newest: int, newest_hop: int, spa
     if sinusoid and overdue:  # It was no sag, but a new level.
         usual[0] = usual[1] = usual[2] = 0.0
         sagging = False
-    if not sinusoid or _is_disturbed(meter, v, newest_hop):
+    if not sinusoid or _is_disturbed(meter, v, strong, newest_hop):
         meter["calm"] = 0
     meter["steady"] = meter["calm"] >= SHORTEST_SPAN
     if not sinusoid:
@@ -78,14 +78,25 @@ def assess(c: Constants, state: State, m: int, newest: int, newest_hop: int, spa
 
 
 @compiled
-def _is_disturbed(meter: Any, v: Floats, newest: int) -> bool:
+def _strong_phases(rms: Floats, phases: int) -> int:
+    """A bit for each that is not far below another. An open pole rings at its own frequency."""
+    highest, strong = 0.0, 0
+    for p in range(phases):
+        highest = rms[p] if rms[p] > highest else highest
+    for p in range(phases):
+        strong |= (not rms[p] < _WEAK * highest) << p
+    return strong
+
+
+@compiled
+def _is_disturbed(meter: Any, v: Floats, phases: int, newest: int) -> bool:
     """Whether the newest hops stray from this fit, or their frequency from the last one.
 
     The first test is the quicker to notice. The second is the harder for harmonics to blunt.
     """
     span, h, slope = meter["span"], meter["h"], meter["slope"]
-    unexplained = misfit(v, newest, span, h, slope, SHORTEST_SPAN)
-    surprise = (fit(v, newest, min(span, SHORTEST_SPAN))[0] - meter["expected"]) ** 2
+    unexplained = misfit(v, phases, newest, span, h, slope)
+    surprise = (fit(v, phases, newest, SHORTEST_SPAN)[0] - meter["expected"]) ** 2
     meter["expected"] = h + slope * (span - SHORTEST_SPAN) / 2
     meter["fits"] += 1
     strays, meter["noise"] = _judge(unexplained, meter["noise"], meter["fits"])

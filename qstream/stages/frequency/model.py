@@ -9,6 +9,7 @@ gives the frequency. Their difference holds the unbalance: it is each phase's qu
 
 Here `v` is (phases, hops), and goes back in time from `newest`. A window is the `span` hops that
 follow that one. Its weights are a parabola, so the fit is that of a straight line to the phase.
+`phases` has a bit for each that is fitted.
 """
 
 import math
@@ -16,14 +17,17 @@ import math
 from qstream.arrays import Floats
 from qstream.compiler import compiled
 
+SHORTEST_SPAN = 9
+"""Hops in about two cycles."""
+
 
 @compiled
-def fit(v: Floats, newest: int, span: int) -> tuple[float, float]:
+def fit(v: Floats, phases: int, newest: int, span: int) -> tuple[float, float]:
     """2 cos ω at the middle of the window, and its change in a hop. NaN for silence."""
     power = power_age = power_age2 = cross = cross_age = 0.0
     for p in range(len(v)):
         x = v[p, newest:]
-        for k in range(span):
+        for k in range(span if phases >> p & 1 else 0):
             age, weight = _age(k, span), _weight(k, span)
             square = weight * x[k + 1] * x[k + 1]
             product = weight * x[k + 1] * (x[k] + x[k + 2])
@@ -38,12 +42,12 @@ def fit(v: Floats, newest: int, span: int) -> tuple[float, float]:
 
 
 @compiled
-def misfit(v: Floats, newest: int, span: int, h: float, slope: float, hops: int) -> float:
-    """The share of power in a window's first `hops` that a fit leaves unexplained."""
+def misfit(v: Floats, phases: int, newest: int, span: int, h: float, slope: float) -> float:
+    """The share of power in a window's newest `SHORTEST_SPAN` that a fit leaves unexplained."""
     error = power = 0.0
     for p in range(len(v)):
         x = v[p, newest:]
-        for k in range(hops):
+        for k in range(SHORTEST_SPAN if phases >> p & 1 else 0):
             error += (x[k] + x[k + 2] - (h - slope * _age(k, span)) * x[k + 1]) ** 2
             power += x[k + 1] ** 2
     return error / power

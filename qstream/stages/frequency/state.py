@@ -73,6 +73,7 @@ LEVELS = np.dtype(
         ("misfit", np.float64),
         ("mean", np.float64, 3),
         ("offset", np.float64, 3),  # The mean when it last stood still.
+        ("unsettled", np.int64, 3),  # The windows for which it has yet to.
         ("stepped", np.bool_),  # Whether an RMS value has moved since the last estimate.
         ("flicker", np.float64),
         ("reference", np.float64, 3),  # Each phase's level outside events; 0 until it is known.

@@ -20,7 +20,7 @@ from qstream.stages.filtering import DEVIATION_GAUGES, wiener_gauges
 from qstream.stages.frequency import saving
 from qstream.stages.frequency.bandpass import Band
 from qstream.stages.frequency.events import EVENT_FIELDS, KINDS, PHASES
-from qstream.stages.frequency.meter import SHORTEST_SPAN
+from qstream.stages.frequency.model import SHORTEST_SPAN
 from qstream.stages.frequency.rows import GROUP_FIELDS, METER_FIELDS, PHASE_FIELDS
 from qstream.stages.frequency.sequences import SEQUENCE_FIELDS
 from qstream.stages.frequency.state import Constants, State, new_state
@@ -94,6 +94,17 @@ class Frequency(Task):
             if not _PHASE.fullmatch(name):
                 raise ValueError(f"expected a, b or c, or a node's phase such as 2:b, got {name!r}")
         return names
+
+    @field_validator("alarms")
+    @classmethod
+    def _watch_volts(cls, alarms: dict[str, AlarmSettings]) -> dict[str, AlarmSettings]:
+        """A level in volts needs no `field`."""
+        return {
+            name: alarm.model_copy(update={"field": alarm.field or "rms"})
+            if str(alarm.level).rstrip().endswith(("v", "V"))
+            else alarm
+            for name, alarm in alarms.items()
+        }
 
     @model_validator(mode="after")
     def _check_window(self) -> Self:
@@ -254,6 +265,9 @@ class Frequency(Task):
             extent += ', so 2% is 0.02 or "2%"'
         if level <= low if alarm.sign < 0 else level >= high:
             raise ValueError(f"it could never be raised at {level:g}: {field!r} {extent}")
+        if field == "frequency_hz" and not low < level < high:
+            advice = f'for a voltage, write "{level:g} V"'
+            raise ValueError(f"it could never clear at {level:g}: {field!r} {extent}; {advice}")
 
     def events(self, results: Batch) -> Iterator[tuple[int, Frame]]:
         ended = results.fields["ended"]

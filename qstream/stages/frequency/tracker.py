@@ -11,15 +11,8 @@ from qstream.stages.counters import score
 from qstream.stages.frequency.coarse import coarse_hertz
 from qstream.stages.frequency.cycle import fill_basis, measure_phasors, measure_rms, samples_in
 from qstream.stages.frequency.events import KINDS, detect, end
-from qstream.stages.frequency.meter import (
-    MISSING,
-    NO_SIGNAL,
-    SHORTEST_SPAN,
-    TRANSIENT,
-    WARMING_UP,
-    assess,
-)
-from qstream.stages.frequency.model import hertz, rocof
+from qstream.stages.frequency.meter import MISSING, NO_SIGNAL, TRANSIENT, WARMING_UP, assess
+from qstream.stages.frequency.model import SHORTEST_SPAN, hertz, rocof
 from qstream.stages.frequency.rows import Estimate, take_history, write_rows
 from qstream.stages.frequency.state import Constants, State
 from qstream.stages.task import LARGEST_SAMPLE, RESTART, Segment
@@ -131,7 +124,8 @@ def _filter(c: Constants, state: State, newest: int, counters: Array) -> int:
             signal += value * value
         if meter["unscored"]:
             score(counters[m], meter["error"], meter["signal"], meter["unscored"])
-        meter["error"], meter["signal"], meter["unscored"] = error, signal, 0
+        meter["error"] = error if clock["locked"] else math.nan  # Else `h` is only a guess.
+        meter["signal"], meter["unscored"] = signal, 0
         meter["expected"] += meter["slope"] if signal >= 0 else math.nan
         meter["calm"] += 1
         meter["flagged"] += 1

@@ -7,7 +7,7 @@ from sensors.grid import Jump, Ramp, Sag
 from tests.stages.frequency.stage import RATE, Run, record, shared
 
 RAISED, CLEARED, UNKNOWN = 1, 0, -1
-LOW = {"field": "rms", "below": "207 V"}
+LOW = {"below": "207 V"}
 
 
 def watch(voltage, rate=RATE, settings=None, **alarm):
@@ -54,6 +54,14 @@ def test_a_deep_sag_at_a_low_frequency_raises_both_alarms():
 def test_a_blackout_stays_raised_on_any_voltage_even_from_the_start(field, start):
     changes = watch(record(40, rate=800, events=[Sag(start, 99, 0)]), 800, field=field, below=207)
     assert states(changes) == [CLEARED] * start + [RAISED]
+
+
+def test_an_open_pole_that_rings_does_not_hide_the_frequency_of_the_others():
+    voltage = record(3, events=[Sag(1, 9, 0, (1,)), Ramp(1.5, 1e-3, -1000)])
+    voltage[RATE:, 1] += 80 * np.sin(2 * np.pi * 43 * np.arange(2 * RATE) / RATE)
+    run = Run(voltage, alarms={"it": {"below": 49.5}})
+    assert run.states("it")[-1] == (RAISED, pytest.approx(1.55, abs=0.06))
+    assert run.steady_hz[run.t > 1.8] == pytest.approx(49, abs=0.005)
 
 
 def test_a_frequency_alarm_is_unknown_in_a_blackout():
@@ -113,6 +121,8 @@ def test_a_sag_in_a_late_frame_raises():
     ("alarm", "words"),
     [
         ({"below": 16.5}, "40 to 70 Hz, unless 'nominal_hz'"),
+        ({"below": 207}, 'never clear.*write "207 V"'),
+        ({"field": "frequency_hz", "below": "207 V"}, "no unit of this field"),
         ({"field": "unbalance", "above": 2}, '0.02 or "2%"'),
         ({"field": "rms", "below": 0}, "never negative"),
         ({"field": "rms", "below": 207, "component": 3}, "no component 3"),

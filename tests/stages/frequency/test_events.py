@@ -1,6 +1,7 @@
 import comtrade
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -104,11 +105,27 @@ def test_a_line_that_is_energised_has_no_swell_and_later_events_go_by_its_new_le
     assert listed(run, "kind", "residual") == [("sag", pytest.approx(0.5, abs=0.01))]
 
 
-def test_without_nominal_a_level_that_lasts_a_minute_is_the_new_one():
-    voltage = record(70, rate=400, unbalance=0, events=[Sag(1, 99, 0.8), Sag(65, 1, 0.5)])
+def test_without_nominal_a_sag_of_minutes_is_one_event_and_its_end_is_no_swell():
+    run = Run(record(200, rate=400, unbalance=0, events=[Sag(1, 150, 0.5)]), 400)
+    assert listed(run, "kind", "duration") == [("sag", pytest.approx(150, abs=0.02))]
+
+
+def test_without_nominal_a_level_that_lasts_an_hour_is_the_new_one():
+    voltage = record(3610, rate=400, unbalance=0, events=[Sag(1, 9999, 0.8), Sag(3605, 1, 0.5)])
     found = listed(Run(voltage, 400), "duration", "residual")
-    assert np.array(found) == pytest.approx(np.array([(60, 0.8), (1, 0.5)]), abs=0.03)
+    assert np.array(found) == pytest.approx(np.array([(3600, 0.8), (1, 0.5)]), abs=0.03)
     assert listed(Run(voltage, 400, nominal=230), "open") == [(True,)]
+
+
+@pytest.mark.parametrize("cycles", [0.5, 1, 1.5, 2.5])
+@pytest.mark.parametrize("retained", [0, 0.4])
+def test_a_dip_of_a_few_half_cycles_has_its_true_residual_and_no_overshoot(cycles, retained):
+    for start in np.arange(0.5, 0.52, 0.002):
+        voltage = record(unbalance=0, events=[Sag(start, cycles / 50, retained)])
+        windows = sliding_window_view(voltage**2, RATE // 50, axis=0).mean(axis=2) ** 0.5
+        figures = Run(voltage).summary()
+        assert figures["max_rms"] < 231
+        assert figures["min_rms"] > windows.min() - 1
 
 
 @pytest.mark.parametrize(("lost", "events"), [(0.1, 1), (2, 2)])
