@@ -171,6 +171,24 @@ def cancelled(scale: float, seed: int) -> float:
     return float(decibels(1000 / np.mean(np.abs(left[2000:]) ** 2)))
 
 
+def microphones(sensors: int, rate: int, look: float, angle: float) -> tuple[float, float]:
+    """Noise of 300 to 3,400 Hz from `angle`, on microphones 5 cm apart, each with an SNR of 30 dB.
+
+    Gives the output's level, and its difference from the first microphone's sound, in dB.
+    """
+    random, f = np.random.default_rng(0), np.fft.rfftfreq(rate, 1 / rate)
+    spectrum = noise(random, len(f)) * ((f >= 300) & (f <= 3400))
+    lags = np.arange(sensors) * 0.05 * np.sin(np.radians(angle)) / 343
+    sound = np.fft.irfft(spectrum[:, None] * np.exp(-2j * np.pi * np.outer(f, lags)), axis=0)
+    sound /= sound.std()
+    x = sound + 10**-1.5 * random.standard_normal(sound.shape)
+    beam = beamform({"x": x}, look=look, spacing=0.05, rate=rate)
+    output = beam.results["output"][rate // 4 :]
+    wanted = np.roll(sound[:, 0], beam.figures()["latency"])[rate // 4 :]
+    level, rest = decibels(np.var([output, output - wanted], axis=1) / wanted.var())
+    return level, rest
+
+
 def main() -> None:
     print(f"Published QLMS, mean of {RUNS} runs, dB: error, and gain at {ANGLES}")
     for samples in (1200, 5000, 10_000):
@@ -194,6 +212,9 @@ def main() -> None:
     print("Following a moving source, worst of 5 runs: dB short of the best SINR")
     for snr, inr in [(0, 20), (10, 30), (20, 20), (20, 10)]:
         print(f"  SNR {snr}, INR {inr}: {max(following(snr, inr, seed) for seed in range(5)):.2f}")
+    print("Noise of 300 to 3,400 Hz, 4 microphones, 16 kHz, looking at 40 degrees: output in dB")
+    for angle in (40, -40):
+        print(f"  from {angle}: {microphones(4, 16_000, 40, angle)[0]:.2f}")
 
 
 if __name__ == "__main__":
