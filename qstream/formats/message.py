@@ -62,7 +62,7 @@ def stream_name(raw: bytes, limits: Limits) -> str:
 
 
 def decode(stream: str, payload: bytes, limits: Limits, *, widen: bool = True) -> Frame:
-    """The frame in a message. Samples `widen` to float64 or complex128; results stay as they are."""
+    """The frame in a message. Samples `widen` to float64 or complex128, and results do not."""
     message = _unpack(payload, limits)
     get = message.get
     if get("v", VERSION) != VERSION:

@@ -100,7 +100,7 @@ class Recording:
 
     @property
     def warnings(self) -> list[str]:
-        return [f"{file} has no rows" for file in self._joined.empty] + self._log.warnings
+        return self._joined.passed_over + self._log.warnings
 
     @property
     def dropped(self) -> dict[str, Counter[str]]:

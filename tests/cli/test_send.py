@@ -71,7 +71,7 @@ def test_so_it_does_a_record_with_faults(rows_alike_live_and_replayed, tmp_path)
 def test_and_a_loggers_speed_and_direction(rows_alike_live_and_replayed, tmp_path):
     rows = ([T + 600 * n, 9 + n % 4, 200 + n if n % 9 else ""] for n in range(60))
     path = write_table(tmp_path / "logger.csv", "time,speed (knots),direction", rows)
-    assert rows_alike_live_and_replayed(path) == 60
+    assert rows_alike_live_and_replayed(path, "--stream", "mast/logger") == 60
 
 
 def test_and_a_ring(rows_alike_live_and_replayed, tmp_path):

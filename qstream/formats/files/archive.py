@@ -93,9 +93,13 @@ class File:
             )
 
     def contents(self) -> list["File"]:
-        """The members of an archive; of any other file, the file itself."""
+        """All that is in a folder or an archive; of any other file, the file itself."""
+        if self.path.is_dir():
+            inside = sorted(path.relative_to(self.path) for path in self.path.rglob("*"))
+            shown = (path for path in inside if not any(p.startswith(".") for p in path.parts))
+            return [replace(self, path=self.path / p) for p in shown if (self.path / p).is_file()]
         if not self.path.is_file() and self.path.exists():
-            raise InputError("not a file; name the files themselves, and save a pipe's output")
+            raise InputError("not a file or a folder; save a pipe's output first")
         if self.suffix not in _ZIP + _TAR:
             return [self]
         with self.open() as stream:
@@ -118,6 +122,8 @@ class File:
     def beside(self, name: str) -> "File | None":
         """The file of this name, in any letter case, in the same folder or archive."""
         if self.member is None:
+            if self.path.with_name(name).is_file():  # Listing a large folder is slow.
+                return replace(self, path=self.path.with_name(name))
             near = (each for each in os.listdir(self.path.parent) if name.lower() in each.lower())  # noqa: PTH208
             files = [replace(self, path=self.path.with_name(each)) for each in near]
         else:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from qstream.arrays import Floats
@@ -25,7 +26,9 @@ from qstream.formats.roles.names import Column
 from qstream.formats.roles.spelling import is_missing
 
 DAY = 86400.0
-_SPREADSHEET_1970 = 25569
+_DAYS_TO_1970 = (25569, 719529, 2440587.5)
+"""As a spreadsheet, MATLAB and the Julian date count them."""
+_CENTURY = 36525
 _SAMPLE = 50
 """Cells enough to tell what a column holds."""
 
@@ -39,18 +42,21 @@ _UNITS = {
     r"d|days?": DAY,
 }
 _TIME = (
-    r"(?:unix|epoch|utc|elapsed|rel|relative|sample|local|gps|date)*"
-    r"(?:t|time|timestamp|date|epoch|unix|elapsed|seconds|secs|zeit|temps|tiempo|(?:mess)?datum|yyyymmdd(?:hh(?:mm)?)?)"
+    r"(?:unix|epoch|utc|elapsed|rel|relative|sample|local|gps|date|obs|observation|log)*"
+    r"(?:t|time|timestamp|stamp|date|epoch|unix|elapsed|seconds|secs|zeit|temps|tiempo|(?:mess)?datum|yyyymmdd(?:hh(?:mm)?)?)"
     rf"(?:utc|local|start|unix|epoch|{'|'.join(_UNITS)})*"
 )
-_ZONE = re.compile(r"(?<![a-z])(?:utc|gmt)(?![a-z])(?: ?[+-][\d:]+)?", re.IGNORECASE)
+_ZONE = re.compile(r"(?<![a-z])(?:(?:utc|gmt)(?: ?[+-][\d:]+)?|[a-z]{3,4})(?![a-z])", re.IGNORECASE)
+_AREA = re.compile(r"(?:Africa|America|Asia|Atlantic|Australia|Europe|Indian|Pacific)/[\w/-]+")
+_ZONE_COLUMN = "(?:time)?zone|tz|(?:utc|gmt|tz)offset"
+_SINCE = re.compile(r"since (\d{4}-\d\d?-\d\d?(?:[ t][\d:.]+z?)?)", re.IGNORECASE)
 _PACKED = "time|hhmm(?:ss)?|hourminute|hrmin"
 _PARTS = {
-    "year": "year|yyyy|yy|yr",
-    "month": "month|mon|mo",
-    "day": "day|dd|dy",
+    "year": "year|yyyy|yy|yr|jahr",
+    "month": "month|mon|mo|monat",
+    "day": "day|dd|dy|tag",
     "day of year": "doy|dayofyear|jday|julianday",
-    "hour": "hour|hh|hr",
+    "hour": "hour|hh|hr|stunde",
     "minute": "minute|min|mi|mn",
     "second": "second|sec|ss",
 }
@@ -80,7 +86,8 @@ class Clock(NamedTuple):
 
     @property
     def columns(self) -> list[int]:
-        return [*self.stamps, *(at for _, at in self.parts), *dict(self.packed + self.counts)]
+        parts = sorted(at for _, at in self.parts)
+        return [*self.stamps, *parts, *dict(self.packed + self.counts)]
 
     def read(self, cells: dict[int, Cells], order: str) -> Floats:
         terms = [read_stamps(cells[at], order, not self.odd_zone) for at in self.stamps]
@@ -113,11 +120,18 @@ def find_clock(columns: Sequence[Column], head: dict[int, Cells], options: Optio
         return None
     given = [names.find(columns, name, "--time") for name in options.time]
     timely = given or names.named(columns, _TIME)
+    timely = timely or [at for at in names.named(columns, "dt|ts") if _could_be_unix(head[at])]
+    timely += [at for at, c in enumerate(columns) if _SINCE.search(" ".join(c)) and not timely]
 
-    def fineness(clock: Clock) -> tuple[int, bool]:
+    def fineness(clock: Clock) -> tuple[int, bool, bool, bool]:
         dates = set().union(*(dates_in(head[at][:_SAMPLE]) for at in clock.stamps))
         seconds = clock.read(head, options.dates or likely_orders(dates)[0])
-        return len(np.unique(seconds[np.isfinite(seconds)])), bool(np.any(seconds % DAY > 0))
+        return (
+            len(np.unique(seconds[np.isfinite(seconds)])),
+            bool(np.any(seconds % DAY > 0)),
+            not _in_named_zone(clock, columns, options).local and bool(np.any(seconds > 1e8)),
+            bool(dates) and clock.stamps[0] in timely,
+        )
 
     clocks = list(_clocks(columns, head, given or range(len(columns)), timely))
     if clocks:
@@ -127,7 +141,10 @@ def find_clock(columns: Sequence[Column], head: dict[int, Cells], options: Optio
                 f"the zone {clock.odd_zone.upper()} is unknown, or has several meanings; "
                 "name it with --timezone, as Area/City or as an offset from UTC"
             )
-        return _in_named_zone(clock, columns)
+        clock = _in_named_zone(clock, columns, options)
+        if clock.local and options.timezone is None:
+            _refuse_if_zone_is_stated(clock, columns, head)
+        return clock
     for at in timely:
         cell = next((c for c in as_text(head[at]).to_pylist() if not is_missing(c)), None)
         if given or (cell is not None and names.key(columns[at].name) != "t"):
@@ -138,16 +155,28 @@ def find_clock(columns: Sequence[Column], head: dict[int, Cells], options: Optio
     return None
 
 
-def _in_named_zone(clock: Clock, columns: Sequence[Column]) -> Clock:
-    """A heading may state the zone, as in `Time (GMT+01:00)`."""
-    zone = _ZONE.search(" ".join(word for at in clock.columns for word in columns[at]))
-    if (
-        not clock.local
-        or zone is None
-        or np.isnan(offset := parse_offset(zone[0].replace(" ", "")))
-    ):
-        return clock
-    return clock._replace(local=False, origin=clock.origin - offset)
+def _in_named_zone(clock: Clock, columns: Sequence[Column], options: Options) -> Clock:
+    """A heading may state the zone, as in `Time (GMT+01:00)`. CET may mean summer time too."""
+    for word in _ZONE.findall(_heading(clock, columns)) if clock.local else ():
+        exact = word.lower().startswith(("utc", "gmt")) or options.timezone is None
+        if exact and np.isfinite(offset := parse_offset(word.replace(" ", ""))):
+            return clock._replace(local=False, origin=clock.origin - offset)
+    return clock
+
+
+def _heading(clock: Clock, columns: Sequence[Column]) -> str:
+    return " ".join(word for at in clock.columns for word in columns[at])
+
+
+def _refuse_if_zone_is_stated(
+    clock: Clock, columns: Sequence[Column], head: dict[int, Cells]
+) -> None:
+    """A zone that a heading or a column gives is not UTC's to replace."""
+    cells = (as_text(head[at][:1])[0].as_py() for at in names.named(columns, _ZONE_COLUMN))
+    for zone in [*_AREA.findall(_heading(clock, columns)), *cells]:
+        if not is_missing(zone) and parse_offset(zone) != 0:
+            option = zone if _AREA.fullmatch(zone) else "with Area/City or an offset such as +01:00"
+            raise InputError(f"its times may be in the zone {zone!r:.40}; add --timezone {option}")
 
 
 def _clocks(
@@ -204,6 +233,10 @@ def _packing(column: Column, cells: Cells) -> int | None:
     return scale if len(values) and valid.all() and telling else None
 
 
+def _could_be_unix(cells: Cells) -> bool:
+    return bool(np.mean(as_floats(cells[:_SAMPLE]) > 1e8) > 0.5)
+
+
 def _is_unix(clock: Clock, head: dict[int, Cells]) -> bool:
     return bool(np.any(clock.read(head, "ymd") > 1e8))
 
@@ -240,8 +273,10 @@ def _count(at: int, column: Column, cells: Cells) -> Clock | None:
         return None
     if "\\x" in column.name + column.unit:  # The µ of µs, perhaps.
         raise InputError(f"the heading {column.name} is not in UTF-8; add --encoding cp1252")
+    if unit and (since := _SINCE.search(f"{column.name} {column.unit}")):
+        return Clock(counts=((at, unit),), origin=read_stamps(pa.array([since[1]]), "ymd")[0])
     middle = np.median(values)
-    if unit is None and middle > 1e5 and _carries_early(np.sort(values)):
+    if unit is None and middle > 1e4 and _carries_early(np.sort(values)):
         raise InputError(
             f"{values[0]:.0f} in column {column.name!r} looks like a date's digits; write it as "
             "2024-03-05 10:00:00, or add --time none and --rate"
@@ -255,8 +290,9 @@ def _count(at: int, column: Column, cells: Cells) -> Clock | None:
         return None
     # A spreadsheet counts days since 1900. Seconds of that size would take round steps.
     days = "date" in names.key(column.name) or not np.allclose(steps, steps.round(4), 0, 1e-9)
-    if unit is None and days and _SPREADSHEET_1970 < middle < 3 * _SPREADSHEET_1970:
-        return Clock(counts=((at, DAY),), origin=-_SPREADSHEET_1970 * DAY, local=True)
+    for origin in _DAYS_TO_1970 if unit is None and days else ():
+        if 0 < middle - origin < 1.4 * _CENTURY:
+            return Clock(counts=((at, DAY),), origin=-origin * DAY, local=True)
     return Clock(counts=((at, unit or 1.0),))
 
 

@@ -81,6 +81,7 @@ class Comtrade(Table):
         where = stated_zone or describe_zone(options)
         self.remarks = (f"dates in {where}" if dated else "no date is stated",)
         self.remarks += ("primary values",) * any(ratio(c) != 1 for c in self._channels)
+        self.remarks += ("names are not in UTF-8 (see --encoding)",) * ("\ufffd" in decoded)
         self._start += lead
         self.record = Record(station, self._start, np.nan, np.nan, self._cfg.frequency)
         if self._stated:

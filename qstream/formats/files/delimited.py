@@ -15,10 +15,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from qstream.formats.files.archive import File
+from qstream.formats.files.cells import as_text, matches
 from qstream.formats.files.header import Layout, find_layout, split
 from qstream.formats.files.options import Options
 from qstream.formats.files.table import BLOCK_BYTES, Block, Cells, Log, Table
-from qstream.formats.roles.spelling import is_number, read_number
+from qstream.formats.roles.labels import read_label
+from qstream.formats.roles.names import Column
+from qstream.formats.roles.spelling import MISSING, read_number
 from qstream.formats.roles.units import find_unit
 
 _FIRST_LINES = 10_000
@@ -29,6 +32,7 @@ _LINES_COMPARED = 100
 _DECIMALS = re.compile(r"(?:[.,]\d{0,30})?$")
 _SUMMARY = re.compile(r'^"?(?:totals?|sum|average|mean)"?[,;\t|]', re.IGNORECASE | re.MULTILINE)
 _STAMPED = re.compile(r"\d+[-/.:]\d+[-/.:]")
+_VALUE = r" *[-+.]?\d(?:[^a-z_]|t\d|e[-+\d]|z$|[ij]$)* *"
 _LAST_LINES = 4096
 """Characters at the end of a block, where a spreadsheet's row of totals would be."""
 
@@ -49,6 +53,17 @@ def read_line(stream: IO[str]) -> str:
 
 def _ends_quoted(text: str) -> bool:
     return '"' in text and text.count('"') % 2 == 1  # Finding is much quicker than counting.
+
+
+def _all_are_rows(columns: list[pa.Array]) -> bool:
+    """Whether each line has a number or a stamp in these columns, or only words for no value."""
+    for at in range(len(columns)):
+        wordy = ~matches(columns[at], _VALUE)
+        if not wordy.any():
+            return True
+        columns = [column.filter(wordy) for column in columns]
+    filled = np.any([pc.binary_length(column) for column in columns], axis=0).all()
+    return bool(filled) and all(matches(as_text(column), MISSING).all() for column in columns)
 
 
 def read_lines(stream: IO[str]) -> Iterator[str]:
@@ -111,10 +126,10 @@ class Delimited(Table):
             with self.open(file) as stream:
                 layout = find_layout(_first_lines(stream))
         self._layout = layout
-        self.columns, self.numbered = layout.columns, layout.numbered
+        self.columns, self.numbered, self.title = layout.columns, layout.numbered, layout.title
         self.pieces: list[Piece] = []
         """If there are any, the table is these files, one after another."""
-        self._names = {} if self.numbered else {c.name: at for at, c in enumerate(self.columns)}
+        self._names = {} if self.numbered else {c.name.casefold(): c.name for c in self.columns}
 
     def open(self, file: File) -> AbstractContextManager[IO[str]]:
         return open_text(file, self._options)
@@ -207,8 +222,6 @@ class Delimited(Table):
         separator = self._layout.separator
         if _ends_quoted(text) or _SUMMARY.search(text[-_LAST_LINES:]):
             return None
-        if any(self._has_name(text, self.columns[at].name) for at in {0, *wanted[:4]}):
-            return None
         if separator == " ":
             if '"' in text:
                 return None
@@ -228,16 +241,8 @@ class Delimited(Table):
                 ),
             ).combine_chunks()
             cells = {index: table[str(index)].chunk(0) for index in wanted}
-            if np.any([pc.binary_length(column) for column in cells.values()], axis=0).all():
-                return cells
+            return cells if _all_are_rows(list(cells.values())) else None
         return None
-
-    def _has_name(self, text: str, name: str) -> bool:
-        """Whether a cell is this name. A search for one letter is quick, and mostly enough."""
-        if name not in self._names or is_number(name) or not all(c in text for c in name):
-            return False
-        edge, name = f'[\n"# {re.escape(self._layout.separator)}]', re.escape(name)
-        return bool(re.search(f"{name}(?<={edge}{name}){edge}", f"\n{text}"))
 
     def _parse_each_line(
         self,
@@ -276,18 +281,19 @@ class Delimited(Table):
     def _is_heading(self, row: list[str], seen: bool, heading: _Heading) -> bool:
         """A header that comes again, perhaps in another order, says where the columns now are."""
         names = [row[0].lstrip('\ufeff"# ').rstrip('"'), *row[1:]]
-        known, under = len(self._names.keys() & names), heading.notes is not None
+        known = len(self._names.keys() & map(str.casefold, names))
+        under = heading.notes is not None
         if names[0] == "TOA5" or (seen and not known and not under):
             return True
-        if not (known or under) or any(
-            _STAMPED.match(c) or read_number(c) is not None for c in row
-        ):
+        if any(_STAMPED.match(cell) or read_number(cell) is not None for cell in row):
+            return False
+        if not (known or under or (len(row) > 1 and any(read_label(Column(c)).role for c in row))):
             return False
         if heading.notes is not None and known < 2:
             heading.notes.append(row)
             return True
-        spelled = {name.casefold(): name for name in self._names}
-        names = [n if n in self._names else spelled.get(n.casefold(), n) for n in names]
+        own = {column.name for column in self.columns}
+        names = [n if n in own else self._names.get(n.casefold(), n) for n in names]
         if seen or names == [column.name for column in self.columns]:
             heading.places, heading.width = list(range(len(self.columns))), len(self.columns)
         else:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from qstream.formats.files.table import numbered_columns
 from qstream.formats.roles.names import Column
-from qstream.formats.roles.spelling import CALM, is_missing, is_number
+from qstream.formats.roles.spelling import CALM, is_missing, is_number, split_unit
 from qstream.formats.roles.units import find_unit
 
 SEPARATORS = ("\t", ";", "|", ",", " ")
@@ -35,6 +35,8 @@ class Layout(NamedTuple):
     """Its writer ends every line, the last one too."""
     top: int = 0
     """Lines before the header."""
+    title: str = ""
+    """What they say."""
 
 
 def split(line: str, separator: str) -> list[str]:
@@ -58,19 +60,26 @@ def find_layout(lines: list[str]) -> Layout:
     (';', 3, Column(name='u', unit='cm/s', axis=''))
     """
     passed = _long_preamble(lines)
-    lines = lines[passed : passed + _LINES_JUDGED]
-    readings = [reading for separator in SEPARATORS if (reading := _read_as(lines, separator))]
+    judged = lines[passed : passed + _LINES_JUDGED]
+    readings = [reading for separator in SEPARATORS if (reading := _read_as(judged, separator))]
     if not readings:
-        last = next((line for line in reversed(lines) if line.strip()), None)
+        last = next((line for line in reversed(judged) if line.strip()), None)
         if last is None:
             raise ValueError("the file is empty")
         raise ValueError(f"it has no rows of numbers; its start ends with {last[:60]!r}")
     layout = max(readings, key=lambda reading: reading[0])[1]
-    return layout._replace(skip=layout.skip + passed, top=layout.top + passed)
+    skip, top = layout.skip + passed, layout.top + passed
+    title = "\n".join(lines[: skip if layout.numbered else top])
+    return layout._replace(skip=skip, top=top, title=title)
 
 
 def _long_preamble(lines: list[str]) -> int:
-    """How many lines of settings to pass over. They start with a word, and hold few numbers."""
+    """How many lines of settings to pass over. They hold few numbers, or start with no date."""
+    dated = next((at for at, line in enumerate(lines) if _STAMP.match(line.lstrip('" '))), 0)
+    if dated > _SHORT_PREAMBLE and not _STARTS_WITH_NUMBER.match(lines[dated - 1]):
+        rows = lines[dated : dated + _TYPICAL_ROWS]
+        if all(_STAMP.match(row.lstrip('" ')) for row in rows if row.strip()):
+            return dated - _TYPICAL_ROWS
     run, start = 0, 0
     for at, line in enumerate(lines):
         run = run + 1 if _STARTS_WITH_NUMBER.match(line) else run * (not line.strip())
@@ -104,12 +113,18 @@ def _read_as(lines: list[str], separator: str) -> tuple[tuple[int, ...], Layout]
         named = set() if numbers[index] else cells & {"MM", "mm"}  # The month and the minute.
         return named | {cell for cell in cells if not (is_missing(cell) or CALM.fullmatch(cell))}
 
-    def fitness(index: int) -> tuple[int, bool, int]:
+    def fitness(index: int) -> tuple[int, bool, int, int]:
         """A header names each column of numbers. Titles are before a blank line, units after it."""
         after_blank = index > 0 and not any(rows[index - 1])
-        return len(labels(index)), len(rows[index]) == width, index * after_blank
+        units = sum(bool(find_unit(cell, "speed", whole=True)) for cell in labels(index))
+        return len(labels(index)), len(rows[index]) == width, -units, index * after_blank
+
+    def has_units(index: int) -> bool:
+        return any(split_unit(rows[index][at])[1] for at in numbers[index])
 
     def is_row(index: int) -> bool:
+        if has_units(index) > has_units(model) and not any(map(_STAMP.match, rows[index])):
+            return False  # Such as 0.1 m/s.
         if numbers[index] & numeric:
             return 2 * len(labels(index)) <= len(numeric)
         if any(map(_STAMP.match, rows[index])):
@@ -121,6 +136,8 @@ def _read_as(lines: list[str], separator: str) -> tuple[tuple[int, ...], Layout]
         first = next((i for i in with_numbers if len(rows[i]) >= width and is_row(i)), model)
         return (0, len(numeric)), Layout(separator, first, numbered_columns(width), numbered=True)
 
+    if _has_rows_above(rows, numbers, header, model):  # So this is the table's second header.
+        return _read_as(lines[:header], separator)
     first = next(filter(is_row, range(header + 1, model)), model)
     # Names that come twice are told apart by the row above, as in "Wind Speed" and "Hi Speed".
     if header and _repeats(rows[header]) and len(rows[header - 1]) == len(rows[header]):
@@ -136,6 +153,18 @@ def _read_as(lines: list[str], separator: str) -> tuple[tuple[int, ...], Layout]
     fit = 1 if any(rows[model][count:]) else 2
     layout = Layout(separator, first, _columns(heading), fewest_cells=fewest, top=header)
     return (fit, len(numeric), width > 1), layout
+
+
+def _has_rows_above(
+    rows: list[list[str]], numbers: list[set[int]], header: int, model: int
+) -> bool:
+    """Whether rows come before a header: under some of its names, or dated as its own are."""
+    names = {cell.casefold() for cell in rows[header] if cell}
+    for at in range(header):
+        if not numbers[at] and len(names & {cell.casefold() for cell in rows[at]}) > 1:
+            return any(len(rows[n]) == len(rows[at]) and numbers[n] for n in range(at, header))
+    dated = (numbers[at] and _STAMP.match(rows[at][0]) for at in range(header))
+    return bool(_STAMP.match(rows[model][0])) and sum(map(bool, dated)) > 2
 
 
 def _repeats(row: list[str]) -> bool:

@@ -11,7 +11,7 @@ from qstream.arrays import Floats
 from qstream.errors import InputError
 from qstream.formats.files.archive import File
 from qstream.formats.files.options import Options
-from qstream.formats.files.readers import open_tables
+from qstream.formats.files.readers import is_record, open_tables
 from qstream.formats.files.sheet import Rows, Sheet
 from qstream.formats.files.stamps import choose_order, likely_orders
 from qstream.formats.files.table import Log, Record
@@ -22,15 +22,21 @@ class Joined:
 
     def __init__(self, files: Sequence[File], options: Options) -> None:
         self.sheets: list[Sheet] = []
-        self.empty: list[File] = []
-        log = Log()
-        for table in open_tables(files, options):
-            with table.file.blamed():
-                if head := table.head(log):
-                    self.sheets.append(Sheet(table, head, options))
-                    options = replace(options, kind=self.sheets[0].kind)
-                else:
-                    self.empty.append(table.file)
+        self.passed_over: list[str] = []
+        """A line on each file that is not read."""
+        log, records = Log(), list(filter(is_record, files))
+        if len(records) > 1:  # Each is a stream of its own, so one that is bad stops no other.
+            others = (file for file in files if not is_record(file))
+            self.passed_over = [f"not read: {file} is no COMTRADE record" for file in others]
+            for file in records:
+                try:
+                    self._open([file], options, log)
+                except InputError as error:
+                    self.passed_over.append(f"not read: {error}")
+            if not self.sheets:
+                raise InputError(self.passed_over[-1].removeprefix("not read: "))
+        else:
+            self._open(files, options, log)
         if not self.sheets:
             raise InputError("; ".join([f"{files[0]}: it has a header but no rows", *log.warnings]))
         if options.dates is None:
@@ -44,6 +50,15 @@ class Joined:
         elif len(self.sheets) > 1:
             self._starts = self._find_starts()
             self.sheets.sort(key=self._start)
+
+    def _open(self, files: Sequence[File], options: Options, log: Log) -> None:
+        for table in open_tables(files, options):
+            with table.file.blamed():
+                if head := table.head(log):
+                    self.sheets.append(Sheet(table, head, options))
+                    options = replace(options, kind=self.sheets[0].kind)
+                else:
+                    self.passed_over.append(f"{table.file} has no rows")
 
     def rows(self, log: Log) -> Iterator[Rows]:
         files = [sheet.rows(number, log) for number, sheet in enumerate(self.sheets)]

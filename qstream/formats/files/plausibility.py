@@ -9,9 +9,15 @@ from qstream.formats.roles.role import ASSUMED, GIVEN, Role
 
 _ENOUGH = 5
 """Values, before anything is concluded from them."""
+_MANY = 30
+"""Rows, beside which one odd value stands out."""
 _HURRICANE = 40.0
 """In m/s. No record is mostly above this."""
+_STUCK = 50.0
+"""In m/s. One value over this, again and again, may be a converter's full scale."""
 _SMALLEST_CODE = 70
+_VARIABLE = 99
+"""A variable wind, where directions are in tens of degrees."""
 _RUN = 3
 """Rows that make a round number, far from all others, a code."""
 
@@ -30,11 +36,12 @@ class Tally:
         wild = len(impossible) * (len(set(impossible)) > 2)
         self._count += len(sound) + wild
         self._impossible += wild
+        self._whole &= bool(np.all(sound == np.rint(sound)))
         if self._role.name == "speed":
             self._hurricanes += int(np.sum(sound > _HURRICANE))
         elif self._role.name == "direction":
+            sound = sound[sound != _VARIABLE]
             self._low, self._high = sound.min(initial=self._low), sound.max(initial=self._high)
-            self._whole &= bool(np.all(sound == np.rint(sound)))
             self._radians &= bool(np.all(may_be_radians(sound)))
 
     def compare(self, gust: Floats, speed: Floats) -> None:
@@ -49,15 +56,16 @@ class Tally:
         if role.name != "direction":
             if self._impossible > count / (20 if assumed else 2):
                 raise self._refusal(unlikely, "0.1m/s", "cm/s", "km/h")
-            if assumed and self._hurricanes > count / 2:
+            doubted = assumed or (self._whole and role.unit_evidence != GIVEN)
+            if doubted and self._hurricanes > count / 2:
                 raise self._refusal(unlikely, "0.1m/s", "km/h", "m/s")
         elif self._impossible > count / 4:
             raise self._refusal(unlikely, "0.1deg", *["deg"] * (not assumed))
         elif assumed and self._low < self._high:
             if self._radians and not self._whole:
                 raise self._refusal("never passes 6.3, so may be in radians", "rad", "deg")
-            if self._whole and self._high <= 36:
-                sectors = ["22.5deg"] * bool(self._high <= 16)
+            if self._high <= 36:
+                sectors = [f"{360 / points:g}deg" for points in (16, 8) if self._high <= points]
                 raise self._refusal("never passes 36, so may be in tens", "10deg", *sectors, "deg")
         if self._under_speed > count / 2 and role.evidence != GIVEN:
             raise InputError(
@@ -71,7 +79,7 @@ class Tally:
 
 
 def far_codes(numbers: Floats, role: Role, ask: bool) -> Array:
-    """Which numbers are round, and far beyond the others. That holds whatever their scale.
+    """Which numbers are round or stuck, and far beyond the others. That holds whatever their scale.
 
     A run of 99 km/h could be a code or a storm. With `ask`, it is refused.
     """
@@ -79,20 +87,25 @@ def far_codes(numbers: Floats, role: Role, ask: bool) -> Array:
         outside = (numbers < 0) | (numbers * (role.unit.scale if role.unit else 1) > 360.5)
         distinct, counts = np.unique(numbers[outside], return_counts=True)
         # A vane that is signed, or counts on past north, gives many such values.
-        return np.isin(numbers, distinct[counts >= _RUN] if len(distinct) <= 2 else [])
+        telling = (counts >= _RUN) | (len(numbers) >= _MANY)
+        return np.isin(numbers, distinct[telling] if len(distinct) <= 2 else [])
     size, codes = abs(numbers), np.isin(numbers, USUAL_CODES)
-    distinct, counts = np.unique(numbers[size > _SMALLEST_CODE], return_counts=True)
+    scale = role.unit.scale if role.unit else 0.0
+    large = (size > _SMALLEST_CODE) | (size * scale > _STUCK)
+    distinct, counts = np.unique(numbers[large], return_counts=True)
     known = np.isin(abs(distinct).astype(np.float32), np.array([*WIND_CODES], np.float32))
     runs = np.flatnonzero(counts >= _RUN)
     known[runs] |= np.array([_is_round(number) for number in distinct[runs].tolist()], bool)
+    if len(distinct) <= 2:  # A wind that strong takes many values.
+        known |= abs(distinct) * scale > np.where(counts >= _RUN, _STUCK, RARE)
     if not known.any():
         return codes
     others = size[np.isfinite(size) & ~np.isin(numbers, distinct[known])]
     far = known & (
         abs(distinct) > 3 * (np.quantile(others, 0.99, method="lower") if len(others) else 0)
     )
-    possible = (distinct > 0) & (distinct * (role.unit.scale if role.unit else 1) <= RARE)
-    if ask and len(others) and np.any(doubted := far & possible & (counts > 2 * _RUN)):
+    possible = (distinct > 0) & (distinct * (scale or 1) <= RARE)
+    if ask and len(others) and np.any(doubted := far & possible & (counts >= _RUN)):
         code = distinct[doubted][0]
         raise InputError(
             f"the {role.name} stays at {code:g}, far from its other values; if that is a code, add "

@@ -7,7 +7,7 @@ from pathlib import Path
 from qstream.errors import InputError
 from qstream.formats.files.archive import File
 from qstream.formats.files.delimited import Delimited
-from qstream.formats.files.history import History, is_history
+from qstream.formats.files.long import pivot_if_long
 from qstream.formats.files.options import Options
 from qstream.formats.files.table import Table
 
@@ -47,6 +47,8 @@ REFUSED = {
 
 _DESCRIBED_BY = {".dat": ".cfg", ".sigmf-data": ".sigmf-meta"}
 _NOT_SAMPLES = {".metadata", ".status", ".hdr", ".inf", ".md", ".pdf", ".xml", ".sigmf-collection"}
+_NOT_DATA = ("readme", "licen", "metadaten_")
+"""Starts of names. The last is of the descriptions in DWD's archives."""
 
 
 def list_files(path: Path, options: Options) -> list[File]:
@@ -54,14 +56,20 @@ def list_files(path: Path, options: Options) -> list[File]:
     whole = File(path, options.limits.unpacked_bytes)
     with whole.blamed():
         files = whole.contents()
-        if whole.suffix == ".ghg":
+        if whole.suffix == ".ghg" and not path.is_dir():
             files = [f for f in files if f.suffix == ".data" and "biomet" not in f.name.stem]
         elif files != [whole]:
             files = [f for f in files if f.suffix not in _NOT_SAMPLES]
-            files = [f for f in files if not f.name.stem.lower().startswith(("readme", "licen"))]
+            files = [f for f in files if not f.name.stem.lower().startswith(_NOT_DATA)]
         if not files:
-            raise InputError("the archive holds no recording")
+            raise InputError("it holds no recording")
+        if path.is_dir():
+            return [each for file in files for each in list_files(file.path, options)]
         return [_description(file) or file for file in files]
+
+
+def is_record(file: File) -> bool:
+    return BY_SUFFIX.get(file.suffix) == BY_SUFFIX[".cfg"]
 
 
 def _description(file: File) -> File | None:
@@ -105,6 +113,6 @@ def open_tables(files: Sequence[File], options: Options) -> Iterator[Table]:
             if options.sheet is not None and "xlsx" not in reader.__module__:
                 raise InputError("--sheet is for a workbook")
             table = reader(file, options, *[sounds[1:]] * (file in sounds[:1]))
-            table = History(table) if is_history(table) else table
+            table = pivot_if_long(table, options)
     if table is not None:
         yield table

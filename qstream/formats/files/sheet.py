@@ -107,9 +107,10 @@ class Sheet:
         """What was assumed."""
         said = [self.signal.description]
         if not self.signal.by_compass:
+            known = self.signal.orientation or self.signal.roles[0].name != "u"
             said.append(
                 "the axes are the sensor's own, so a compass direction needs "
-                + ("north_offset" if self.signal.orientation else "axes and north_offset")
+                + ("north_offset" if known else "axes and north_offset")
             )
         if self.clock is not None:
             said.append(self.clock.describe(self.table.columns, self._options))

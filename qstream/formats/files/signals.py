@@ -115,20 +115,20 @@ class Voltage(Signal):
         if not roles:
             raise NotFoundError
         self.roles = voltage.with_units(self.columns, roles, options.units)
-        self._to_phases = voltage.to_phases(self.roles)
+        self._to_lines = voltage.to_lines(self.roles)
         units = dict.fromkeys(
             role.unit.name + " (no unit is stated)" * (role.unit_evidence == ASSUMED)
             for role in self.roles
             if role.unit
         )
         self.description = f"voltage from {self.listed(self.roles)} in {', '.join(units)}"
-        if self._to_phases is not None:
-            self.description += ", line voltages turned to phase voltages with no zero sequence"
+        if self._to_lines is not None:
+            self.description += ", as the line voltages ab, bc and ca"
 
     def read(self, cells: dict[int, Cells], log: Log, place: str) -> Array:
         each = [self.require_real(self.values(r, cells, log, place), r) for r in self.roles]
         volts = np.stack(each, axis=1)
-        return volts if self._to_phases is None else volts @ self._to_phases
+        return volts if self._to_lines is None else volts @ self._to_lines
 
     def fields(self, values: Array) -> dict[str, Array]:
         return {self.options.field or "voltage": values}

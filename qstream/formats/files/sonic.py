@@ -26,15 +26,18 @@ _GILL_SOUND = "00|0a|0b"
 """In hexadecimal: all is well, the gain is at its highest, and it took retries."""
 _AXES = {
     r"csat|irgason": "south-east",
-    r"gill|windmaster|(?<![a-z])(?:r3|hs[ _-]?(?:50|100)|wm(?:pro)?(?![a-z]))": "north-west",
+    r"windmaster|(?<![a-z])(?:gill|r3|hs[ _-]?(?:50|100)|wm(?:pro)?(?![a-z]))": "north-west",
     r"(?<![a-z\d])r2(?![a-z\d])": "south-west",
     r"81000": "west-south",
     r"usa[ _-]?1": "north-east",
+    r"usoni3_(?:cage|classa)_mp": "east-north",
 }
 """Where positive u and v blow to when the north mark, or a CSAT3's head, points north.
 
 These are the conventions of EddyPro's `AdjustSonicCoordinates`.
 """
+_OF_A_SONIC = r"ts|sos|speedofsound|t?sonict?(?:emp(?:erature)?)?"
+_EASTWARD = re.compile("east", re.IGNORECASE)
 _OWN_AXES = re.compile(r"sonic|unrot|^(?:[uv]|wind)?x|^\d+$")
 
 
@@ -100,10 +103,12 @@ def orient(
     """A forecast's settings for these components, and whether they lead to the compass."""
     model, offset = table.sonic
     headings = [table.columns[at] for at in (roles[0].column, *(flag.columns if flag else ()))]
-    said = model or " ".join(f"{column.name} {column.unit}" for column in headings)
+    said = model or " ".join([table.title, *(f"{each.name} {each.unit}" for each in headings)])
     axes = next((axes for maker, axes in _AXES.items() if re.search(maker, said.lower())), None)
     if axes is None:
-        return {}, not (model or flag or _OWN_AXES.search(names.key(headings[0].name)))
+        named = _OWN_AXES.search(names.key(headings[0].name)) or "sonic" in table.title.lower()
+        sound = names.named(table.columns, _OF_A_SONIC) and not _EASTWARD.search(headings[0].name)
+        return {}, not (model or flag or named or sound)
     if offset is None:
         return {"axes": axes}, False
     return {"axes": axes, "north_offset": offset}, True

@@ -127,6 +127,9 @@ def choose_order(dates: Collection[str], several_a_day: bool) -> str:
     for order in likely_orders(dates):
         days = [day for date in dates if np.isfinite(day := read_date(date, order))]
         spans[order] = np.ptp(days) if days and several_a_day else 0
+    if several_a_day and "ymd" not in spans:  # 24/05/14 is unusual, but the next day shows it.
+        span = np.ptp([read_date(date, "ymd") for date in dates]) if dates else np.nan
+        spans |= {"ymd": span} if span < min(spans.values()) else {}
     best = [order for order, span in spans.items() if span == min(spans.values())]
     if len(best) > 1:
         choices = " or ".join(f"--dates {order}" for order in best)

@@ -77,6 +77,8 @@ class Table(ABC):
     """What the format always holds."""
     numbered = False
     """The columns have no names, only their numbers."""
+    title = ""
+    """What stands above the header."""
     remarks: tuple[str, ...] = ()
     """What was assumed in reading it."""
     record: Record | None = None

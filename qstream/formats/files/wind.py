@@ -1,5 +1,6 @@
 """Wind in a table: its roles, borne out by its values."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,33 +8,46 @@ import numpy as np
 from qstream.arrays import Array
 from qstream.errors import InputError
 from qstream.formats.files import sonic
-from qstream.formats.files.cells import as_floats, as_numbers, words_in
+from qstream.formats.files.cells import as_floats, as_numbers, as_text, words_in
 from qstream.formats.files.options import Options
 from qstream.formats.files.plausibility import Tally, far_codes
 from qstream.formats.files.signals import NOT_NUMBERS, Signal, numeric_columns
 from qstream.formats.files.table import Cells, Log, Table
 from qstream.formats.roles import names, wind
+from qstream.formats.roles.labels import stated_unit
 from qstream.formats.roles.layouts import recognise
+from qstream.formats.roles.names import Column
 from qstream.formats.roles.quantity import (
     COMPONENTS,
     dimension_of,
     to_components,
 )
 from qstream.formats.roles.role import ASSUMED, NotFoundError, Role
-from qstream.formats.roles.spelling import split_unit
+from qstream.formats.roles.spelling import is_missing, read_compass, read_number, split_unit
+from qstream.formats.roles.units import METRES_A_SECOND, find_unit
+
+_UNIT_COLUMN = r"(?:wind)?(?:speed|spd|ws)?(?:units?|uom|einheit)|unitofmeasure(?:ment)?"
+_OWN_NORTH = {"sonic", "relative", "rel", "apparent"}
+_ABOUT_WIND = re.compile("wind|speed|unit|einheit|vent|/[hs]|mph|knot", re.IGNORECASE)
 
 
 class Wind(Signal):
     def __init__(self, table: Table, head: dict[int, Cells], options: Options) -> None:
         super().__init__(table, head, options)
         self._unit_column: int | None = None
-        self._unit_code = np.nan
+        self._unit_cell = ""
+        self.columns = [
+            _with_unit_in_cells(column, head[at]) if at in head else column
+            for at, column in enumerate(self.columns)
+        ]
         roles = self._as_given(head) if options.columns else self._find(head, table.numbered)
-        columns = list(self.columns)
-        for role in roles:
-            if unit := self._unit_in_rows(role, head):
-                columns[role.column] = columns[role.column]._replace(unit=unit)
-        self.roles = wind.with_units(columns, roles, options.units, options.codes)
+        if unit := self._unit_in_column(head, roles[0]):
+            for role in roles:
+                if dimension_of(role.name) == "speed":
+                    self.columns[role.column] = self.columns[role.column]._replace(unit=unit)
+        self.roles = wind.with_units(self.columns, roles, options.units, options.codes)
+        if self.roles[0].unit_evidence == ASSUMED:
+            _refuse_if_unit_in_title(table.title)
         self._names = [role.name for role in self.roles]
         self._quantities = {role: role.quantity for role in self.roles}
         self._tallies = {role: Tally(role, self.listed([role])) for role in self.roles}
@@ -42,6 +56,9 @@ class Wind(Signal):
         self._polar = self._names[0] != "u"
         if not self._polar and len(self.roles) > 1:
             self.orientation, self.by_compass = sonic.orient(table, self.roles, self._flag)
+        elif "direction" in self._names:
+            vane = self.columns[self.roles[self._names.index("direction")].column]
+            self.by_compass = _OWN_NORTH.isdisjoint(names.words(vane.name))
 
         helpers = dict.fromkeys(self._flag.columns if self._flag else (), "fault flag")
         self.helpers = helpers | ({} if self._unit_column is None else {self._unit_column: "unit"})
@@ -83,7 +100,7 @@ class Wind(Signal):
                     f"{self.listed([role])} tells the time or the stream, so it can't also be the "
                     "wind; see --time and --by"
                 )
-        if roles[0].evidence == ASSUMED and not self.options.units:
+        if roles[0].evidence == ASSUMED:
             self._refuse_if_polar(roles, head)
         return roles
 
@@ -97,28 +114,31 @@ class Wind(Signal):
         values = {at: v[np.isfinite(v) & (v > -99) & (v < 990)] for at, v in values.items()}
         if any(len(v) == 0 for v in values.values()):
             return
-        *_, speed, vane = sorted(listed, key=lambda at: np.median(values[at]))
+        *others, vane = sorted(listed, key=lambda at: np.median(values[at]))
+        speeds = [at for at in others if values[at].min() >= 0]
         whole = {at: bool(np.all(v == np.rint(v))) for at, v in values.items()}
-        wide = values[vane].max() > 36 or (whole[vane] > whole[speed] and len(values[vane]) > 10)
-        if wide and values[speed].min() >= 0 and np.all(abs(values[vane] - 180) <= 181):
-            polar = names.spell(self.columns, [speed, vane], ["speed", "direction"])
+        coarse = whole[vane] > whole[others[-1]] and len(values[vane]) > 10
+        if speeds and (values[vane].max() > 36 or coarse) and all(abs(values[vane] - 180) <= 181):
+            ways = [names.spell(self.columns, [at, vane], ["speed", "direction"]) for at in speeds]
+            ways.append(names.spell(self.columns, listed, COMPONENTS))
             raise InputError(
                 f"{self.listed(roles)} could be a speed and a direction, or components; add "
-                f"--columns {polar} or --columns {names.spell(self.columns, listed, COMPONENTS)}"
+                + " or ".join(f"--columns {way}" for way in ways)
             )
 
-    def _unit_in_rows(self, role: Role, head: dict[int, Cells]) -> str | None:
-        """A unit that stands in the column's cells, or in a column of codes."""
-        dimension, codes = dimension_of(role.name), recognise(self.columns).unit_codes
-        if codes and dimension == "speed" and not self.options.units:
-            (self._unit_column, *_) = names.named(self.columns, codes[0])
-            self._unit_code = as_floats(head[self._unit_column])[0]
-            if self._unit_code not in codes[1]:
-                raise InputError(f"the code {self._unit_code:g} is no known unit; add --units")
-            return codes[1][self._unit_code]
-        cells = head[role.column][:1000]
-        units = (split_unit(word)[1] for word in words_in(cells, as_numbers(cells))[0])
-        return next((unit.name for unit in units if unit and unit.dimension == dimension), None)
+    def _unit_in_column(self, head: dict[int, Cells], first: Role) -> str | None:
+        """The unit of speed, where a column of its own states it in words or as a code."""
+        pattern, codes = recognise(self.columns).unit_codes or (_UNIT_COLUMN, {})
+        stated = self.options.units or stated_unit(self.columns[first.column], "speed")
+        for at in (at for at in names.named(self.columns, pattern) if at in head and not stated):
+            cell = next(filter(None, as_text(head[at]).to_pylist()), "")
+            unit = codes.get(read_number(cell) or 0, cell)
+            if find_unit(unit, "speed", whole=True):
+                self._unit_column, self._unit_cell = at, cell
+                return unit
+            if codes:
+                raise InputError(f"the code {cell!r:.20} is no known unit; add --units")
+        return None
 
     def _describe(self) -> str:
         def unit(role: Role) -> str:
@@ -142,8 +162,8 @@ class Wind(Signal):
     def read(self, cells: dict[int, Cells], log: Log, place: str) -> Array:
         values = super().read(cells, log, place)
         if self._unit_column is not None:
-            codes = as_floats(cells[self._unit_column])
-            if np.any(np.isfinite(codes) & (codes != self._unit_code)):
+            units = as_text(cells[self._unit_column]).unique().to_pylist()
+            if any(unit != self._unit_cell and not is_missing(unit) for unit in units):
                 raise InputError("its unit of speed changes; split it there, and read the parts")
         if self._names[:2] == ["speed", "gust"] and self._tallies:
             self._tallies[self.roles[1]].compare(values[:, 1], values[:, 0])
@@ -198,6 +218,28 @@ class Wind(Signal):
         if not self._polar:
             return super().any_usable(values)
         return bool(np.isfinite(values[:, np.isin(self._names, ["speed", "gust"])]).any())
+
+
+def _with_unit_in_cells(column: Column, cells: Cells) -> Column:
+    """Cells such as "12 mph" state a unit, and points of the compass show a direction."""
+    words = words_in(cells[:1000], as_floats(cells[:1000]))[0][:20]
+    if unit := next(filter(None, (split_unit(word)[1] for word in words)), None):
+        return column._replace(unit=unit.name)
+    # Single letters may as well be flags.
+    points = [word for word in words if read_compass(word) is not None]
+    if any(len(point) > 1 for point in points) and np.isnan(as_floats(cells[:1000])).all():
+        return column._replace(unit="deg")
+    return column
+
+
+def _refuse_if_unit_in_title(title: str) -> None:
+    """A title may give the wind's unit, or that of something else."""
+    for line in filter(_ABOUT_WIND.search, title.split("\n")):
+        if (unit := find_unit(line, "speed")) and unit != METRES_A_SECOND:
+            raise InputError(
+                f"the wind's column states no unit, but the title says {line.strip()[:60]!r}; "
+                f"add --units {unit.name} or --units m/s"
+            )
 
 
 def _rises_alone(head: dict[int, Cells], chosen: list[int]) -> bool:

@@ -9,21 +9,24 @@ from qstream.formats.roles.names import Column
 from qstream.formats.roles.units import Dimension, Unit, find_unit, without_speed_unit
 
 _TERMS = {
-    "wind": "wind wnd vent viento vento sonic",
-    "speed": "speed spd sp vel velocity geschwindigkeit geschw snelheid vitesse velocidad",
-    "wind speed": "ws wspd wsp wspeed anem anemometer",
-    "direction": "direction dir dirn bearing richtung richting direccion",
-    "wind direction": "wd wdir vane drct",
+    "wind": "wind wnd vind vent viento vento sonic",
+    "speed": "speed spd sp vel velocity geschwindigkeit geschw snelheid vitesse vit velocidad "
+    "velocita hastighet hastighed",
+    "wind speed": "ws wspd wsp wdsp tws wspeed anem anemometer",
+    "direction": "direction dir dirn bearing richtung richting direccion direzione "
+    "riktning retning",
+    "wind direction": "wd wdir twd vane drct",
     "wind gust": "gust gusts gst boe boee boen rafale rafales",
     "peak": "max maximum peak hi high",
     "deviation": "std sd stdev stddev sigma deviation",
     "mean": "avg ave average mean",
     "plain": "of at du de del the from ch wvt true horizontal hor deg degree degrees rad radians "
-    "smp compass magnetic",
+    "smp compass magnetic vector scalar",
     "other": "min minimum low lull var variance cov star flag qc quality status diag error err "
     "count samples samp time chill run sound sos rotor generator gen fan shaft motor pump wave "
-    "swell water boat vehicle ground nacelle yaw vertical vert forecast rot to "
-    "factor ratio index offset temp temperature voltage power battery batt heater pulses",
+    "swell water boat vehicle ground nacelle yaw vertical vert forecast rot to toward towards "
+    "factor ratio index offset temp temperature voltage power battery batt heater pulses "
+    "unit units",
 }
 _MEANINGS = {term: meaning for meaning, terms in _TERMS.items() for term in terms.split()}
 _TERM = re.compile("|".join(sorted(_MEANINGS, key=len, reverse=True)))
@@ -36,15 +39,20 @@ _IDLE = re.compile(r"\d+[ _-]?min(?:utes?)?(?![a-z])|from[ _]north", re.IGNORECA
 _GLUED = re.compile(r"(?<![A-Za-z])[A-Z]{2}[a-z]+")
 """Such as WDir and SWdir, in which the second capital starts no word."""
 _NUMBERED = re.compile(r"(?<!ch)(?<!\d)([1-9]\d{1,2})(?!\d)", re.IGNORECASE)
-_NO_FACTOR = re.compile(r"(?<![\d.,])(?!0[.,]0*1|10s)\d+(?:[.,]\d+)?")
-"""In a name, a number before a unit is a height or a channel, unless it is 0.1 or 10s."""
+_NO_FACTOR = re.compile(r"(?<![\d.,/])(?!0[.,]0*1|10s|1/10)\d+(?:[.,]\d+)?")
+"""In a name, a number before a unit is a height or a channel, unless it is 0.1, 1/10 or 10s."""
 _OTHER_UNIT = re.compile(
     r"%|(?:°|\\xb0|deg(?:rees?)?)[ _]*[cfk](?![a-z])|w[ /]*m|[ /]s\^?[2²]"
     r"|(?:^|[(\[])(?:[cfkavwms]|[hk]?pa|mb(?:ar)?|[mk][vwm]|volts?|rpm|hz|sec)(?:$|[)\]])",
     re.IGNORECASE,
 )
-_SCALED = re.compile(r"(?<![a-z])(?:bft|beaufort|tenths?|x10+|sector)(?![a-z\d])", re.IGNORECASE)
-_RATIO = re.compile(r"(?<![a-z])(?:[a-z]{1,3}/[a-z]{1,3}|[kcd]m[a-z]?)(?![a-z])", re.IGNORECASE)
+_SCALED = re.compile(
+    r"(?:(?<![a-z])(?:bft|beaufort|tenths?|x10+|sector)|[*×] ?10+)(?![a-z\d])", re.IGNORECASE
+)
+_LETTER = r"[^\W\d_]"
+_RATIO = re.compile(
+    rf"(?<!{_LETTER})(?:{_LETTER}{{1,3}}/{_LETTER}{{1,3}}|[kcd]m[a-z]?)(?!{_LETTER})", re.IGNORECASE
+)
 
 
 class Label(NamedTuple):
@@ -97,7 +105,7 @@ def _role(
 ) -> str | None:
     # "Rotor speed" is something else, and "speed top" may be the wind's.
     leads = bool(terms) and terms[0] in _MEANINGS
-    if "other" in meanings or not ("wind" in meanings or leads):
+    if "other" in meanings or not ("wind" in meanings or (leads and "current" not in terms)):
         return None
     unit = find_unit(names.stated_unit(column))
     angle = (unit and unit.dimension == "angle") or not {"deg", "degree", "degrees"}.isdisjoint(

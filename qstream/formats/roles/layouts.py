@@ -22,7 +22,7 @@ class Publisher(NamedTuple):
     no_direction: tuple[float, ...] = ()
     """Codes for a calm."""
     units_vary: bool = False
-    """The unit of speed is its user's choice, so it can't be assumed."""
+    """The unit of speed differs from file to file, so it can't be assumed."""
     unit_codes: tuple[str, Mapping[float, str]] | None = None
     """A column whose values stand for the unit of speed."""
 
@@ -42,7 +42,16 @@ PUBLISHERS = (
         units={"wspd|gst": "m/s", "wdir|wd|dir": "deg"},
     ),
     Publisher(
-        "Meteostat", "wspd wpgt", "wspd", "wpgt", "wdir", units={"wspd|wpgt": "km/h", "wdir": "deg"}
+        "Meteostat", "wspd wpgt|dwpt", "wspd", "wpgt", "wdir",
+        units={"wspd|wpgt": "km/h", "wdir": "deg"},
+    ),
+    Publisher(
+        "GSOD or Met Éireann", "wdsp", "wdsp", "gust hg", "wddir",
+        units={"wdsp|gust|hg": "knots", "wddir": "deg"},
+    ),
+    Publisher(
+        "NOAA LCD", "hourlywindspeed", "hourlywindspeed", "hourlywindgustspeed",
+        "hourlywinddirection", units_vary=True,
     ),
     Publisher(
         "DWD", "messdatum", "ff10 ff f fm", "fx10 fx911 fx", "dd10 dd d dx10",
@@ -57,9 +66,9 @@ PUBLISHERS = (
         units={"sknt|gust|gustsknt": "knots", "sped|gustmph": "mph", "drct": "deg"},
     ),
     Publisher(
-        "Environment Canada", "climateid|winddirflag windspd|spdofmaxgust",
-        "windspd", "spdofmaxgust", "winddir dirofmaxgust",
-        units={".*spd.*": "km/h", ".*dir.*": "10deg"}, no_direction=(0,),
+        "Environment Canada", "climateid(?:entifier)?|winddirflag windspd|windspeed|spdofmaxgust",
+        "windspd windspeed", "spdofmaxgust", "winddir winddirection dirofmaxgust",
+        units={".*sp(?:ee)?d.*": "km/h", ".*dir.*": "10deg"}, no_direction=(0,),
     ),
     Publisher(
         "NRG", r".*ch\d+anem.*avg.*", r".*ch\d+anem.*avg.*",
@@ -74,6 +83,7 @@ PUBLISHERS = (
         "WeeWX", "usunits", "windspeed", "windgust", "winddir", units={"winddir": "deg"},
         unit_codes=("usunits", {1: "mph", 16: "km/h", 17: "m/s"}),
     ),
+    Publisher("WeeWX", "outtemp windspeed", "windspeed", "windgust", "winddir", units_vary=True),
     Publisher("Home Assistant", r"lastchanged|lastupdated sensor.*", units_vary=True),
     Publisher(
         "Signal K", ".*speed(?:true|overground) .*direction(?:true|magnetic)",

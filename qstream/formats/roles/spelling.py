@@ -22,7 +22,7 @@ RESPELLINGS = {
     r"^(.*\d)-$": r"-\1",
 }
 """Quotes, spaces in thousands, degrees, and the ways of writing a minus."""
-CALM = re.compile(r"calm|windstill?e?", re.IGNORECASE)
+CALM = re.compile(r"calm[ae]?|(?:wind)?still?e?", re.IGNORECASE)
 
 _NUMBER = re.compile(f"{WITH_POINT}|{WITH_COMMA}|{COMPLEX}")
 _WITH_UNIT = re.compile(r"([-+−]?[\d.,]+)\s*([a-zA-Z°].{0,20})")
@@ -30,7 +30,15 @@ _NO_NUMBER = re.compile(r"^$|[:;/|\t]|[a-z]{2}", re.IGNORECASE)
 _LONGEST = 60
 _POINTS = "n nne ne ene e ese se sse s ssw sw wsw w wnw nw nnw"
 _BEARINGS = {point: 22.5 * at for at, point in enumerate(_POINTS.split())}
-_CARDINAL = re.compile(r"(n)or(?:th|d)|(e)ast|(s)outh|(w)est|erly|ern|[-_ .]")
+_CARDINALS = {
+    "w": "west|ouest|oeste",
+    "e": "east|oo?st|este?",
+    "n": "north|noo?rd|norte",
+    "s": "south|s[uü]d|sur|zuid",
+    "": "erly|ern|[-_ .]",
+}
+"""A lone O is left out, since it is east in German and west in French."""
+_CARDINAL = re.compile("|".join(f"({words})" for words in _CARDINALS.values()))
 
 
 def _respelled(cell: str) -> str:
@@ -80,4 +88,6 @@ def read_compass(cell: str) -> float | None:
     >>> read_compass("WSW"), read_compass("West-southwest"), read_compass("gale")
     (247.5, 247.5, None)
     """
-    return _BEARINGS.get(_CARDINAL.sub(r"\1\2\3\4", cell[:_LONGEST].lower()))
+    letters = ["", *_CARDINALS]
+    point = _CARDINAL.sub(lambda word: letters[word.lastindex or 0], cell[:_LONGEST].lower())
+    return _BEARINGS.get(point)

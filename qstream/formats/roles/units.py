@@ -25,12 +25,13 @@ _NOT_HEAT = r"(?![ _.]*(?:[cfk]|celsius|fahrenheit|kelvin)(?![a-z]))"
 METRES_A_SECOND = Unit("m/s", "speed", 1.0)
 DEGREES = Unit("deg", "angle", 1.0)
 VOLTS = Unit("V", "voltage", 1.0)
+USUAL_SPEEDS = ("m/s", "km/h", "mph", "knots")
 _SPELLINGS = {
     Unit("cm/s", "speed", 0.01): rf"(?:cm|centimet(?:er|re)s?){_SECOND}",
     Unit("mm/s", "speed", 0.001): rf"mm{_SECOND}",
     Unit("km/h", "speed", 1 / 3.6): rf"(?:km?|kilomet(?:er|re)s?){_HOUR}",
     Unit("mph", "speed", 0.44704): rf"(?:mi?|miles?){_HOUR}",
-    Unit("knots", "speed", 1852 / 3600): r"knots?|knoten|knopen|kts?|kn",
+    Unit("knots", "speed", 1852 / 3600): r"kno(?:ts?|ten|pen|p)|n(?:oe|œ)uds|nudos|kts?|kn",
     Unit("ft/s", "speed", 0.3048): rf"(?:ft?|feet){_SECOND}",
     Unit("ft/min", "speed", 0.3048 / 60): rf"(?:ft|feet){_PER}min|fpm",
     METRES_A_SECOND: rf"(?:m|met(?:er|re)s?){_SECOND}",

@@ -97,16 +97,18 @@ def with_units(columns: Sequence[Column], roles: list[Role], units: str | None) 
     return list(map(complete, roles))
 
 
-def to_phases(roles: Sequence[Role]) -> Floats | None:
-    """The matrix that takes line voltages to phase voltages, which then have no zero sequence.
+def to_lines(roles: Sequence[Role]) -> Floats | None:
+    """The matrix that takes two or three line voltages to ab, bc and ca, which sum to zero.
 
-    >>> (3 * to_phases([Role("ab", 0), Role("bc", 1)])).round().tolist()
-    [[2.0, -1.0, -1.0], [1.0, 1.0, -2.0]]
+    >>> to_lines([Role("ab", 0), Role("cb", 1)]).astype(int).tolist()
+    [[1, 0, -1], [0, -1, 1]]
     """
     if len(roles) == 1 or roles[0].name in PHASES:
         return None
-    lines = [[(role.name[0] == at) - (role.name[1] == at) for at in PHASES] for role in roles]
-    return np.asarray(np.linalg.pinv(lines).T)
+    signs = [[(r.name == line) - (r.name == line[::-1]) for line in LINES[:3]] for r in roles]
+    matrix = np.array(signs, np.float64)
+    matrix[:, ~matrix.any(axis=0)] = -matrix.sum(axis=1, keepdims=True)
+    return matrix
 
 
 def _labels(column: Column) -> list[str]:

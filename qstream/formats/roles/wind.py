@@ -28,6 +28,7 @@ from qstream.formats.roles.role import (
 from qstream.formats.roles.units import (
     DEGREES,
     METRES_A_SECOND,
+    USUAL_SPEEDS,
     Dimension,
     Unit,
     find_unit,
@@ -262,7 +263,7 @@ def with_units(
         if role.name in given:
             return given[role.name], GIVEN
         if strange := strange_unit(column, dimension):
-            usual = ("deg", "rad") if dimension == "angle" else ("m/s", "km/h", "0.1m/s")
+            usual = ("deg", "rad") if dimension == "angle" else (*USUAL_SPEEDS, "0.1m/s")
             options = " or ".join(f"--units {role.name}={unit}" for unit in usual)
             raise InputError(
                 f"the unit {strange!r:.40} of {names.printable(column.name)} is not known; "
@@ -277,8 +278,8 @@ def with_units(
     shared = next((pair for pair in own if pair[0] and pair[0].dimension == "speed"), None)
     if shared is None and publisher.units_vary:
         raise InputError(
-            f"{publisher.name} does not write the unit of speed, which is its user's choice; add "
-            "--units m/s, --units km/h, --units mph or --units knots"
+            f"{publisher.name} does not write the unit of speed, and it may be any; add "
+            + " or ".join(f"--units {unit}" for unit in USUAL_SPEEDS)
         )
     complete = []
     for role, (unit, evidence) in zip(roles, own, strict=True):

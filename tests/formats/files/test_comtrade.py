@@ -201,13 +201,14 @@ def test_secondary_values_become_primary(read, save):
 
 
 @pytest.mark.parametrize("names", ["Vab Vbc Vca", "U12 U23", "UL1L2 UL3L2", "U_RS U_TR", "Vcb Vab"])
-def test_line_voltages_give_the_phases(read, save, names):
+def test_line_voltages_come_in_one_order_and_sense(read, save, names):
     def between(name):
         a, b = ("abc123RST".index(letter) % 3 for letter in name[1:] if letter not in "_L")
         return lambda t: phase(a)(t) - phase(b)(t)
 
     channels = {line(name): between(name) for name in names.split()} | {line("Vo"): np.sin}
-    assert_balanced(read(record(save, channels, SECONDS, RATE)))
+    lines = np.transpose([between(name)(SECONDS) for name in ("Vab", "Vbc", "Vca")])
+    assert_allclose(read(record(save, channels, SECONDS, RATE)).values, lines, atol=1.5)
 
 
 def test_a_dead_phase_stays_one_of_the_three(read, save):
@@ -236,3 +237,14 @@ def test_records_that_do_not_adjoin_are_separate_streams(read, save):
     assert (len(reading.values), len(reading["late"].values), reading.gaps) == (800, 400, [])
     found = {name: each[:2] for name, each in reading.recording.records.items()}
     assert found == {"first": ("Bay 2", T0), "late": ("Bay 2", T0 + 420)}
+
+
+def test_in_a_folder_one_bad_record_stops_no_other(read, save, tmp_path):
+    (tmp_path / "march").mkdir()
+    record(save, PHASES, SECONDS, RATE, "march/late", "10:07:00.000000")
+    record(save, PHASES, SECONDS, RATE, "early")
+    for name in ("bad.cfg", "notes.txt", ".hidden.cfg"):
+        save("nothing", name)
+    reading = read(tmp_path)
+    assert reading.recording.streams == ["early", "late"]
+    assert [name in reading.warnings for name in ("bad", "notes", "hidden")] == [True, True, False]

@@ -145,5 +145,5 @@ def test_a_size_that_a_file_only_claims_is_never_allocated(read, save, files):
 def test_a_path_that_is_no_file(read, tmp_path):
     with pytest.raises(InputError, match=r"absent\.csv: No such file"):
         read(tmp_path / "absent.csv")
-    with pytest.raises(InputError, match="not a file"):
+    with pytest.raises(InputError, match="holds no recording"):
         read(tmp_path)

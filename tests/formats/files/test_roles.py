@@ -128,6 +128,7 @@ LAYOUTS = {
         | {"windGustDir": 9, "windSpeed": SPEED * 3.6, "windGust": GUST * 3.6, "windDir": DIRECTION}
     ),
     "Meteostat": lambda: table(wdir=DIRECTION, wspd=SPEED * 3.6, wpgt=GUST * 3.6),
+    "GSOD": lambda: table(WDSP=SPEED / KNOT, MXSPD=40, GUST=GUST / KNOT, wddir=DIRECTION),
     "Campbell": lambda: table(
         AirTC_Avg=9, WS_ms_Avg=SPEED, WS_ms_Max=GUST, WS_ms_Min=1, WindDir_D1_WVT=DIRECTION
     ),
@@ -186,6 +187,118 @@ def test_in_home_assistants_history_a_state_holds_until_it_changes(read, save):
     assert_array_equal(reading.times, T0 + 60 * np.arange(4))
 
 
+def test_a_long_table_has_its_own_units_and_holds_no_value(read, save):
+    variables = [("wind_speed", SPEED / KNOT, "kt"), ("wind_dir", DIRECTION, ""), ("T", GUST, "C")]
+    rows = [
+        f"{time},{name},{value},{unit}"
+        for name, values, unit in variables
+        for time, value in zip(times("%d.%m.%Y %H:%M"), values, strict=True)
+    ]
+    assert_wind(read(save(["time,variable,value,unit", *rows])))
+    reading = read(save(["time,variable,value,unit", *rows[: COUNT + 3], *rows[COUNT + 4 :]]))
+    assert np.flatnonzero(reading.missing).tolist() == [3]
+    with pytest.raises(InputError, match="several rows for one time"):
+        read(save(["time,variable,value,unit", *rows, *rows]))
+
+
+def with_units_row(row, **columns):
+    header, *rows = table(**columns)
+    return [header, row, *rows]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        table(speed=SPEED * 3.6, unit="km/h", direction=DIRECTION),
+        table(**{"speed 1/10 m/s": tenths(SPEED), "direction": DIRECTION}),
+        with_units_row(",0.1 m/s,deg", speed=tenths(SPEED), direction=DIRECTION),
+        table(gust_time=times("%F %H:07:09"), speed=SPEED, direction=DIRECTION),
+    ],
+    ids=["column", "name", "row", "another clock"],
+)
+def test_a_unit_or_a_clock_is_found_wherever_it_stands(read, save, text):
+    assert_wind(read(save(text)))
+    assert_wind(read(save([",".join(line.split(",")[::-1]) for line in text])))
+
+
+@pytest.mark.parametrize("title", ["Wind speed in knots", ",kt,deg (speed)", "# units: kt"])
+def test_a_unit_in_the_title_is_asked_about(read, save, title):
+    path = save([title, *table(speed=SPEED / KNOT, direction=DIRECTION)])
+    with pytest.raises(InputError, match="--units knots"):
+        read(path)
+    assert_wind(read(path, units="knots"))
+
+
+def test_points_of_the_compass_show_which_column_is_the_direction(read, save):
+    reading = read(save(table(Wind=POINTS, Speed=[f"{speed} m/s" for speed in SPEED])))
+    assert_array_equal(reading.values[:3].T, [SPEED[:3], [202.5, 225, 247.5]])
+
+
+@pytest.mark.parametrize("names", [("rh", "speed", "direction"), ("RH", "SPEED", "DIRECTION")])
+def test_a_header_that_comes_again_with_a_new_column(read, save, names):
+    later = table(**dict(zip(names, (80, SPEED, DIRECTION), strict=True)))
+    assert_wind(read(save([*table(speed=SPEED, direction=DIRECTION)[:9], later[0], *later[9:]])))
+
+
+def test_a_header_with_none_of_the_old_names_is_not_taken_for_a_damaged_row(read, save):
+    first = table(speed=SPEED, direction=DIRECTION)
+    with pytest.raises(InputError, match="a new header"):
+        read(save([*first[:9], "stamp,WD,WS", *table(a=DIRECTION, b=SPEED)[9:]]))
+
+
+def test_a_long_preamble_of_numbers(read, save):
+    preamble = [f"{n},0.5,7,8" for n in range(400)]
+    assert_wind(read(save([*preamble, "", *table(speed=SPEED, direction=DIRECTION)])))
+
+
+@pytest.mark.parametrize(
+    "clock",
+    [
+        {"time (CET)": [stamp(3600 * (hour + 1)) for hour in range(COUNT)]},
+        {"local_time": [stamp(3600 * (h + 5)) for h in range(COUNT)], "utc_time": times("%F %T")},
+        {"time": times("%y/%m/%d %H:%M")},
+        {"time": HOURS / 86400 + 719529},
+        {"time": HOURS / 86400 + 2440587.5},
+        {"time (hours since 1970-01-02)": HOURS / 3600 - 24},
+        {"dt": HOURS.astype(int)},
+    ],
+    ids=range(7),
+)
+def test_other_clocks(read, save, clock):
+    assert_wind(read(save(lines(clock | {"speed": SPEED, "direction": DIRECTION}))))
+
+
+def test_a_zone_in_a_column_is_not_taken_for_utc(read, save):
+    with pytest.raises(InputError, match="--timezone Europe/Oslo"):
+        read(save(table(timezone="Europe/Oslo", speed=SPEED)))
+
+
+@pytest.mark.parametrize(
+    ("text", "axes"),
+    [
+        (table(u=SPEED, v=-GUST, w=0.1, Ts=20), None),
+        (["Gill WindMaster", *table(u=SPEED, v=-GUST, w=0.1)], "north-west"),
+        (table(speed=SPEED, relative_wind_direction=DIRECTION), None),
+    ],
+    ids=range(3),
+)
+def test_a_sensors_own_north_is_not_taken_for_the_compass(read, save, text, axes):
+    recording = read(save(text)).recording
+    assert (recording.by_compass, recording.orientation.get("axes")) == (False, axes)
+
+
+def test_99_does_not_hide_that_directions_are_in_tens(read, save):
+    with pytest.raises(InputError, match="direction=10deg"):
+        read(save(table(speed=SPEED, direction=np.r_[99, DIRECTION[1:] / 10])))
+
+
+def test_a_speed_stuck_at_a_converters_full_scale_is_no_wind(read, save):
+    dead = np.arange(COUNT) >= 12
+    assert_array_equal(read(save(table(speed=np.where(dead, 102.3, SPEED)))).missing, dead)
+    with pytest.raises(InputError, match=r"--missing 51\.1"):
+        read(save(table(speed=np.where(dead, 51.1, SPEED))))
+
+
 def test_a_unit_that_changes_within_a_weewx_archive_is_refused(read, save):
     with pytest.raises(InputError, match="unit of speed changes"):
         read(save(table(usUnits=[1] * 12 + [17] * 12, windSpeed=SPEED)))
@@ -201,10 +314,15 @@ def test_a_unit_that_changes_within_a_weewx_archive_is_refused(read, save):
         ({"speed": 100 * SPEED, "direction": DIRECTION}, {}),
         ({"a": SPEED, "b": DIRECTION}, {"columns": ("a", "b")}),
         ({"a": DIRECTION, "b": SPEED}, {"columns": ("a", "b")}),
+        ({"speed (m/s)": tenths(SPEED), "direction": DIRECTION}, {}),
+        ({"speed": SPEED, "direction": DIRECTION / 10 + 1e-12}, {}),
+        ({"wind speed км/ч": SPEED * 3.6, "direction": DIRECTION}, {}),
+        ({"a": SPEED * 3.6, "b": DIRECTION}, {"columns": ("a", "b"), "units": "km/h"}),
+        ({"HourlyWindSpeed": SPEED / 0.44704, "HourlyWindDirection": DIRECTION}, {}),
         ({"WS_1": SPEED, "WS_2": SPEED / 2, "WD": DIRECTION}, {}),
         ({"speed": SPEED, "vane a": DIRECTION - 9, "vane b": DIRECTION}, {}),
     ],
-    ids=range(9),
+    ids=range(14),
 )
 def test_where_two_readings_remain_a_suggested_option_gives_the_right_one(
     read, save, columns, options
