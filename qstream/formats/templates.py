@@ -23,12 +23,11 @@ class _Template(NamedTuple):
 
 def encode_batch(batch: Batch) -> list[bytes]:
     """The message of each segment, which `message.decode` reads like any other."""
-    segments = batch.segments
-    kinds = list(zip(segments[["count", "stamps", "dt"]].tolist(), batch.runs, strict=True))
-    kinds = [(count, stamps, dt, run is not None) for (count, stamps, dt), run in kinds]
+    forms = zip(batch.segments[["count", "stamps", "dt"]].tolist(), batch.runs, strict=True)
+    kinds = [(count, stamps, dt, run is not None) for (count, stamps, dt), run in forms]
     if kinds.count(kinds[0]) == len(kinds):
         return _encode_alike(batch, *kinds[0])
-    indices: dict[tuple[Any, ...], list[int]] = {}
+    indices: dict[tuple[int, int, float, bool], list[int]] = {}
     for index, kind in enumerate(kinds):
         indices.setdefault(kind, []).append(index)
     messages = [b""] * len(batch)
@@ -65,7 +64,8 @@ def _template(
     fields: tuple[_Field, ...], count: int, each_time: bool, dt: float, has_run: bool
 ) -> _Template:
     """If it has a run, the template ends just before that."""
-    packer, blank, places = msgpack.Packer(), bytearray(), {}
+    packer, blank = msgpack.Packer(), bytearray()
+    places: dict[str, tuple[Any, int]] = {}
 
     def number(name: str, mark: bytes, code: str) -> None:
         blank.extend(packer.pack(name) + mark)
@@ -94,5 +94,7 @@ def _template(
     if has_run:
         blank += packer.pack("run")
     formats, offsets = zip(*places.values(), strict=True)
-    record = {"names": list(places), "formats": formats, "offsets": offsets, "itemsize": len(blank)}
-    return _Template(bytes(blank), np.dtype(record))
+    record = np.dtype(
+        {"names": list(places), "formats": formats, "offsets": offsets, "itemsize": len(blank)}
+    )
+    return _Template(bytes(blank), record)

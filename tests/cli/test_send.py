@@ -40,6 +40,7 @@ def rows_alike_live_and_replayed(daemon, tmp_path):
     def compare(*words):
         replay(*words, "--config", daemon.path, "--out", tmp_path / "out.csv")
         rows, frames = read_table(tmp_path / "out.csv"), []
+        rows = [{name: cell or "nan" for name, cell in row.items()} for row in rows]
         with Subscriber(daemon.sink) as results:
             assert call("send", *words, "--to", daemon.source, "--speed", 0).status == 0
             while sum(map(len, frames)) < len(rows):
