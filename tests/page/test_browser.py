@@ -158,7 +158,7 @@ def test_the_page_from_the_first_sample_through_a_storm_and_a_crash(page, tmp_pa
     verdict, rows = page.locator("#verdict"), page.locator("#streams tbody tr")
     with LiveDaemon(tmp_path, CONFIGURATION) as daemon:
         page.goto(address := f"http://{daemon.listen}/")
-        expect(verdict).to_contain_text("1 alarm: unknown")
+        expect(verdict).to_contain_text("1 alarm unknown")
         expect(page.locator("#streams")).to_contain_text(
             re.compile(f"Waiting for.*{daemon.source}")
         )
@@ -175,7 +175,7 @@ def test_the_page_from_the_first_sample_through_a_storm_and_a_crash(page, tmp_pa
             page.get_by_role("searchbox").fill("")
 
             sensors.speeds["crane"] = 25.0
-            expect(verdict).to_contain_text("1 alarm: raised")
+            expect(verdict).to_contain_text("1 alarm raised")
             page.get_by_label("Wind in").select_option("knots")
             expect(page.locator("#alarms")).to_contain_text("gust above 40.0 knots")
             keep(page, "raised")
@@ -191,7 +191,7 @@ def test_the_page_from_the_first_sample_through_a_storm_and_a_crash(page, tmp_pa
             expect(page.locator("main img")).to_have_count(0)
             fits_a_phone(page, "hostile")
             del sensors.speeds[HOSTILE]
-            expect(verdict).to_contain_text(re.compile("1 stream: (late|silent)"))
+            expect(verdict).to_contain_text(re.compile("1 stream (late|silent)"))
 
             sees_each_tasks_view(page, address)
 

@@ -29,7 +29,10 @@ function extent(values) {
 
 /** The indices of the points, in runs with no gap or unknown value inside. */
 function runs(xs, line) {
-  const steps = xs.slice(1).map((x, i) => x - xs[i]).sort((a, b) => a - b);
+  const steps = xs
+    .slice(1)
+    .map((x, i) => x - xs[i])
+    .sort((a, b) => a - b);
   const longest = 4 * (steps[steps.length >> 1] ?? Infinity);
   const found = [];
   xs.forEach((x, i) => {
@@ -66,7 +69,8 @@ export class Chart {
       pointermove: (event) => this.#point(this.xAt?.(event.offsetX)),
       pointerleave: () => this.#point(null),
     };
-    for (const [name, handler] of Object.entries(events)) this.#drawing.addEventListener(name, handler);
+    for (const [name, handler] of Object.entries(events))
+      this.#drawing.addEventListener(name, handler);
     const keys = { tabindex: 0, keydown: (event) => this.#step(event), blur: events.pointerleave };
     this.element = html("figure", keys, this.#caption, this.#drawing, this.#legend);
   }
@@ -113,12 +117,18 @@ export class Chart {
       const index = this.#nearest(at);
       const value = (line.style === "lower" ? line.low : line.high)[index];
       const beyond = pointed && line.ahead < this.graph.lead && at > x.at(-1);
-      const stroke = svg("path", { d: "M1 5H25", class: `line ${line.style} ${this.#colour(line)}` });
+      const stroke = svg("path", {
+        d: "M1 5H25",
+        class: `line ${line.style} ${this.#colour(line)}`,
+      });
       const text = (pointed || !xLabel) && html("b", {}, quantity(beyond ? null : value, unit));
       return html("span", {}, svg("svg", { width: 26, height: 10 }, stroke), line.label, text);
     });
     const where = xLabel ? `${xLabel} ${x[this.#nearest(this.#cursor)]}` : clock(this.#cursor);
-    return [...entries, (pointed || xLabel) && html("span", { class: "at" }, pointed ? where : xLabel)];
+    return [
+      ...entries,
+      (pointed || xLabel) && html("span", { class: "at" }, pointed ? where : xLabel),
+    ];
   }
 
   #draw(graph) {
@@ -132,25 +142,41 @@ export class Chart {
     const values = lines.flatMap((line) => [...line.low, ...line.high]);
     const floor = unit === "m/s" || unit === "ratio" ? [0] : [];
     let [low, high] = extent([...values, ...floor, ...limits.map((limit) => limit.level)]);
-    const size = Math.max(high - low, LEAST_RANGE[unit] ?? (1e-3 * Math.abs(high) || 1));
+    const size = Math.max(
+      high - low,
+      LEAST_RANGE[unit] ?? (high > low ? 1e-3 * Math.abs(high) : Math.abs(high) || 1),
+    );
     const room = (1.12 * size - (high - low)) / 2;
     [low, high] = [floor.length && low === 0 ? 0 : low - room, high + room];
 
     const px = (value) => (left + ((value - start) / (end - start)) * (right - left)).toFixed(1);
     const py = (value) => (bottom - ((value - low) / (high - low)) * (bottom - top)).toFixed(1);
     this.xAt = (pixel) => start + (Math.max(pixel - left, 0) / (right - left)) * (end - start);
-    const across = (value, kind) => svg("path", { d: `M${left} ${py(value)}H${right}`, class: kind });
-    const upright = (value, kind) => svg("path", { d: `M${px(value)} ${top}V${bottom}`, class: kind });
-    const label = (text, x, y, anchor, kind) => svg("text", { x, y, "text-anchor": anchor, class: kind }, text);
+    const across = (value, kind) =>
+      svg("path", { d: `M${left} ${py(value)}H${right}`, class: kind });
+    const upright = (value, kind) =>
+      svg("path", { d: `M${px(value)} ${top}V${bottom}`, class: kind });
+    const label = (text, x, y, anchor, kind) =>
+      svg("text", { x, y, "text-anchor": anchor, class: kind }, text);
 
     const parts = [];
-    for (const tick of multiples(roundStep((factor * (high - low)) / 5), factor * low, factor * high)) {
-      const text = String(+tick.toPrecision(7));
-      parts.push(across(tick / factor, "grid"), label(text, left - 6, +py(tick / factor) + 4, "end"));
+    for (const tick of multiples(
+      roundStep((factor * (high - low)) / 5),
+      factor * low,
+      factor * high,
+    )) {
+      const plain = String(+tick.toPrecision(7));
+      const text = plain.length > 7 ? tick.toExponential(1) : plain;
+      parts.push(
+        across(tick / factor, "grid"),
+        label(text, left - 6, +py(tick / factor) + 4, "end"),
+      );
     }
     const most = Math.max((right - left) / 85, 2);
     const plainTicks = () => multiples(Math.max(roundStep((end - start) / most), 1), start, end);
-    const ticks = xLabel ? plainTicks().map((each) => [each, String(each)]) : timeTicks(start, end, most);
+    const ticks = xLabel
+      ? plainTicks().map((each) => [each, String(each)])
+      : timeTicks(start, end, most);
     for (const [tick, text] of ticks) {
       const fits = +px(tick) + 3.5 * text.length < width;
       parts.push(upright(tick, "grid"), fits && label(text, px(tick), HEIGHT - 6, "middle"));
@@ -164,21 +190,30 @@ export class Chart {
         return `M${[...run.map((i) => point(i, line.high[i])), ...back].join("L")}Z`;
       };
       if (line.style === "upper") {
-        const base = lines.find((each) => each.style === "lower") ?? lines.findLast((e) => !isBound(e));
+        const base =
+          lines.find((each) => each.style === "lower") ?? lines.findLast((e) => !isBound(e));
         const d = pieces.map((run) => outline(run, base)).join("");
         parts.push(svg("path", { d, class: `band ${this.#colour(line)}` }));
       }
       const one = (i) => point(i, (line.style === "lower" ? line.low : line.high)[i]);
       const d = (line.style === "dots" ? pieces.flat().map((i) => [i]) : pieces)
-        .map((run) => (line.style === "solid" ? outline(run, line) : `M${run.map(one).join("L")}h0`))
+        .map((run) =>
+          line.style === "solid" ? outline(run, line) : `M${run.map(one).join("L")}h0`,
+        )
         .join("");
       parts.push(svg("path", { d, class: `line ${line.style} ${this.#colour(line)}` }));
       const last = pieces.at(-1)?.at(-1);
-      if (line.style === "solid" && last != null && lines.filter((e) => e.style === "solid").length > 1) {
+      if (
+        line.style === "solid" &&
+        last != null &&
+        lines.filter((e) => e.style === "solid").length > 1
+      ) {
         // Solid lines differ only in colour, so each is named at a place of its own.
         const run = pieces.flat();
         const i = run[Math.floor((run.length * (lines.indexOf(line) + 1)) / (lines.length + 2))];
-        parts.push(label(line.label, px(x[i]), py(line.high[i]) - 5, "middle", `name ${this.#colour(line)}`));
+        parts.push(
+          label(line.label, px(x[i]), py(line.high[i]) - 5, "middle", `name ${this.#colour(line)}`),
+        );
       }
     }
 
@@ -186,7 +221,10 @@ export class Chart {
     for (const limit of limits.toSorted((a, b) => b.level - a.level)) {
       above = Math.max(py(limit.level) - 4, above + 13, top + 2);
       const text = `${limit.alarm}: ${limit.side} ${quantity(limit.level, unit)}`;
-      parts.push(across(limit.level, "limit"), label(text, left + 6, above, "start", "name limit-name"));
+      parts.push(
+        across(limit.level, "limit"),
+        label(text, left + 6, above, "start", "name limit-name"),
+      );
     }
     if (graph.lead) parts.push(upright(x.at(-1), "now"));
     if (this.#cursor != null) parts.push(upright(Math.min(this.#cursor, end), "now"));
@@ -199,7 +237,8 @@ export function sparkline(values = [], unit) {
   const [low, high] = extent(values);
   const size = Math.max(high - low, LEAST_RANGE[unit] ?? 1e-9);
   const y = (value) => (12 - (20 * (value - (low + high) / 2)) / size).toFixed(1);
-  const step = (value, i) => (value == null ? "" : `${values[i - 1] == null ? "M" : "L"}${3 * i} ${y(value)}h0`);
+  const step = (value, i) =>
+    value == null ? "" : `${values[i - 1] == null ? "M" : "L"}${3 * i} ${y(value)}h0`;
   const line = svg("path", { d: values.map(step).join(""), class: "line colour-0" });
   const frame = { viewBox: "-1 0 120 24", preserveAspectRatio: "none", "aria-hidden": "true" };
   return svg("svg", { class: "sparkline", ...frame }, line);

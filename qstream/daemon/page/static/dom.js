@@ -25,7 +25,8 @@ export function update(parent, ...wanted) {
     else if (old.nodeName !== node.nodeName) old.replaceWith(node);
     else if (old.nodeType === Node.TEXT_NODE) old.data === node.data || (old.data = node.data);
     else {
-      for (const name of old.getAttributeNames()) node.hasAttribute(name) || old.removeAttribute(name);
+      for (const name of old.getAttributeNames())
+        node.hasAttribute(name) || old.removeAttribute(name);
       for (const { name, value } of node.attributes) {
         if (old.getAttribute(name) !== value) old.setAttribute(name, value);
       }
@@ -36,7 +37,17 @@ export function update(parent, ...wanted) {
 }
 
 export function table(headings, rows) {
-  const head = html("tr", {}, headings.map((heading) => html("th", { scope: "col" }, heading)));
-  const body = rows.map((cells) => html("tr", {}, cells.map((cell) => html("td", {}, cell))));
+  const head = html(
+    "tr",
+    {},
+    headings.map((heading) => html("th", { scope: "col" }, heading)),
+  );
+  const body = rows.map((cells) =>
+    html(
+      "tr",
+      {},
+      cells.map((cell) => html("td", {}, cell)),
+    ),
+  );
   return html("table", {}, html("thead", {}, head), html("tbody", {}, body));
 }

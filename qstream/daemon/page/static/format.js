@@ -19,6 +19,7 @@ export function quantity(value, unit) {
   const [name, factor] = shownUnit(unit);
   const size = value * factor;
   const digits = unit in DECIMALS && Math.abs(size) < 1e7 ? size.toFixed(DECIMALS[unit]) : null;
+  if (digits && value < 0 && !+digits) return quantity(0, unit); // Not "-0".
   const space = ["", "°", "%"].includes(name) ? "" : " ";
   return `${digits ?? +size.toPrecision(4)}${space}${name}`;
 }
@@ -29,7 +30,11 @@ export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 
 
 export function duration(seconds) {
   if (seconds == null) return "–";
-  const [size, name] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([s]) => seconds >= 2 * s) ?? [1, "s"];
+  const [size, name] = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "min"],
+  ].find(([s]) => seconds >= 2 * s) ?? [1, "s"];
   return `${Math.max(Math.floor(seconds / size), 0)} ${name}`;
 }
 
@@ -41,7 +46,13 @@ export function clock(t) {
   return today ? time : `${date.toLocaleDateString("sv")} ${time}`;
 }
 
-const KINDS = { raised: "bad", ok: "good", cleared: "good", connected: "good", "warming up": "plain" };
+const KINDS = {
+  raised: "bad",
+  ok: "good",
+  cleared: "good",
+  connected: "good",
+  "warming up": "plain",
+};
 const MARKS = { bad: "▲", unknown: "?", good: "✓", plain: "…" };
 
 /** Any state that is not known to be fine is shown as unknown. */

@@ -2,7 +2,17 @@
 
 import { sparkline } from "./chart.js";
 import { html, table, update } from "./dom.js";
-import { addressOf, badge, clock, count, duration, kindOf, plural, quantity, rule } from "./format.js";
+import {
+  addressOf,
+  badge,
+  clock,
+  count,
+  duration,
+  kindOf,
+  plural,
+  quantity,
+  rule,
+} from "./format.js";
 
 const ROWS_AT_A_TIME = 50;
 const URGENCY = { bad: 0, unknown: 1, plain: 2, good: 3 };
@@ -22,7 +32,10 @@ export function troubles(daemon, streams, alarms) {
   const tally = (items, noun, kind) =>
     Object.entries(Object.groupBy(items, (item) => item.state))
       .filter(([state]) => kindOf(state) === kind)
-      .map(([state, same]) => [kind, `${plural(same.length, noun)}: ${state}`]);
+      .map(([state, same]) => [
+        kind,
+        `${plural(same.length, noun)}${state.startsWith("no ") || state.startsWith("bad ") ? " with" : ""} ${state}`,
+      ]);
   return [
     ...tally(alarms, "alarm", "bad"),
     ...(daemon.ready ? [] : [["unknown", "The daemon is not reading its sources yet"]]),
@@ -61,7 +74,11 @@ export class Overview {
     "aria-label": "Search the streams",
     input: () => this.#list(),
   });
-  #more = html("button", { click: () => ((this.#most += 4 * ROWS_AT_A_TIME), this.#list()) }, "Show more");
+  #more = html(
+    "button",
+    { click: () => ((this.#most += 4 * ROWS_AT_A_TIME), this.#list()) },
+    "Show more",
+  );
   #headings = Object.keys(ORDERS).map((by) =>
     html("th", { scope: "col" }, html("button", { click: () => this.#sort(by) }, by)),
   );
@@ -79,7 +96,10 @@ export class Overview {
     const key = (row) => `${row.stage}/${row.stream}`;
     const raised = new Set(alarms.filter((alarm) => alarm.state === "raised").map(key));
     this.daemon = daemon;
-    this.streams = daemon.streams.map((row) => ({ ...row, shown: raised.has(key(row)) ? "raised" : row.state }));
+    this.streams = daemon.streams.map((row) => ({
+      ...row,
+      shown: raised.has(key(row)) ? "raised" : row.state,
+    }));
     this.open = alarms
       .filter((alarm) => alarm.state !== "cleared")
       .sort((a, b) => URGENCY[kindOf(a.state)] - URGENCY[kindOf(b.state)] || ORDERS.Stream(a, b));
@@ -89,7 +109,9 @@ export class Overview {
     const found = troubles(daemon, daemon.streams, alarms);
     if (!daemon.streams.length) found.push(["unknown", "No samples yet"]);
     const calm = `${plural(daemon.streams.length, "stream")} live, ${plural(alarms.length, "alarm")} cleared`;
-    return found.length ? found : [["good", alarms.length ? calm : `${calm.split(",")[0]}; no alarm is set`]];
+    return found.length
+      ? found
+      : [["good", alarms.length ? calm : `${calm.split(",")[0]}; no alarm is set`]];
   }
 
   #sort(by) {
@@ -101,10 +123,16 @@ export class Overview {
     if (!this.daemon) return;
     const { by, sign } = this.#order;
     const words = this.#search.value.toLowerCase().split(/\s+/);
-    const matches = (row) => words.every((w) => `${row.stage}/${row.stream} ${row.shown ?? row.alarm}`.toLowerCase().includes(w));
-    const rows = this.streams.filter(matches).sort((a, b) => sign * ORDERS[by](a, b) || ORDERS.Stream(a, b) || ORDERS.Stage(a, b));
+    const matches = (row) =>
+      words.every((w) =>
+        `${row.stage}/${row.stream} ${row.shown ?? row.alarm}`.toLowerCase().includes(w),
+      );
+    const rows = this.streams
+      .filter(matches)
+      .sort((a, b) => sign * ORDERS[by](a, b) || ORDERS.Stream(a, b) || ORDERS.Stage(a, b));
     for (const heading of this.#headings) {
-      heading.ariaSort = heading.textContent === by ? (sign > 0 ? "ascending" : "descending") : null;
+      heading.ariaSort =
+        heading.textContent === by ? (sign > 0 ? "ascending" : "descending") : null;
     }
     const cells = (row) => [
       [badge(row.shown), row.cause && html("small", {}, row.cause)],
@@ -114,7 +142,12 @@ export class Overview {
       duration(row.age),
       sparkline(row.sparkline, row.unit),
     ];
-    const line = (row) => html("tr", { class: kindOf(row.state) }, cells(row).map((cell) => html("td", {}, cell)));
+    const line = (row) =>
+      html(
+        "tr",
+        { class: kindOf(row.state) },
+        cells(row).map((cell) => html("td", {}, cell)),
+      );
     update(this.#body, rows.slice(0, this.#most).map(line));
 
     const rest = this.open.length - this.#most;
@@ -128,23 +161,42 @@ export class Overview {
     this.#more.hidden = Math.max(rows.length, this.open.length) <= this.#most;
     const shown = `${count(Math.min(rows.length, this.#most))} of ${plural(this.streams.length, "stream")}.`;
     const waits = this.streams.every((row) => row.state === "waiting");
-    update(this.#note, waits ? awaited(this.daemon) : this.#body.rows.length < this.streams.length && shown);
+    update(
+      this.#note,
+      waits ? awaited(this.daemon) : this.#body.rows.length < this.streams.length && shown,
+    );
   }
 }
 
 function awaited({ stages, links, unmatched }) {
   const names = [...new Set(stages.flatMap((stage) => stage.streams))].join(", ");
-  const sources = links.filter((each) => each.role === "source").map((each) => each.address || each.name);
-  const others = unmatched ? ` ${plural(unmatched, "sample")} came under other names; the log has them.` : "";
+  const sources = links
+    .filter((each) => each.role === "source")
+    .map((each) => each.address || each.name);
+  const others = unmatched
+    ? ` ${plural(unmatched, "sample")} came under other names; the log has them.`
+    : "";
   return `Waiting for streams named ${names}, from ${sources.join("; ") || "a source"}.${others}`;
 }
 
 function linkTable(links) {
   const rows = links.map((each) => {
-    const lost = Object.entries(each.rejected).map(([reason, number]) => `${count(number)} ${reason}`);
+    const lost = Object.entries(each.rejected).map(
+      ([reason, number]) => `${count(number)} ${reason}`,
+    );
     if (each.missed) lost.push(`${plural(each.missed, "row")} missed`);
-    const name = html("span", {}, html("b", {}, each.name), html("small", {}, `${each.role}, ${each.address}`));
-    return [badge(each.connected ? "connected" : "down"), name, count(each.messages), lost.join(", ") || "none"];
+    const name = html(
+      "span",
+      {},
+      html("b", {}, each.name),
+      html("small", {}, `${each.role}, ${each.address}`),
+    );
+    return [
+      badge(each.connected ? "connected" : "down"),
+      name,
+      count(each.messages),
+      lost.join(", ") || "none",
+    ];
   });
   return table(["State", "Name", "Messages", "Rejected or missed"], rows);
 }

@@ -52,7 +52,8 @@ async function refresh() {
     [answers, answeredAt] = [fresh, Date.now()];
     document.body.classList.remove("blind");
   } catch (error) {
-    if (mine === asked) goBlind(error.name === "Error" ? error.message : "No answer from the daemon");
+    if (mine === asked)
+      goBlind(error.name === "Error" ? error.message : "No answer from the daemon");
     return;
   }
   try {

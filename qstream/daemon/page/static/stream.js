@@ -28,7 +28,13 @@ function overTime(panel, silence) {
 }
 
 function atPresent({ title, unit, x, x_label, lines }) {
-  const line = ([label, y], k) => ({ label, style: k ? "dashed" : "solid", ahead: 0, low: y, high: y });
+  const line = ([label, y], k) => ({
+    label,
+    style: k ? "dashed" : "solid",
+    ahead: 0,
+    low: y,
+    high: y,
+  });
   return { title, unit, x, xLabel: x_label, limits: [], lines: Object.entries(lines).map(line) };
 }
 
@@ -43,9 +49,20 @@ export class StreamView {
     this.query = new URLSearchParams({ stage, stream });
     this.name = stream;
     const choose = (span) => () => (this.query.set("span", `${span}s`), refresh());
-    this.buttons = Object.entries(SPANS).map(([name, span]) => html("button", { click: choose(span) }, name));
-    const spans = html("div", { class: "spans", role: "group", "aria-label": "Time shown" }, this.buttons);
-    main.append(html("div", { class: "bar" }, this.#title, spans), this.#alarms, this.#graphs, this.#details);
+    this.buttons = Object.entries(SPANS).map(([name, span]) =>
+      html("button", { click: choose(span) }, name),
+    );
+    const spans = html(
+      "div",
+      { class: "spans", role: "group", "aria-label": "Time shown" },
+      this.buttons,
+    );
+    main.append(
+      html("div", { class: "bar" }, this.#title, spans),
+      this.#alarms,
+      this.#graphs,
+      this.#details,
+    );
   }
 
   get paths() {
@@ -56,15 +73,18 @@ export class StreamView {
   show(daemon) {
     const { stream } = daemon;
     const about = stream
-      ? `Stage ${stream.stage}${stream.task === stream.stage ? "" : ` (${stream.task})`}. ` + (stream.age == null ? "" : `Last sample ${duration(stream.age)} ago.`)
+      ? `Stage ${stream.stage}${stream.task === stream.stage ? "" : ` (${stream.task})`}. ` +
+        (stream.age == null ? "" : `Last sample ${duration(stream.age)} ago.`)
       : `Stage ${this.query.get("stage")}.`;
-    const value = stream?.label && html("span", { class: "value" }, quantity(stream.value, stream.unit));
+    const value =
+      stream?.label && html("span", { class: "value" }, quantity(stream.value, stream.unit));
     update(this.#title, html("h1", {}, this.name, value), html("p", { class: "note" }, about));
     this.#alarms.hidden = !stream?.alarms.length;
     this.#graphs.hidden = this.#details.hidden = !stream;
     if (!stream) return [["unknown", "This daemon has no samples of this stream yet"]];
 
-    for (const button of this.buttons) button.ariaPressed = SPANS[button.textContent] === (stream.span ?? SPANS.All);
+    for (const button of this.buttons)
+      button.ariaPressed = SPANS[button.textContent] === (stream.span ?? SPANS.All);
     update(this.#alarms, alarmTable(stream.alarms, { withStream: false }));
     const silence = stream.state === "ok" ? 0 : Math.min(stream.age ?? 0, stream.span ?? Infinity);
     const [first, ...rest] = stream.panels.map((panel) => overTime(panel, silence));
@@ -78,7 +98,9 @@ export class StreamView {
     update(this.#details, events(stream), samples(stream), gauges(stream));
 
     const found = troubles(daemon, [stream], stream.alarms);
-    return found.length ? found : [["good", stream.alarms.length ? "Live, and every alarm is cleared" : "Live"]];
+    return found.length
+      ? found
+      : [["good", stream.alarms.length ? "Live, and every alarm is cleared" : "Live"]];
   }
 }
 
@@ -88,14 +110,22 @@ function events(stream) {
   const rows = stream.events.toReversed().map(({ t, alarm, ...fields }) => {
     if (alarm == null) {
       const { kind, start, ...rest } = fields;
-      const text = ([name, value]) => `${name} ${typeof value === "number" ? quantity(value) : value}`;
+      const text = ([name, value]) =>
+        `${name} ${typeof value === "number" ? quantity(value) : value}`;
       return [clock(start ?? t), kind ?? "event", Object.entries(rest).map(text).join(", ")];
     }
     const { unit } = stream.alarms.find((each) => each.alarm === alarm) ?? {};
-    return [clock(t), badge(fields.state), `${alarm}: ${fields.reason || quantity(fields.value, unit)}`];
+    return [
+      clock(t),
+      badge(fields.state),
+      `${alarm}: ${fields.reason || quantity(fields.value, unit)}`,
+    ];
   });
   const none = html("p", { class: "note" }, "None since the daemon started.");
-  return section("Alarm history and events", rows.length ? table(["Time", "What", "Detail"], rows) : none);
+  return section(
+    "Alarm history and events",
+    rows.length ? table(["Time", "What", "Detail"], rows) : none,
+  );
 }
 
 function samples({ samples: { received, used, queued, lost }, dropped, last_refusal }) {
@@ -103,17 +133,37 @@ function samples({ samples: { received, used, queued, lost }, dropped, last_refu
     html("span", {}, `Dropped: ${reason}`, html("small", {}, CAUSES[reason] ?? "")),
     number,
   ]);
-  const rows = [["Received", received], ["Used", used], ["Waiting", queued], ...drops, ["Never arrived", lost]];
+  const rows = [
+    ["Received", received],
+    ["Used", used],
+    ["Waiting", queued],
+    ...drops,
+    ["Never arrived", lost],
+  ];
   const refusal = last_refusal && html("p", { class: "note" }, `Last refusal: ${last_refusal}`);
-  return section("Samples", table(["What", "Count"], rows.map(([what, n]) => [what, count(n)])), refusal);
+  return section(
+    "Samples",
+    table(
+      ["What", "Count"],
+      rows.map(([what, n]) => [what, count(n)]),
+    ),
+    refusal,
+  );
 }
 
 function gauges(stream) {
   const rows = stream.gauges
     .filter(({ node }) => !node)
     .map(({ name, value, node, labels }) => {
-      const detail = Object.entries({ ...labels, ...(node === 0 && { node }) }).map((pair) => pair.join(" "));
-      const what = html("span", {}, name.replaceAll("_", " "), html("small", {}, detail.join(", ")));
+      const detail = Object.entries({ ...labels, ...(node === 0 && { node }) }).map((pair) =>
+        pair.join(" "),
+      );
+      const what = html(
+        "span",
+        {},
+        name.replaceAll("_", " "),
+        html("small", {}, detail.join(", ")),
+      );
       return [what, value == null ? "–" : String(+value.toPrecision(5))];
     });
   return rows.length > 0 && section("Gauges", table(["What", "Value"], rows));
