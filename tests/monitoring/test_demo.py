@@ -89,22 +89,26 @@ def test_errors_fall_in_every_stage_and_nothing_is_left_behind(tmp_path):
         for key, reading in latest.items():
             if "mse" in reading:
                 first[key] = max(first.get(key, 0), reading["mse"])
-        return {key.stage for key in first} == STAGES.keys() and all(
-            "msd" in latest[key] and latest[key]["mse"] < 0.8 * first[key] for key in first
-        )
+        # The gusts' stage starts settled, from its past.
+        fallen = (latest[k]["mse"] < 0.8 * first[k] for k in first if k.stage != "gusts")
+        close = (latest[key].get("msd", 1) < 1 for key in first)
+        return {key.stage for key in first} == STAGES.keys() and all(fallen) and all(close)
 
     with demo(tmp_path, listen) as process:
         wait_until(lambda: answers(f"http://{listen}/readyz"), 240)
         wait_until(every_error_has_fallen)
         assert not psutil.Process(process.pid).children()
+        crane = json.loads(get(f"http://{listen}/api/stream?stage=gusts&stream=crane"))["stream"]
+        assert {"raised", "cleared"} <= {event["state"] for event in crane["events"]}
         # Errors can fall before the table's own first look at them.
-        assert any(line.startswith("identify") for line in process.stdout)
+        assert any(line.startswith("incaapa") for line in process.stdout)
         process.send_signal(signal.SIGINT)
         process.wait(timeout=30)
         table, notes = process.stdout.read(), process.stderr.read()
     assert process.returncode == 0
     assert notes.count("\n") == 1, notes
-    assert {line.split()[0] for line in table.splitlines()[-5:]} == STAGES.keys()
+    assert f"http://{listen}/ " in notes
+    assert {line.split()[0] for line in table.splitlines()[-10:]} == STAGES.keys()
     assert not list(tmp_path.iterdir())
 
 

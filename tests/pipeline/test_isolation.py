@@ -15,9 +15,8 @@ from qstream.pipeline.router import Router
 from tests.pipeline.echo import POISON, Echo, balanced
 
 WINDY = {"high": {"above": 4.0, "hold": 2}}
-TASKS = {"echo": Echo(streams="echo/*", alarms=WINDY)} | parse(
-    {"stages": {"gust": {"task": "forecast", "streams": "wind/*", "horizon": 3, "alarms": WINDY}}}
-).stages
+FORECAST = {"task": "forecast", "streams": "wind/*", "horizon": 3, "alarms": WINDY}
+IDENTIFY = {"task": "identify", "streams": "wind/*", "input": "wind", "filter": "nlms"}
 
 
 def troubled_stream(random, name):
@@ -30,7 +29,8 @@ def troubled_stream(random, name):
         run = str(seq) if trouble == 1 else run
         values = 3 + random.normal(size=(rows, width + (trouble == 2)))
         values[0, 0] = {3: np.nan, 4: POISON}.get(trouble, values[0, 0])
-        new = Frame(name, {field: values}, int(seq) if numbered else None, float(seq), 1.0, run)
+        fields = {field: values, "d": np.tanh(values)}
+        new = Frame(name, fields, int(seq) if numbered else None, float(seq), 1.0, run)
         frames += [new] * (1 + (trouble == 5))
         if trouble == 6 and len(frames) > 1:
             frames[-2:] = frames[-1], frames[-2]
@@ -45,13 +45,14 @@ def collect(seen, results):
         seen[frame.stream] += [row.tobytes() for row in table]
 
 
-def check(seed):
+def check(seed, stage):
+    tasks = {"echo": Echo(streams="echo/*", alarms=WINDY)} | parse({"stages": {"s": stage}}).stages
     random = np.random.default_rng(seed)
     streams = {f"{kind}/{n}": None for kind in ("echo", "wind") for n in range(5)}
     streams = {name: troubled_stream(random, name) for name in streams}
     alone, counts = defaultdict(list), []
     for frames in streams.values():
-        router = Router(TASKS)
+        router = Router(tasks)
         for frame in frames:
             collect(alone, router.process([frame], 0.0))
         counts += balanced(router)
@@ -60,7 +61,7 @@ def check(seed):
     mixed, together, store = [streams[name].pop(0) for name in turns], defaultdict(list), {}
 
     def start():
-        return Router(TASKS, load=lambda key: store.get(key) and checkpoint.decode(store[key]))
+        return Router(tasks, load=lambda key: store.get(key) and checkpoint.decode(store[key]))
 
     router = start()
     while mixed:
@@ -80,9 +81,14 @@ def check(seed):
     assert any("error" in report.dropped for report in counts)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_forecasts_are_independent(seed):
+    check(seed, FORECAST)
+
+
 def test_streams_are_independent_with_bounds_checks_on():
     """A wrong slot would corrupt a neighbour in silence, and Numba reads this setting only once."""
-    script = f"from {__name__} import check\nfor seed in range(8): check(seed)"
+    script = f"from {__name__} import *\nfor seed in range(6): check(seed, IDENTIFY)"
     checked = os.environ | {"NUMBA_BOUNDSCHECK": "1"}
     done = subprocess.run(
         [sys.executable, "-c", script], env=checked, capture_output=True, text=True

@@ -85,7 +85,7 @@ async def _present(
             while any(compiler.is_alive() for compiler in compilers):  # noqa: ASYNC110
                 await asyncio.sleep(0.05)
             await daemon.start()
-        say(f"Open http://{config.metrics.listen}/ or run: qstream watch {results}. Ctrl-C stops.")
+        say(f"Open http://{config.metrics.listen}/ in a browser, or run: qstream watch {results}")
         async with _sending(_simulators(), address):
             await follow(f"http://{config.metrics.listen}/metrics", _EVERY, seconds)
 
