@@ -141,7 +141,7 @@ def stream(status: Status, key: Key, span: float | None) -> Document | None:
     dt = 0.0 if past.trace is None else float(store.header(past.trace)["dt"])
     span = span or next((each for each in SPANS if each >= 50 * dt), math.inf)
     buffer = next((k for k, each in enumerate(SPANS) if each >= span), len(SPANS) - 1)
-    panels = []
+    panels: list[Document] = []
     for view, slot in ((past.view, past.trace), (View((ERRORS,)), past.errors)):
         if view and slot is not None:
             panels += _panels(task, view, store, slot, buffer, span)

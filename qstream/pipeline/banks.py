@@ -28,7 +28,7 @@ class Banks:
         self._answers: dict[tuple[Signature, float], Bank | RefusalError] = {}
 
     def find(self, frame: Frame, measured: float = 0.0) -> Bank | RefusalError:
-        """The bank for such frames, or why there is none. A `measured` interval is a last resort."""
+        """The bank for such frames, or why there is none. A `measured` interval comes last."""
         answer = self._answer(frame, 0.0)
         if measured and isinstance(answer, RefusalError) and answer.reason == "rate":
             return self._answer(frame, measured)

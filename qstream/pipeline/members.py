@@ -52,7 +52,7 @@ class Members:
                     self._remember(slot, np.tile(self._recall(slot), 2))  # Each keeps its `seq`.
         values = np.empty((rows, 0)) if main is None else np.ascontiguousarray(main)
         words = values.reshape(rows, values.size // rows).view(np.uint64)
-        place(segments, words, batch.t, *self._slots.arrays, self._hashes.arrays)
+        place(segments, words, batch.t, self.orders, self.counters, self._hashes.arrays)
 
     def save(self, slot: int) -> dict[str, Any]:
         order = as_dict(self.orders[slot])

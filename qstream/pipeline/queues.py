@@ -1,4 +1,4 @@
-"""Samples that are in order but can't go to the task yet, and what all such queues have in common."""
+"""Samples that are in order but can't go to the task yet, and what such queues share."""
 
 import dataclasses
 from abc import ABC, abstractmethod

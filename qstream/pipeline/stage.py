@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 _LONGEST_INTERVAL = 1e9
 _CAUSES = {
-    order.WRONG_TIMES: "stage %r ignores the times of %r: they are not Unix seconds (milliseconds?)",
+    order.WRONG_TIMES: "stage %r ignores the times of %r: are they milliseconds, not seconds?",
     order.ERRATIC: "stage %r finds %r mostly out of order: do two devices share that name, "
     "or is its rate wrong?",
 }
@@ -211,7 +211,7 @@ class Stage:
         if t is None and self._live:
             t = arrival.time - (len(frame) - 1) * (dt or 0.0)
         elif t is None:
-            t = ((frame.seq or 0) + np.arange(len(frame))) * (dt or 1.0)
+            t = np.asarray(((frame.seq or 0) + np.arange(len(frame))) * (dt or 1.0), float)
         times = dataclasses.replace(frame, t=t, dt=dt).times()
         if np.all(np.abs(times) < order.LATEST_TIME):
             joins = (group.queue for group in users.values() if isinstance(group.queue, Join))
@@ -362,7 +362,7 @@ class Stage:
 def _by_signature(arrivals: list[Arrival]) -> Iterable[list[Arrival]]:
     """Lists of frames of one kind. Taken in turn, they keep each stream's frames in order."""
     kinds = [signature(arrival.frame) for arrival in arrivals]
-    if kinds.count(kinds[0]) == len(kinds) if kinds else False:
+    if kinds and kinds.count(kinds[0]) == len(kinds):
         return [arrivals]
     lists: list[list[Arrival]] = []
     latest: dict[Signature, int] = {}

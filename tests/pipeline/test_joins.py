@@ -36,7 +36,7 @@ def test_a_star_takes_no_results_and_nor_does_a_stage_named_after_its_sensors():
 
 
 def test_a_loop_is_refused():
-    with pytest.raises(InputError, match="in a loop: . -> . -> . -> ."):
+    with pytest.raises(InputError, match=r"in a loop: . -> . -> . -> ."):
         Router(
             {"a": Echo(streams="c/*"), "b": Echo(streams=["a/x", "y"]), "c": Echo(streams="b/*")}
         )
