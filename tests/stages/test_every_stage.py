@@ -21,7 +21,7 @@ STAGES = {
     "gust": ("wind", {"task": "forecast", "horizon": "5s", "target": "gust"}),
     "published": ("wind", {"task": "forecast", "horizon": 2, "filter": "qlms"}),
     "beamform": ("array", {"task": "beamform"}),
-    "direction": ("array", {"task": "direction", "spacing": 0.5}),
+    "direction": ("array", {"task": "direction", "spacing": 0.5, "sources": 3}),
     "identify": ("network", {"task": "identify"}),
     "frequency": ("grid", {"task": "frequency"}),
 }

@@ -59,6 +59,7 @@ class Following(NamedTuple):
 
 class Constants(NamedTuple):
     filter: FilterConstants
+    """Empty if the weights are solved for, which spares compiling the rule."""
     main: int
     """The channel that is the target, or `NO_MAIN` for a reference."""
     min_coherence: float

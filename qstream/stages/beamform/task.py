@@ -50,7 +50,7 @@ _WIDEBAND_TAPS = 16
 _FORGETTING, _BLIND_FORGETTING = 0.999, 0.9999
 _TOLERANCE, _PHASE_ERROR, _CALIBRATED_PHASE_ERROR = 2.0, 10.0, 3.0
 _SPEED_OF_SOUND = 343.0
-_DEEPEST_NULL = 1e-12
+_DEEPEST_NULL = 1e-6
 _WIENER_PER_WEIGHT, _WIENER_INPUTS = 4, 512
 _SOLVER = ("covariance", "held", "schedule", "combiner")
 _AIM_KEYS = {
@@ -269,7 +269,7 @@ class Beamform(ArrayTask):
             delays = steering.fractional_delays(leads) / self.gains(layout.sensors).real
         forgetting = 0.0 if rule.frozen else float(getattr(rule, "forgetting", 0.0))
         return Constants(
-            rule.constants(),
+            (0, np.zeros(0)) if self.solves(layout) else rule.constants(),
             main=(self.main or 0) if self.blind else NO_MAIN,
             min_coherence=float(self.min_coherence),
             leak=self.leak,
@@ -380,7 +380,7 @@ class Beamform(ArrayTask):
         return self.has_geometry and (layout.parts > 1 or layout.dt > 0)
 
     def pattern(self, stream: Stream) -> Pattern | None:
-        """The gain towards each angle, to a depth of 120 dB."""
+        """The gain towards each angle, down to 60 dB below the highest."""
         if not self.has_pattern(stream.layout):
             return None
         angles = whole_degrees(self.coordinates(stream.layout.sensors))
@@ -397,8 +397,7 @@ class Beamform(ArrayTask):
 
     def curves(self, stream: Stream) -> Iterator[Curve]:
         if pattern := self.pattern(stream):
-            gain = np.maximum(pattern.gain_db, pattern.gain_db.max() - 60)
-            yield Curve("Beam pattern", "Degrees", "dB", pattern.angles, {"Gain": gain})
+            yield Curve("Beam pattern", "Degrees", "dB", pattern.angles, {"Gain": pattern.gain_db})
 
     def summary(self) -> report.BeamSummary:
         return report.BeamSummary(self)

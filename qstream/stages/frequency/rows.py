@@ -121,7 +121,8 @@ def _write_row(
     segment.flag[row, 0] = estimate.flag or (0 if near else TRANSIENT)
     out[_SEQ][row, 0], out[_T][row, 0] = clock["seq"], t
     out[_FREQUENCY][row, 0], out[_ROCOF][row, 0] = frequency, rocof
-    out[_STEADY][row, 0] = frequency if steady else math.nan
+    # While a voltage keeps stepping, rows stay ahead of the estimate, which an alarm still needs.
+    out[_STEADY][row, 0] = frequency if estimate.steady and (near or ahead > 0) else math.nan
     out[_COARSE][row, 0] = math.nan
     clock["seq"] += 1
     width = state.ended.shape[1]

@@ -149,7 +149,7 @@ class FrequencySummary(Summary):
             grid = next((grid for grid in _GRIDS if abs(hertz / grid - 1) < 0.05), round(hertz, 1))
             low, high = f"{coarse.low:.3g}", f"{coarse.high:.3g}"
             found = f"{low} to {high}" if coarse.high > 1.03 * coarse.low else f"{hertz:.3g}"
-            return f"found {found} Hz, outside {band}: set nominal_hz={grid:g}, {rate}"
+            return f"found {found} Hz, outside {band}: add --set nominal_hz={grid:g}, {rate}"
         if (stream.state.meters["flag"] == Flag.NO_SIGNAL).all():
             volts = np.fmax.reduce(
                 [meter["any_highest_rms"].high for meter in self._meters.values()]
@@ -166,7 +166,7 @@ class FrequencySummary(Summary):
         if len(signs) == 2:  # Line voltages 60° apart, not 120°, have an unbalance of a half.
             if not abs(series["unbalance"].median.value - 0.5) < 0.05:
                 return ""
-            advice = f"set invert={prefix}b" if signs.prod() > 0 else "take 'invert' away"
+            advice = f"add --set invert={prefix}b" if signs.prod() > 0 else "take 'invert' away"
             return f"the line voltages look like ab and cb, not ab and bc: if so, {advice}"
         if not (number := series["reversed_phase"].last) > 0:
             return ""
@@ -174,7 +174,7 @@ class FrequencySummary(Summary):
         odd = np.flatnonzero(right * right.sum() < 0)
         name = prefix + "abc"[odd[0] if len(odd) else int(number) - 1]
         if len(odd):
-            return f"phase {name} is wired backwards: set invert={name}"
+            return f"phase {name} is wired backwards: add --set invert={name}"
         return f"phase {name} is wired correctly: take 'invert' away"
 
 

@@ -58,7 +58,8 @@ def test_a_blackout_stays_raised_on_any_voltage_even_from_the_start(field, start
 
 def test_an_open_pole_that_rings_does_not_hide_the_frequency_of_the_others():
     voltage = record(3, events=[Sag(1, 9, 0, (1,)), Ramp(1.5, 1e-3, -1000)])
-    voltage[RATE:, 1] += 80 * np.sin(2 * np.pi * 43 * np.arange(2 * RATE) / RATE)
+    t = np.arange(2 * RATE) / RATE
+    voltage[RATE:, 1] += 50 * (np.sin(2 * np.pi * 43 * t) + np.sin(2 * np.pi * 50 * t))
     run = Run(voltage, alarms={"it": {"below": 49.5}})
     assert run.states("it")[-1] == (RAISED, pytest.approx(1.55, abs=0.06))
     assert run.steady_hz[run.t > 1.8] == pytest.approx(49, abs=0.005)
