@@ -84,9 +84,7 @@ class BeamSummary(Summary):
         task, progress = self._task, stream.state.progress[0]
         look = task.looking(stream)
         if not progress["learned"] and not task.blind and progress["clean"]:
-            advice = (
-                f"there is no reference {task.reference!r}, and neither 'look' nor 'main' is set"
-            )
+            advice = "there is no --reference, and neither 'look' nor 'main' is set"
             yield Figure("refusal", f"nothing says what is wanted: {advice}")
             return
         if ratio := gain(task, stream):
