@@ -11,13 +11,11 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import cgutils, typing
-from numba.extending import intrinsic, overload
+from numba.extending import overload
 
 from qstream.linking import HelperCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-intrinsic_function: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
 
 _OPTIONS = {
     # `fastmath=True` would also delete the checks for NaN. Even so, `math.isfinite` of a
@@ -25,25 +23,30 @@ _OPTIONS = {
     "fastmath": {"contract", "reassoc", "nsz", "arcp"},
     "error_model": "numpy",
 }
-_INLINED = {"forceinline": True, "pipeline_class": HelperCompiler, **_OPTIONS}
 _LIBRARIES = ("numba", "llvmlite", "numpy", "scipy", "math", "builtins")
 _COMPILED: set[Callable[..., Any]] = set()
 
 
 def kernel(function: Function, uses: Iterable[Any] = ()) -> Function:
-    """Compile a loop to be called from Python. `uses` are callees that its file doesn't import."""
+    """Compile a loop to be called from Python. `uses` are callees that its file doesn't import.
+
+    Its arguments come without reference counts, whose atomic updates made a small loop 3.7 times as
+    slow. So it can't make an array, nor free one. A `compiled` helper can, for its own use.
+    """
     # As a decorator, this runs before the helpers below the function exist. Numba itself notices
     # a change to those, and what they call from other files has been imported by now.
     imported = [each for each in function.__globals__.values() if _is_compiled_code(each)]
     constants = [each for name, each in function.__globals__.items() if name.isupper()]
-    options = {"nogil": True, "no_cfunc_wrapper": True, **_OPTIONS}
+    options = {"nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
     reached = (*uses, *imported, *constants)
-    return cast(Function, _cached(numba.njit, function, reached, options))
+    return cast(Function, _cached(function, reached, options))
 
 
 def callback(function: Callable[..., Any], signature: Any) -> Any:
     """Compile a function now, for kernels to call at its `address` without compiling it again."""
-    return _cached(numba.cfunc, function, (), {"sig": signature, **_OPTIONS})
+    # `numba.cfunc` would free the constants of a function from the cache, which `print` needs.
+    dispatcher = _cached(function, (), {"no_cpython_wrapper": True})
+    return numba.types.CompileResultWAP(dispatcher.get_compile_result(signature))
 
 
 def compiled(function: Function) -> Function:
@@ -67,7 +70,8 @@ def inlined(function: Function) -> Function:
 
 def compiled_as(function: Callable[..., Any], choose: Callable[..., Callable[..., Any]]) -> None:
     """In compiled code, let `function` be whichever one `choose` picks for its arguments' types."""
-    overload(function, jit_options=_INLINED, strict=False)(choose)
+    options = {"forceinline": True, "pipeline_class": HelperCompiler, "_nrt": True}
+    overload(function, jit_options=options | _OPTIONS, strict=False)(choose)
     _COMPILED.add(function)
 
 
@@ -76,38 +80,20 @@ def is_compiled(function: Callable[..., Any]) -> bool:
     return function in _COMPILED
 
 
-@intrinsic_function
-def borrow(_: Any, kind: Any) -> Any:
-    """In a kernel: its argument, an array or nested tuples of them, without reference counts.
-
-    Numba otherwise counts the references to each view, and to each array of a tuple that is passed
-    on, with an atomic operation: that made a small loop 3.7 times as slow. The kernel's caller
-    keeps the arrays alive, so no count is needed.
-    """
-
-    def strip(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-        if isinstance(kind, numba.types.Array):
-            array = cgutils.create_struct_proxy(kind)(context, builder, value=value)
-            array.meminfo = cgutils.get_null_value(array.meminfo.type)
-            return array._getvalue()
-        for k, each in enumerate(kind if isinstance(kind, numba.types.BaseTuple) else ()):
-            part = strip(context, builder, each, builder.extract_value(value, k))
-            value = builder.insert_value(value, part, k)
-        return value
-
-    signature = typing.signature(kind, kind)
-    return signature, lambda context, builder, _, values: strip(context, builder, kind, *values)
+@inlined
+def borrow(arrays: Any) -> Any:
+    """Does nothing: kernels count no references."""
+    return arrays
 
 
-def _cached(
-    compiler: Any, function: Callable[..., Any], uses: Iterable[Any], options: dict[str, Any]
-) -> Any:
+def _cached(function: Callable[..., Any], uses: Iterable[Any], options: dict[str, Any]) -> Any:
     # Numba's cache misses a change to a callee in another file. It names its files after the
     # function, so a digest of all that the function reaches goes into that name.
     flags = sorted(cast(set[str], _OPTIONS["fastmath"])), numba.config.BOUNDSCHECK
     parts = _describe((function, *uses, *flags), set())
     function.__qualname__ += "_" + hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
-    return compiler(cache=Path(inspect.getfile(function)).is_file(), **options)(function)
+    cache = Path(inspect.getfile(function)).is_file()
+    return numba.njit(cache=cache, **options, **_OPTIONS)(function)
 
 
 def _is_compiled_code(value: Any) -> bool:

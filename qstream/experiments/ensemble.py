@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qstream.arrays import Floats
-from qstream.compiler import borrow, kernel
+from qstream.compiler import kernel
 from qstream.experiments.outcome import decibels
 from qstream.filters import IncAAPA
 from qstream.filters.steps import FilterConstants, FilterState, adapt, push
@@ -64,7 +64,6 @@ def _add_deviations(
     y: Floats,
     squares: Floats,
 ) -> None:
-    constants, state, lines, x, d, y = borrow((constants, state, lines, x, d, y))
     for n in range(len(x)):
         for k in range(len(lines)):
             push(lines[k], x[n, k])

@@ -8,6 +8,7 @@ a tuple of as many vectors.
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
 from numba import carray, types
 
 from qstream.arrays import Floats
@@ -25,7 +26,7 @@ def _real_output(w: Floats, x: Floats, y: Floats) -> float:
     if len(w) > 1:
         return multiply(w, x, y)
     total = energy = 0.0
-    for i in range(len(x)):
+    for i in range(np.uint64(len(x))):
         total += w[0, i] * x[i]
         energy += x[i] * x[i]
     y[0] = total
@@ -36,14 +37,14 @@ def _real_update(w: Floats, mu: float, e: Floats, x: Floats) -> None:
     restrict()
     for row in range(len(w)):
         step = mu * e[row]
-        for i in range(len(x)):
+        for i in range(np.uint64(len(x))):
             w[row, i] += step * x[i]
 
 
 def _complex_output(w: Floats, x: tuple[Floats, Floats], y: Floats) -> float:
     xa, xb = x
     ya = yb = energy = 0.0
-    for m in range(w.shape[1]):
+    for m in range(np.uint64(w.shape[1])):
         ya += w[0, m] * xa[m] - w[1, m] * xb[m]
         yb += w[0, m] * xb[m] + w[1, m] * xa[m]
         energy += xa[m] * xa[m] + xb[m] * xb[m]
@@ -54,7 +55,7 @@ def _complex_output(w: Floats, x: tuple[Floats, Floats], y: Floats) -> float:
 def _complex_update(w: Floats, mu: float, e: Floats, x: tuple[Floats, Floats]) -> None:
     xa, xb = x
     ea, eb = mu * e[0], mu * e[1]
-    for m in range(w.shape[1]):
+    for m in range(np.uint64(w.shape[1])):
         a, b = xa[m], -xb[m]  # x*
         w[0, m] += ea * a - eb * b
         w[1, m] += ea * b + eb * a
@@ -72,7 +73,6 @@ def _pick(forms: tuple[Callable[..., Any], ...], x: Any) -> Callable[..., Any]:
 def product(w: Floats, x: Regressor, y: Floats) -> float:
     """Write y = Σ w x, and give |x|².
 
-    >>> import numpy as np
     >>> y = np.empty(1)
     >>> product(np.array([[1.0, 2.0]]), np.array([3.0, 4.0]), y), y
     (25.0, array([11.]))
@@ -83,7 +83,6 @@ def product(w: Floats, x: Regressor, y: Floats) -> float:
 def add_product(w: Floats, mu: float, e: Floats, x: Regressor) -> None:
     """w += mu e x*, in place: a step down the gradient of |e|².
 
-    >>> import numpy as np
     >>> w = np.zeros((1, 2))
     >>> add_product(w, 0.5, np.array([2.0]), np.array([3.0, 4.0]))
     >>> w
@@ -123,7 +122,7 @@ def _write_equations(x: tuple[Floats, ...], Z: Floats) -> None:
         part = x[c]
         for a in range(len(x)):
             row, sign = Z[a ^ c, a * taps :], SIGNS[a, c]
-            for m in range(taps):
+            for m in range(np.uint64(taps)):
                 row[m] = sign * part[m]
 
 

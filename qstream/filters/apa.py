@@ -118,7 +118,7 @@ def _remember(new: Floats, d: Floats, Z: Floats, D: Floats, gram: Floats, oldest
     for row in range(len(new)):
         t = np.uint64(oldest[0] if 0 <= oldest[0] < len(Z) else 0)
         oldest[0] = t + 1
-        for i in range(Z.shape[1]):
+        for i in range(np.uint64(Z.shape[1])):
             Z[t, i] = new[row, i]
         for o in range(len(D)):
             D[o, t] = d[row + o]

@@ -7,7 +7,7 @@ and passes through them.
 import numpy as np
 
 from qstream.arrays import Floats, Integers
-from qstream.compiler import borrow, compiled, kernel
+from qstream.compiler import compiled, kernel
 from qstream.filters.loop import FAILED
 from qstream.filters.native import Pointer, advance, at, call
 
@@ -37,7 +37,6 @@ def run_samples(
     `tape` (node, plane, float) is scratch. Unless they are empty, `mus` has each sample's step
     size, and `history` gets the weights before each sample.
     """
-    lines, tape, x = borrow((lines, tape, x))
     own = numbers.ctypes, numbers.ctypes, weights.ctypes, memory.ctypes
     (samples, nodes, width), (_, planes, length) = x.shape, tape.shape
     forms = weights.shape[2] * planes // lines.shape[1]

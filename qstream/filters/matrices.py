@@ -1,4 +1,8 @@
-"""Real matrix arithmetic. Each loop takes four rows at once, so that they share its overhead."""
+"""Real matrix arithmetic. Each loop takes four rows at once, so that they share its overhead.
+
+Here and in the other inner loops, indices are unsigned. Numba tests a signed one for its sign, and
+where LLVM fails to remove that test, it does not vectorise the loop.
+"""
 
 import numpy as np
 
@@ -12,11 +16,11 @@ def multiply(A: Floats, x: Floats, y: Floats) -> float:
     """y = A x. Gives |x|²."""
     last, energy = len(A) - 1, 0.0
     for first in range(0, len(A), 4):
-        # The last row stands in for any beyond it. An unsigned index is not tested for its sign.
+        # The last row stands in for any beyond it.
         a, b = np.uint64(first), np.uint64(min(first + 1, last))
         c, d = np.uint64(min(first + 2, last)), np.uint64(min(first + 3, last))
         ya = yb = yc = yd = energy = 0.0
-        for i in range(len(x)):
+        for i in range(np.uint64(len(x))):
             ya += A[a, i] * x[i]
             yb += A[b, i] * x[i]
             yc += A[c, i] * x[i]
@@ -34,11 +38,11 @@ def add_rows(y: Floats, u: Floats, A: Floats) -> None:
     for k in range(0, whole, 4):
         Aa, Ab, Ac, Ad = A[k], A[k + 1], A[k + 2], A[k + 3]
         a, b, c, d = u[k], u[k + 1], u[k + 2], u[k + 3]
-        for i in range(len(y)):
+        for i in range(np.uint64(len(y))):
             y[i] += a * Aa[i] + b * Ab[i] + c * Ac[i] + d * Ad[i]
     for k in range(whole, len(A)):
         Aa, a = A[k], u[k]
-        for i in range(len(y)):
+        for i in range(np.uint64(len(y))):
             y[i] += a * Aa[i]
 
 
@@ -52,7 +56,7 @@ def downdate(P: Floats, g: Floats, growth: float) -> None:
         _downdate_rows(rows, factors, g, growth)
     for k in range(whole, len(g)):
         Pa, a = P[k], g[k]
-        for i in range(len(g)):
+        for i in range(np.uint64(len(g))):
             Pa[i] = growth * (Pa[i] - a * g[i])
 
 
@@ -62,7 +66,7 @@ def _downdate_rows(
 ) -> None:
     restrict()
     (Pa, Pb, Pc, Pd), (a, b, c, d) = rows, factors
-    for i in range(len(g)):
+    for i in range(np.uint64(len(g))):
         Pa[i] = growth * (Pa[i] - a * g[i])
         Pb[i] = growth * (Pb[i] - b * g[i])
         Pc[i] = growth * (Pc[i] - c * g[i])

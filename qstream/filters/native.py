@@ -4,24 +4,24 @@ With them each rule is compiled once, to a C function, and no task is compiled a
 can take a function as an argument, but then works out its type in Python on every call.
 """
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
-from numba.extending import lower_builtin, type_callable
-
-from qstream.compiler import intrinsic_function
+from numba.extending import intrinsic, lower_builtin, type_callable
 
 Pointer: TypeAlias = Any
 """In compiled code, `array.ctypes` is taken for one."""
 
+_intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
 _FLOATS = types.CPointer(types.float64)
 _ARGUMENTS = (*[_FLOATS] * 7, *[types.intp] * 6, types.float64)
 SIGNATURE = types.intp(types.CPointer(types.int64), *_ARGUMENTS[1:])
 """That of `loop.adapt_block`, which reads its first array as integers."""
 
 
-@intrinsic_function
+@_intrinsic
 def advance(_: Any, pointer: Any, count: Any) -> Any:
     """The pointer `count` floats further on."""
 
@@ -31,7 +31,7 @@ def advance(_: Any, pointer: Any, count: Any) -> Any:
     return _FLOATS(_FLOATS, types.intp), emit
 
 
-@intrinsic_function
+@_intrinsic
 def at(_: Any, address: Any) -> Any:
     """An address as a pointer."""
 
@@ -41,7 +41,7 @@ def at(_: Any, address: Any) -> Any:
     return _FLOATS(types.intp), emit
 
 
-@intrinsic_function
+@_intrinsic
 def call(_: Any, address: Any, arguments: Any) -> Any:
     """Call the function at an address, with a tuple of arguments that fit `SIGNATURE`."""
 

@@ -12,6 +12,8 @@ So AQLMS is these same loops on the regressor [x; x*], with the weights [w; g].
 
 from typing import TypeAlias
 
+import numpy as np
+
 from qstream.arrays import Floats
 from qstream.compiler import compiled
 from qstream.filters.native import restrict
@@ -23,7 +25,7 @@ def qlms_output(w: Floats, x: Quaternions, y: Floats) -> float:
     """y = Σ w x, (15). Gives |x|²."""
     xa, xb, xc, xd = x
     ya = yb = yc = yd = energy = 0.0
-    for m in range(w.shape[1]):
+    for m in range(np.uint64(w.shape[1])):
         wa, wb, wc, wd = w[0, m], w[1, m], w[2, m], w[3, m]
         a, b, c, d = xa[m], xb[m], xc[m], xd[m]
         ya += wa * a - wb * b - wc * c - wd * d
@@ -44,7 +46,7 @@ def qlms_update(w: Floats, mu: float, e: Floats, x: Quaternions) -> None:
 def _add(w: Quaternions, ea: float, eb: float, ec: float, ed: float, x: Quaternions) -> None:
     restrict()
     (wa, wb, wc, wd), (xa, xb, xc, xd) = w, x
-    for m in range(len(wa)):
+    for m in range(np.uint64(len(wa))):
         a, b, c, d = xa[m], -xb[m], -xc[m], -xd[m]  # x*
         wa[m] += ea * a - eb * b - ec * c - ed * d
         wb[m] += ea * b + eb * a + ec * d - ed * c

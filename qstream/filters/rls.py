@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from qstream.arrays import Floats
 from qstream.compiler import compiled
 from qstream.filters.algebra import Regressor, real_form
@@ -71,26 +73,26 @@ class RLS(Filter):
         _limit(P, g, first, 2.0 * first if self.bounded else max(2.0 * first, HEADROOM * unit))
         for row in range(len(Z)):
             z, variance = Z[row], 0.0
-            for i in range(len(g)):
+            for i in range(np.uint64(len(g))):
                 g[i] = 0.0
             add_rows(g, z, P)
-            for i in range(len(g)):
+            for i in range(np.uint64(len(g))):
                 variance += z[i] * g[i]
             if not variance >= 0:  # Rounding has ruined P, so the next sample starts it again.
                 P[0, 0] = 0.0
                 return
             # With g scaled by this root, k gᵀ is g gᵀ.
             root = math.sqrt(weight / (self.forgetting + weight * variance))
-            for i in range(len(g)):
+            for i in range(np.uint64(len(g))):
                 g[i] *= root
             for o in range(len(theta)):
                 error = e[o]
                 if row:  # The last equation has moved the weights.
                     error = d[row]
-                    for i in range(len(g)):
+                    for i in range(np.uint64(len(g))):
                         error -= theta[o, i] * z[i]
                 step = root * flush(error)
-                for i in range(len(g)):
+                for i in range(np.uint64(len(g))):
                     theta[o, i] += step * g[i]
             downdate(P, g, 1.0 / self.forgetting if row == len(Z) - 1 else 1.0)
 
@@ -115,7 +117,7 @@ def _limit(P: Floats, g: Floats, first: float, ceiling: float) -> None:
     A weight whose variance passes the ceiling is observed to be what it is. That halves the
     variance and moves no weight. Unlike a cap on the trace, it lets the other weights track.
     """
-    for i in range(len(P)):
+    for i in range(np.uint64(len(P))):
         variance = P[i, i]
         if 0 < variance <= ceiling:
             continue

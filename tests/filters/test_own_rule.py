@@ -146,6 +146,7 @@ from qstream.compiler import kernel
 class Rule(qstream.Filter):
     def update(self, w, x, e):
         w[0, 0] += helper.gain() * e[0]
+        print(w)  # It needs constants that a cached function must keep.
 
 @kernel
 def loop():
@@ -158,7 +159,8 @@ def test_the_cache_serves_a_new_process_until_a_callee_changes(tmp_path):
     def run(gain):
         (tmp_path / "helper.py").write_text(HELPER.format(gain))
         code = (
-            "import rule; own = rule.Rule(1); own.step(1.0, 1.0);print(own.weights[0], rule.loop())"
+            "import gc, rule; own = rule.Rule(1); own.constants(); gc.collect();"
+            "own.step(1.0, 1.0); print(own.weights[0], rule.loop())"
         )
         path = os.pathsep.join([str(tmp_path), str(Path(qstream.__file__).parents[1])])
         variables = {"PYTHONPATH": path, "NUMBA_CACHE_DIR": "cache", "NUMBA_DEBUG_CACHE": "1"}
