@@ -6,6 +6,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import product
 from statistics import median_low
 from typing import IO, NamedTuple
 
@@ -14,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from qstream.arrays import Array
 from qstream.formats.files.archive import File
 from qstream.formats.files.cells import as_text, matches
 from qstream.formats.files.header import Layout, find_layout, split
@@ -57,13 +59,24 @@ def _ends_quoted(text: str) -> bool:
 
 def _all_are_rows(columns: list[pa.Array]) -> bool:
     """Whether each line has a number or a stamp in these columns, or only words for no value."""
-    for at in range(len(columns)):
-        wordy = ~matches(columns[at], _VALUE)
+    for test, at in product((_ends_are_digits, lambda c: matches(c, _VALUE)), range(len(columns))):
+        wordy = ~test(columns[at])
         if not wordy.any():
             return True
         columns = [column.filter(wordy) for column in columns]
     filled = np.any([pc.binary_length(column) for column in columns], axis=0).all()
     return bool(filled) and all(matches(as_text(column), MISSING).all() for column in columns)
+
+
+def _ends_are_digits(cells: pa.Array) -> Array:
+    """Most stamps and numbers pass this, which is much quicker than a pattern."""
+    _, offsets, data = cells.buffers()
+    edges = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
+    if edges[0] == edges[-1]:
+        return np.zeros(len(cells), bool)
+    text = np.frombuffer(data, np.uint8)
+    first, last = (text.take(at, mode="clip") - ord("0") < 10 for at in (edges[:-1], edges[1:] - 1))
+    return np.asarray(first & last & (np.diff(edges) > 0))
 
 
 def read_lines(stream: IO[str]) -> Iterator[str]:

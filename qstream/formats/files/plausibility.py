@@ -89,9 +89,11 @@ def far_codes(numbers: Floats, role: Role, ask: bool) -> Array:
         # A vane that is signed, or counts on past north, gives many such values.
         telling = (counts >= _RUN) | (len(numbers) >= _MANY)
         return np.isin(numbers, distinct[telling] if len(distinct) <= 2 else [])
-    size, codes = abs(numbers), np.isin(numbers, USUAL_CODES)
-    scale = role.unit.scale if role.unit else 0.0
+    size, scale = abs(numbers), role.unit.scale if role.unit else 0.0
     large = (size > _SMALLEST_CODE) | (size * scale > _STUCK)
+    if not large.any():
+        return np.asarray(large)
+    codes = np.isin(numbers, USUAL_CODES)
     distinct, counts = np.unique(numbers[large], return_counts=True)
     known = np.isin(abs(distinct).astype(np.float32), np.array([*WIND_CODES], np.float32))
     runs = np.flatnonzero(counts >= _RUN)

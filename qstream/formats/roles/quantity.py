@@ -77,6 +77,8 @@ class Quantity:
         else:
             usual = (values >= 0) & (values < 360)
         usual &= ~np.isin(numbers, list(self._missing))
+        if usual.all():
+            return values
         distinct, which = np.unique(numbers[~usual], return_inverse=True)
         values[~usual] = np.array([self._value(n, self.unit) for n in distinct.tolist()])[which]
         return values
