@@ -18,6 +18,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Self
 
 import msgpack
 import numpy as np
@@ -84,6 +85,13 @@ class Broker:
         self._process.kill()
         self._process.wait()
 
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
 
 class Heard:
     """Each sensor's last state, by one way or another, and every event by its number."""
@@ -119,10 +127,10 @@ def over_mqtt(port: int) -> Iterator[Heard]:
 
 def over_zeromq(address: str) -> dict[int, int]:
     """What a subscriber that joins now is told."""
-    heard = Heard()
+    heard, deadline = Heard(), time.monotonic() + 10
     with connected(zmq.SUB, address) as subscriber:
         subscriber.subscribe(b"")
-        while len(heard.last) < SENSORS and subscriber.poll(10_000):
+        while len(heard.last) < SENSORS and time.monotonic() < deadline and subscriber.poll(10_000):
             name, payload = subscriber.recv_multipart()
             states = np.frombuffer(msgpack.unpackb(payload)["fields"]["state"]["data"], np.int64)
             heard.add(name.decode(), None, int(states[-1]))
@@ -170,8 +178,7 @@ def drill(folder: Path, rounds: int, seed: int) -> Counter[str]:
         time.sleep(random.uniform(0, 0.4))
 
     with ExitStack() as stack:
-        broker.start()
-        stack.callback(broker.kill)
+        stack.enter_context(broker)
         daemon = stack.enter_context(LiveDaemon(folder, configuration()))
         heard = stack.enter_context(over_mqtt(broker.port))
         stack.enter_context(blowing(daemon.source, weather))
@@ -214,7 +221,8 @@ def _settles(heard: Heard, truth: dict[int, int], daemon: LiveDaemon) -> bool:
     try:
         wait_until(holds, 30)
     except TimeoutError:
-        print(f"heard {heard.last}, but the truth is {truth}")
+        late = over_zeromq(daemon.sink)
+        print(f"MQTT says {heard.last} and ZeroMQ {late}, but the truth is {truth}", flush=True)
         return False
     return True
 

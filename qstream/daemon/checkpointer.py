@@ -101,7 +101,8 @@ class Checkpointer:
             states = {event.alarm: event.state for event in store.events.newest(key)}
             if any(state != UNKNOWN for state in states.values()):
                 self._resume_one(router, key)
-        await self._resume_while_room(router, store.checkpoints.keys())
+        # After a crash, a stream may have events and no checkpoint.
+        await self._resume_while_room(router, store.checkpoints.keys() + store.events.keys())
         if stems := list(reversed(store.checkpoints.unmigrated.copy())):
             log.info("migrating %d checkpoints of format 1", len(stems))
             while stems:

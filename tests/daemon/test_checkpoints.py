@@ -302,6 +302,16 @@ async def test_a_dead_sensor_is_noticed_after_a_crash_with_no_checkpoint(folder)
             assert (event.number, event.state) == (1, -1)
 
 
+async def test_an_unknown_state_is_announced_after_a_crash_with_no_checkpoint(folder):
+    async with Life(folder, ALARMED) as life:
+        await life.take([frame([4])], now=1000.0)
+        await life.checkpointer.record(life.router.tick(2000.0).alarm_events())
+        async with life.after_crash() as other:
+            await other.run_until(lambda: other.router.groups or other.router.evicted)
+            (said,) = other.router.tick(time.time())
+            assert (said.seq, said.fields["state"][0], said.fields["repeat"][0]) == (1, -1, 1)
+
+
 async def test_events_do_not_wait_for_a_pass(folder, monkeypatch):
     reached, free, commit = threading.Event(), threading.Event(), CheckpointStore.commit
     monkeypatch.setattr(checkpointer, "RECORD_SECONDS", 60)
