@@ -29,6 +29,7 @@ from benchmarks.live import FORECAST, PULL_AND_PUSH, LiveDaemon, wait_until
 from benchmarks.load import connected, gusty_wind
 from benchmarks.mutations import mutate_bytes, mutate_message
 from qstream import Frame, InputError, Subscriber
+from qstream.arrays import Floats
 from qstream.cli import feeds
 from qstream.formats.files.options import Options
 from qstream.formats.recording import open_recording
@@ -92,7 +93,7 @@ def sound_messages() -> Iterator[tuple[bytes, bytes]]:
 def fuzz_daemon(folder: Path, messages: int, seed: int) -> Iterator[str]:
     """Two lives of a daemon, with its checkpoints mutated in between. Raises on any harm."""
     chance, sound, bursts = random.Random(seed), sound_messages(), messages // BURST // 2
-    wind, forecasts = gusty_wind(2 * bursts * GOOD_ROWS, seed=1), []
+    wind, forecasts = gusty_wind(2 * bursts * GOOD_ROWS, seed=1), list[Floats]()
     daemon, damaged = LiveDaemon(folder, CONFIG), set[bytes]()
     for life in range(2):
         with daemon, connected(zmq.PUSH, daemon.source) as push, Subscriber(daemon.sink) as results:
@@ -102,7 +103,8 @@ def fuzz_daemon(folder: Path, messages: int, seed: int) -> Iterator[str]:
                 push.send_multipart(write_parts(good))
                 for name, payload in itertools.islice(sound, BURST):
                     push.send_multipart(mutate_message(name, payload, chance))
-                forecasts.append(results.receive(timeout=MOST_SECONDS).fields["forecast"])
+                while sum(map(len, forecasts)) < seq + GOOD_ROWS:  # A busy daemon cuts frames.
+                    forecasts.append(results.receive(timeout=MOST_SECONDS).fields["forecast"])
             wait_until(lambda: daemon.total("source_messages_total") == bursts * (BURST + 1))
             assert daemon.imbalance() == 0
             refused, used = daemon.total("rejected_messages_total"), daemon.total("samples_total")

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from qstream.cli import build_app
 from qstream.config import load
-from qstream.stages import TASKS
+from qstream.stages.registry import TASKS
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
 SERVICES = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
