@@ -74,7 +74,7 @@ def encoded(results):
     return [(entry, each.stream, message.encode(each)) for entry, each in results]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(30))
 def test_results_depend_neither_on_batching_nor_on_takeovers(seed):
     rng, config = np.random.default_rng(seed), configured(STAGES)
     entries = list(as_log(random_events(rng)))
