@@ -27,7 +27,8 @@ def detect(c: Constants, state: State, m: int, t: float) -> bool:
     """Take meter `m`'s RMS values for a window that ended at `t`. Is an event open?"""
     levels, phases = state.levels[m], state.raw.shape[1]
     rms, reference, is_open = levels["rms"], levels["reference"], levels["phases"]
-    energised = _find_new_level(levels, state.meters[m], phases, t)
+    memory = 2 * state.clock[0]["rms_hertz"] * _REFERENCE_SECONDS
+    energised = _find_new_level(levels, state.meters[m], phases, t, memory)
     if not c.nominal:
         is_open[SWELL] &= ~energised
     lowest, highest, below, above, live = math.inf, -math.inf, 0, 0, 0
@@ -58,7 +59,7 @@ def detect(c: Constants, state: State, m: int, t: float) -> bool:
     if is_open[SAG] | is_open[SWELL]:
         return True
     steady = state.meters[m]["flag"] == 0 and not levels["stepped"]
-    _slide_reference(levels, phases, steady, 2 * state.clock[0]["rms_hertz"] * _REFERENCE_SECONDS)
+    _slide_reference(levels, phases, steady, memory)
     return False
 
 
@@ -76,14 +77,17 @@ def end(state: State, m: int, kind: int, t: float) -> None:
 
 
 @compiled
-def _find_new_level(levels: Any, meter: Any, phases: int, t: float) -> int:
+def _find_new_level(levels: Any, meter: Any, phases: int, t: float, memory: float) -> int:
     """Start the reference with the first sinusoid, and again when a line is energised or an event
     has lasted too long. Return the phases that were energised."""
     rms, reference, is_open = levels["rms"], levels["reference"], levels["phases"]
     first = not levels["averaged"] and meter["coarse_hertz"] > 0
     lasting, energised = False, 0
     for kind in (SAG, SWELL):
-        lasting |= is_open[kind] != 0 and t - levels["start"][kind] > _LONGEST_EVENT
+        # A meter that a sag has restarted takes that for the level, and its end for a swell.
+        doubtful = kind == SWELL and levels["averaged"] < memory
+        longest = _REFERENCE_SECONDS if doubtful else _LONGEST_EVENT
+        lasting |= is_open[kind] != 0 and t - levels["start"][kind] > longest
     steady = meter["flag"] == 0 and not levels["stepped"] and not is_open[INTERRUPTION]
     for p in range(phases):
         risen = steady and min(rms[p], size(meter["phasors"][p])) > ENERGISED * reference[p]

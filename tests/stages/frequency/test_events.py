@@ -1,10 +1,10 @@
 import comtrade
 import numpy as np
 import pytest
-from numpy.lib.stride_tricks import sliding_window_view
 import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpy.lib.stride_tricks import sliding_window_view
 
 from sensors.grid import Grid, Jump, Sag
 from tests.stages.frequency.stage import RATE, Run, record, shared
@@ -108,6 +108,12 @@ def test_a_line_that_is_energised_has_no_swell_and_later_events_go_by_its_new_le
 def test_without_nominal_a_sag_of_minutes_is_one_event_and_its_end_is_no_swell():
     run = Run(record(200, rate=400, unbalance=0, events=[Sag(1, 150, 0.5)]), 400)
     assert listed(run, "kind", "duration") == [("sag", pytest.approx(150, abs=0.02))]
+
+
+def test_without_nominal_a_start_within_a_sag_is_put_right_in_a_minute():
+    run = Run(record(70, rate=400, unbalance=0, events=[Sag(0, 1, 0.6), Sag(65, 1, 0.8)]), 400)
+    assert listed(run, "kind", "open") == [("swell", False), ("sag", False)]
+    assert listed(run, "residual")[1] == pytest.approx([0.8], abs=0.01)
 
 
 def test_without_nominal_a_level_that_lasts_an_hour_is_the_new_one():
