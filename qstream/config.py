@@ -5,7 +5,6 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -22,22 +21,12 @@ from qstream.settings import Limits, LocalPath, Seconds, Section, explain, sugge
 from qstream.stages.registry import task_class
 from qstream.stages.task import Task
 from qstream.transports import SINKS, SOURCES
+from qstream.transports.addresses import split_listen as split_listen
 from qstream.transports.link import Context, SinkSettings, SourceSettings
 from qstream.transports.nats.settings import ClusterSettings, NodeSettings
 from qstream.transports.token import TokenSettings
 
 LARGEST_FILE = 2**22
-
-
-def split_listen(listen: str) -> tuple[str, int]:
-    """The host and port in `HOST:PORT`."""
-    try:
-        url = urlsplit(f"//{listen}")
-        if url.hostname and url.port and not url.path:
-            return url.hostname, url.port
-    except ValueError:
-        pass
-    raise InputError(f"expected HOST:PORT, such as 127.0.0.1:9464, got {listen!r}")
 
 
 class MetricsSettings(TokenSettings):
@@ -69,7 +58,8 @@ def _chosen_by(key: str, classes: Mapping[str, str]) -> PlainValidator:
             raise ValueError(f"expected a table with {key!r}, one of {', '.join(classes)}")
         if table[key] not in classes:
             raise ValueError(f"unknown {key} {table[key]!r}; {suggest(table[key], list(classes))}")
-        return pkgutil.resolve_name(classes[table[key]]).model_validate(table, context=info.context)
+        kind = pkgutil.resolve_name(classes[table[key]]).for_table(table)
+        return kind.model_validate(table, context=info.context)
 
     return PlainValidator(read)
 
@@ -122,6 +112,8 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _attach_transports(self) -> Self:
+        if sum(source.type == "stdin" for source in self.sources.values()) > 1:
+            raise ValueError("only one source can read standard input")
         peers = "cluster" if self.cluster else "node" if self.node else None
         folder = self.state.directory if self.state.enabled and not self.cluster else None
         for role, tables in (("source", self.sources), ("sink", self.sinks)):

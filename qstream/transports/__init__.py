@@ -5,6 +5,12 @@ SOURCES = {
     "zeromq": "qstream.transports.zeromq:ZeroMQSource",
     "mqtt": "qstream.transports.mqtt:MqttSource",
     "gnuradio": "qstream.transports.gnuradio:GnuRadioSource",
+    "serial": "qstream.transports.carriers.serial_port:SerialSource",
+    "tcp": "qstream.transports.carriers.tcp:TcpSource",
+    "udp": "qstream.transports.carriers.udp:UdpSource",
+    "stdin": "qstream.transports.carriers.stdin:StdinSource",
+    "http": "qstream.transports.carriers.http:HttpSource",
+    "file": "qstream.transports.carriers.file:FileSource",
 }
 SINKS = {
     "zeromq": "qstream.transports.zeromq:ZeroMQSink",
@@ -12,4 +18,6 @@ SINKS = {
     "gnuradio": "qstream.transports.gnuradio:GnuRadioSink",
     "csv": "qstream.transports.csv_files:CsvSink",
     "sigmf": "qstream.transports.sigmf_files:SigmfSink",
+    "notify": "qstream.transports.alerts.notify:NotifySink",
+    "command": "qstream.transports.alerts.command:CommandSink",
 }

@@ -17,6 +17,17 @@ def is_loopback(host: str) -> bool:
         return host in ("localhost", "lo")
 
 
+def split_listen(listen: str) -> tuple[str, int]:
+    """The host and port in `HOST:PORT`."""
+    try:
+        url = urlsplit(f"//{listen}")
+        if url.hostname and url.port and not url.path:
+            return url.hostname, url.port
+    except ValueError:
+        pass
+    raise InputError(f"expected HOST:PORT, such as 127.0.0.1:9464, got {listen!r}")
+
+
 def check_address(address: str) -> str:
     """The address, if it is one that a ZeroMQ socket of qstream's can use."""
     with suppress(ValueError):

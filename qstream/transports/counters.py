@@ -11,6 +11,9 @@ from qstream.transports.saved import Saved
 
 log = logging.getLogger(__name__)
 
+HARMLESS = ("retained", "echo", "filtered", "repeat")
+"""Reasons that are counted but not logged."""
+
 
 @dataclass(slots=True)
 class Link:
@@ -19,6 +22,8 @@ class Link:
     name: str
     limits: Limits = field(default_factory=Limits)
     connected: bool = False
+    disconnections: int = 0
+    """Times that a source lost its port or its peer."""
     closing: bool = False
     """A source that is closing leaves new messages with their sender, where that keeps them."""
     messages: int = 0
@@ -39,7 +44,8 @@ class Link:
     def reject(self, refusal: RefusalError, place: str = "") -> None:
         """Count a message that gave no frame. `place` is its stream or topic."""
         self.rejected[refusal.reason] += 1
-        log.warning("source %r refused a message on %.80r: %s", self.name, place, refusal)
+        if refusal.reason not in HARMLESS:
+            log.warning("source %r refused a message on %.80r: %s", self.name, place, refusal)
 
     def miss(self, frame: Frame) -> None:
         """Count a result that will never be delivered."""

@@ -3,10 +3,28 @@
 import os
 import ssl
 from collections.abc import Iterable
+from pathlib import Path
 
 from qstream.errors import InputError
 from qstream.settings import LocalPath, Section
 from qstream.transports.addresses import is_loopback
+
+
+def read_secret(key: str, variable: str | None, path: Path | None) -> str | None:
+    """What the keys `KEY_env` or `KEY_file` lead to, if either is set."""
+    if path is not None:
+        try:
+            return path.read_text(encoding="utf-8-sig").rstrip("\r\n")
+        except UnicodeDecodeError:
+            raise InputError(f"{path} is not text in UTF-8") from None
+        except OSError as error:
+            raise InputError(f"can't read {path}: {error.strerror}") from None
+    if variable is None:
+        return None
+    if variable not in os.environ:
+        # The name is not shown, in case the secret itself was written there.
+        raise InputError(f"the environment variable that {key}_env names is not set")
+    return os.environ[variable]
 
 
 class Credentials(Section):
@@ -50,17 +68,7 @@ class Credentials(Section):
         self.tls_context()
 
     def read_password(self) -> str | None:
-        if self.password_file is not None:
-            try:
-                return self.password_file.read_text(encoding="utf-8-sig").rstrip("\r\n")
-            except UnicodeDecodeError:
-                raise InputError(f"{self.password_file} is not text in UTF-8") from None
-        if self.password_env is None:
-            return None
-        if self.password_env not in os.environ:
-            # The name is not shown, in case the password itself was written there.
-            raise InputError("the environment variable that password_env names is not set")
-        return os.environ[self.password_env]
+        return read_secret("password", self.password_env, self.password_file)
 
     def tls_context(self) -> ssl.SSLContext | None:
         """A context that checks the broker's certificate and name."""

@@ -1,10 +1,11 @@
 """What the daemon needs from a source or a sink."""
 
+import builtins
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from qstream.frame import Frame
 from qstream.settings import Names, Seconds, Section
@@ -48,6 +49,11 @@ class Context(NamedTuple):
 
 class TransportSettings(Section, ABC):
     type: str
+
+    @classmethod
+    def for_table(cls, table: Mapping[str, Any]) -> "builtins.type[TransportSettings]":
+        """The class that reads this table, where its other keys choose among several."""
+        return cls
 
     def attach(self, context: Context) -> None:
         """Keep what is needed of `context`, or raise a `ValueError` if it can't work there.

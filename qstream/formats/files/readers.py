@@ -17,6 +17,8 @@ BY_SUFFIX = {
     ".jsonl": "jsonlines:JsonLines",
     ".ndjson": "jsonlines:JsonLines",
     ".json": "jsonlines:JsonLines",
+    ".nmea": "serial_log:NmeaLog",
+    ".young": "serial_log:SonicLog",
     ".npy": "npy:Npy",
     ".parquet": "parquet:Parquet",
     ".sigmf-meta": "sigmf:Sigmf",
@@ -30,6 +32,8 @@ BY_START = {
     b"Model:\t": "ghg:Ghg",
     b"DATAH\t": "ghg:Ghg",
     b"PAR1": "parquet:Parquet",
+    b"$": "serial_log:NmeaLog",
+    b"\x02": "serial_log:SonicLog",
     b"{": "jsonlines:JsonLines",
 }
 """After any byte-order mark or quote. A reader, and its library, is imported when it is needed."""

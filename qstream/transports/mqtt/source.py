@@ -24,8 +24,6 @@ from qstream.transports.tasks import running, wait_for_event
 
 log = logging.getLogger(__name__)
 
-HARMLESS = ("retained", "echo", "filtered", "repeat")
-"""Reasons that are counted but not logged."""
 _MSGPACK_MAPS = tuple(bytes([first]) for first in (*range(0x80, 0x90), 0xDE, 0xDF))
 _OPENING_SECONDS = 0.5
 _EXCESS_BYTES = 2**20
@@ -94,7 +92,7 @@ class _Inbox:
             delivery = _Delivery(topic, bytes(payload), time.monotonic())
             self._queue.put(delivery, len(topic) + len(payload))
         except RefusalError as refusal:
-            self._reject(refusal, topic)
+            self._link.reject(refusal, topic)
         if packet.qos:
             self._unacknowledged.append((packet.mid, packet.qos))
         self._control_flow()
@@ -148,11 +146,5 @@ class _Inbox:
     def _count_refusals(self, outcomes: Outcomes, topic: str) -> Iterator[Frame | None]:
         for outcome in outcomes:
             if isinstance(outcome, RefusalError):
-                self._reject(outcome, topic)
+                self._link.reject(outcome, topic)
             yield outcome if isinstance(outcome, Frame) else None
-
-    def _reject(self, refusal: RefusalError, topic: str) -> None:
-        if refusal.reason in HARMLESS:
-            self._link.rejected[refusal.reason] += 1
-        else:
-            self._link.reject(refusal, topic)

@@ -1,0 +1,1 @@
+"""Sources that bring an instrument's own bytes. Any of them takes any payload."""

@@ -1,0 +1,70 @@
+"""What every carrier shares. A source's class is made of a carrier's and a payload's."""
+
+import builtins
+import functools
+import pkgutil
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Annotated, Any, ClassVar, cast
+
+from pydantic import AfterValidator, create_model
+
+from qstream.formats.payloads import PAYLOADS
+from qstream.formats.payloads.payload import Payload
+from qstream.settings import suggest
+from qstream.transports.addresses import is_loopback, split_listen
+from qstream.transports.carriers.inbox import Inbox
+from qstream.transports.link import Batches, Link, SourceSettings
+
+READ_BYTES = 2**16
+
+
+def _check_address(address: str) -> str:
+    split_listen(address)
+    return address
+
+
+Address = Annotated[str, AfterValidator(_check_address)]
+
+
+def check_exposure(bind: str, guarded: bool, cure: str = "trusted_network = true") -> None:
+    if not (guarded or is_loopback(split_listen(bind)[0])):
+        raise ValueError(f"other machines could send to {bind}: bind to 127.0.0.1, or set {cure}")
+
+
+class Carrier(SourceSettings):
+    is_live: ClassVar[bool] = True
+    """Whether bytes arrive when they were measured, so that a silence is a loss."""
+
+    @classmethod
+    def for_table(cls, table: Mapping[str, Any]) -> builtins.type[SourceSettings]:
+        name = table.get("payload")
+        if not isinstance(name, str):
+            raise ValueError(f"expected 'payload', one of {', '.join(PAYLOADS)}")
+        if name not in PAYLOADS:
+            raise ValueError(f"unknown payload {name!r}; {suggest(name, list(PAYLOADS))}")
+        return _combined(cls, PAYLOADS[name])
+
+    @property
+    def reading(self) -> Payload:
+        return cast(Payload, self)
+
+    @abstractmethod
+    def carrying(self, inbox: Inbox) -> AbstractAsyncContextManager[object]:
+        """Fill `inbox`, until left."""
+
+    @asynccontextmanager
+    async def receiving(self, link: Link) -> AsyncIterator[Batches]:
+        inbox = Inbox(self.reading, link, is_live=self.is_live)
+        try:
+            async with self.carrying(inbox):
+                yield inbox.batches()
+        finally:
+            inbox.close()
+
+
+@functools.cache
+def _combined(carrier: type[Carrier], payload: str) -> type[SourceSettings]:
+    bases = carrier, pkgutil.resolve_name(payload)
+    return cast(type[SourceSettings], create_model(carrier.__name__, __base__=bases))

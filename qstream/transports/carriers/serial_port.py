@@ -1,0 +1,108 @@
+"""A serial port, which may be unplugged and plugged in again at any time."""
+
+import asyncio
+import logging
+import os
+import termios
+import time
+from contextlib import AbstractAsyncContextManager, closing
+from functools import partial
+from typing import Literal, Self
+
+import serial
+from pydantic import Field, model_validator
+
+from qstream.errors import InputError
+from qstream.settings import LocalPath
+from qstream.transports.carriers.carrier import READ_BYTES, Carrier
+from qstream.transports.carriers.inbox import Connection, Inbox
+from qstream.transports.retry import retry
+from qstream.transports.tasks import in_thread, running, wait_for_event
+
+log = logging.getLogger(__name__)
+
+_PAUSE_SECONDS = 0.5
+"""No sender pauses this long within a line."""
+_LONGEST_RETRY = 1.0
+
+
+class SerialSource(Carrier):
+    type: Literal["serial"]
+    port: LocalPath
+    baud: int = Field(default=9600, ge=50, le=12_000_000)
+    bits: str = Field(default="8N1", pattern="^[5-8][NEO][12]$")
+    """Data bits, parity and stop bits."""
+
+    @model_validator(mode="after")
+    def _check_payload(self) -> Self:
+        if self.reading.payload == "raw":
+            raise ValueError("a serial port may be joined in mid-sample, so it can't carry raw")
+        return self
+
+    def describe(self) -> str:
+        return f"{self.reading.payload} on {self.port} at {self.baud} baud, {self.bits}"
+
+    def check(self) -> None:
+        """A port that is absent may yet be plugged in."""
+        if self.port.exists() and not self.port.is_char_device():
+            raise InputError(f'{self.port} is no serial port; for a file, use type = "file"')
+        if self.port.exists() and not os.access(self.port, os.R_OK | os.W_OK):
+            raise InputError(f"{self.port} is not open to this user; join its group, often dialout")
+
+    def carrying(self, inbox: Inbox) -> AbstractAsyncContextManager[None]:
+        listen = partial(self._listen, inbox)
+        errors = OSError, ValueError, termios.error
+        return running(retry(f"read {self.port}", listen, errors, _LONGEST_RETRY))
+
+    def open_port(self) -> serial.Serial:
+        size, parity, stop = self.bits
+        return serial.Serial(
+            str(self.port), self.baud, int(size), parity, int(stop), timeout=0, exclusive=True
+        )
+
+    async def _listen(self, inbox: Inbox) -> None:
+        loop, readable = asyncio.get_running_loop(), asyncio.Event()
+        with await in_thread(self.open_port) as port, closing(_Wire(inbox)) as wire:
+            log.info("source %r has opened %s", inbox.link.name, self.port)
+            inbox.link.connected = True
+            try:
+                while True:
+                    await inbox.queue.wait_for_room()
+                    readable.clear()
+                    loop.add_reader(port.fileno(), readable.set)
+                    await wait_for_event(readable, time.monotonic() + _PAUSE_SECONDS)
+                    loop.remove_reader(port.fileno())
+                    wire.feed(port.read(READ_BYTES))
+            finally:
+                loop.remove_reader(port.fileno())
+                inbox.link.connected = False
+                inbox.link.disconnections += 1
+
+
+class _Wire:
+    """A cable that is pulled from a port shows only as a silence, after which any byte may come.
+
+    So a pause breaks the line if one was under way, or if it is longer than the sender's last.
+    """
+
+    def __init__(self, inbox: Inbox) -> None:
+        self._inbox, self._connection = inbox, Connection(inbox, midway=True)
+        self._pauses = self._last_pauses = 0
+        self._resumed = time.monotonic()
+
+    def feed(self, data: bytes) -> None:
+        """No data stands for a pause."""
+        if not data:
+            if not self._pauses and time.monotonic() - self._resumed > 10 * _PAUSE_SECONDS:
+                self._last_pauses = 0  # It has been sending without any.
+            self._pauses += 1
+            if self._connection.framing.held or self._pauses > 2 * self._last_pauses:
+                self.close()
+                self._connection = Connection(self._inbox, midway=True)
+            return
+        if self._pauses:
+            self._pauses, self._last_pauses, self._resumed = 0, self._pauses, time.monotonic()
+        self._connection.feed(data)
+
+    def close(self) -> None:
+        self._connection.close()

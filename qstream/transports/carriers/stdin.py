@@ -1,0 +1,47 @@
+"""Standard input, for a program that is piped into the daemon."""
+
+import asyncio
+import logging
+import os
+import select
+from contextlib import AbstractAsyncContextManager
+from typing import Literal
+
+from qstream.transports.carriers.carrier import READ_BYTES, Carrier
+from qstream.transports.carriers.inbox import Connection, Inbox
+from qstream.transports.tasks import running
+
+log = logging.getLogger(__name__)
+
+_STDIN = 0
+_unfinished = bytearray()
+"""The pipe outlasts a reload, so the message that was under way must too."""
+
+
+class StdinSource(Carrier):
+    type: Literal["stdin"]
+
+    def describe(self) -> str:
+        return f"{self.reading.payload} on standard input"
+
+    def carrying(self, inbox: Inbox) -> AbstractAsyncContextManager[None]:
+        return running(_read(inbox))
+
+
+async def _read(inbox: Inbox) -> None:
+    link, connection = inbox.link, Connection(inbox)
+    connection.feed(bytes(_unfinished))
+    link.connected = True
+    while not link.closing:
+        await inbox.queue.wait_for_room()
+        # The event loop can't watch a regular file, and a read in a thread can't be cancelled.
+        if any(await asyncio.to_thread(select.select, [_STDIN], [], [], 0.2)):
+            if not (data := os.read(_STDIN, READ_BYTES)):
+                log.warning("standard input has ended, so source %r has no more", link.name)
+                connection.close()
+                _unfinished.clear()
+                link.connected = False
+                link.disconnections += 1
+                return
+            connection.feed(data)
+            _unfinished[:] = connection.framing.held
