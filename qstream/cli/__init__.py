@@ -15,6 +15,7 @@ from qstream.errors import InputError
 # Each is a module here, with a function of the same name.
 COMMANDS = (
     "demo",
+    "init",
     "run",
     "check",
     "simulate",

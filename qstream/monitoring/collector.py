@@ -172,6 +172,7 @@ def _links(status: Status) -> Iterator[Series]:
                 yield "sink_missed_rows_total", labels, link.missed
                 yield "sink_missed_events_total", labels, link.missed_events
             else:
+                yield "source_disconnections_total", labels, link.disconnections
                 rejected = {"malformed": 0, **link.rejected}
                 yield from _split("rejected_messages_total", labels, "reason", rejected)
 

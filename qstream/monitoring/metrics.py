@@ -39,6 +39,7 @@ METRICS = {
     "unmatched_samples_total": counter("Samples of streams that no stage matches."),
     "over_limit_samples_total": counter("Samples of streams beyond limits.streams."),
     # Sources and sinks
+    "source_disconnections_total": counter("Times that a carrier lost its port or its peer."),
     "source_connected": gauge("1 while the source is listening, or connected to its peer."),
     "source_messages_total": counter("Messages received, whether usable or not."),
     "source_queued_bytes": gauge("Bytes received and not yet processed."),

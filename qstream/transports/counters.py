@@ -34,7 +34,10 @@ class Link:
     missed_events: int = 0
     queued_bytes: int = 0
     place: Saved | None = None
-    """How far the stages have taken a source's input. It is written after their checkpoints."""
+    """How far the stages have taken a source's input. It is written after their checkpoints.
+
+    A sink may keep here what it hands to its successor in a reload.
+    """
 
     @property
     def most_names(self) -> int:

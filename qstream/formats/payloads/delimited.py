@@ -131,7 +131,9 @@ class _Table:
         self._settings, self._width = settings, len(columns)
         self._time = next(iter(names.named(columns, _TIME)), None)
         if settings.time:
-            self._time = None if settings.time == NONE else names.find(columns, settings.time, "time")
+            self._time = (
+                None if settings.time == NONE else names.find(columns, settings.time, "time")
+            )
         self._record = next((at for at, column in enumerate(columns) if column.unit == "RN"), None)
         self._flag, self._flags = None, deque[list[str]](maxlen=_RECENT_FLAGS)
         if settings.field == "wind":

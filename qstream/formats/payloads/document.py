@@ -1,4 +1,4 @@
-"""JSON and form encoding, with the keys that MQTT has: a document on each line or in each message."""
+"""JSON and form encoding, with MQTT's keys: a document on each line, or in each message."""
 
 from functools import partial
 from typing import Self
@@ -22,7 +22,7 @@ class Document(DeviceMapping, Payload):
     def parser(self, topic: str, limits: Limits) -> Parser:
         return partial(DeviceFeed(self, limits).read, topic)
 
-    def split(self, data: bytes) -> list[bytes | RefusalError]:
+    def messages_in(self, data: bytes) -> list[bytes | RefusalError]:
         return [data.strip()]
 
     def shows_its_start(self, message: bytes) -> bool:

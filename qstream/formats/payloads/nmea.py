@@ -57,7 +57,7 @@ def wind_of(sentence: Any) -> str | None:
 def read_wind(sentence: Any) -> Fields:
     """The sample in a sentence that has wind. It is missing unless its status says valid.
 
-    >>> read_wind(read_sentence(b"$WIMWV,270,R,36.0,K,A*2A"))
+    >>> read_wind(read_sentence(b"$WIMWV,270,R,36.0,K,A*08"))
     {'speed': array([10.]), 'direction': array([270.])}
     """
     cells = [*sentence.data, *[""] * 20]

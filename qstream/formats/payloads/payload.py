@@ -67,7 +67,7 @@ class Payload(Section, ABC):
     def framing(self) -> Framing:
         return Lines(self.payload_bytes)
 
-    def split(self, data: bytes) -> list[bytes | RefusalError]:
+    def messages_in(self, data: bytes) -> list[bytes | RefusalError]:
         """The messages in a datagram or a request, whose end also ends the last one."""
         return self.framing().feed(data + b"\n")
 

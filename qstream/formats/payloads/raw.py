@@ -35,7 +35,7 @@ class Raw(Payload):
     def framing(self) -> Framing:
         return _Samples(self)
 
-    def split(self, data: bytes) -> list[bytes | RefusalError]:
+    def messages_in(self, data: bytes) -> list[bytes | RefusalError]:
         samples = self.framing()
         messages = samples.feed(data)
         return [RefusalError("size", "not a whole number of samples")] if samples.held else messages
@@ -80,7 +80,11 @@ class _Samples:
         own, stated = self._settings, header.partition(b"fmt ")[2].ljust(18, b"\0")
         tag, channels, rate, _, size = struct.unpack_from("<HHIIH", stated, 4)
         other_kind = tag == (1 if own.format.startswith("float") else 3) or "_be" in own.format
-        if other_kind or (channels, rate, size) != (own.channels, round(own.rate), own.sample_bytes):
+        if other_kind or (channels, rate, size) != (
+            own.channels,
+            round(own.rate),
+            own.sample_bytes,
+        ):
             self._mismatch = (
                 f"its WAV header disagrees with rate, channels or format: it says {rate} Hz, "
                 f"{channels} channels, and {size} bytes to a sample of them all"

@@ -51,7 +51,9 @@ class FileSource(Carrier):
         if self.path.name.endswith("*") or "*" in str(self.path.parent):
             raise InputError("`*` belongs within the file's name, as in mast_*.dat")
         if self.path.suffix in _PACKED or (self.path.exists() and not self.path.is_file()):
-            raise InputError(f"{self.path} is not a plain file; for a recording, use `qstream send`")
+            raise InputError(
+                f"{self.path} is not a plain file; for a recording, use `qstream send`"
+            )
         if self.path.exists() and not os.access(self.path, os.R_OK):
             raise InputError(f"can't read {self.path}")
 
@@ -164,12 +166,14 @@ class _Tail:
         return os.pread(file.fileno(), length, self._offset - length) == self._mark
 
     def _series(self) -> list[Path]:
-        """The files, oldest first: by name under a pattern, and otherwise its backups and itself."""
+        """The files, oldest first: by name under a pattern, or else its backups and itself."""
         folder, pattern = self._path.parent, glob.escape(self._path.name).replace("[*]", "*")
         if "*" in self._path.name:
             return sorted(folder.glob(pattern), key=lambda each: _in_order(each.name))
         backups = (each for each in folder.glob(f"{pattern}[.-]*") if each.suffix not in _PACKED)
-        recent = [(at, each) for each in backups if (at := each.stat().st_mtime_ns) >= self._modified]
+        recent = [
+            (at, each) for each in backups if (at := each.stat().st_mtime_ns) >= self._modified
+        ]
         return [each for _, each in sorted(recent)] + [self._path] * self._path.exists()
 
     def _find_own(self, series: list[Path], *, anywhere: bool = False) -> Path | None:

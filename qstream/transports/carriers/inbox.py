@@ -51,7 +51,7 @@ class Inbox:
         if self.queue.is_full:
             self.put(topic, [RefusalError("overflow", "the queue is at limits.queue_bytes")])
             return False
-        self.put(topic, self.payload.split(data))
+        self.put(topic, self.payload.messages_in(data))
         return True
 
     def put(
@@ -101,7 +101,9 @@ class Inbox:
                 self.link.place = Saved(place.path, place.content | {"seq": counts})
 
     def close(self) -> None:
-        if unread := sum(len(each.messages) for each in self.queue.take(math.inf) if not each.place):
+        if unread := sum(
+            len(each.messages) for each in self.queue.take(math.inf) if not each.place
+        ):
             self.link.rejected["closed"] += unread
 
     def _read(self, delivery: _Delivery, first: int) -> Iterator[Frame]:

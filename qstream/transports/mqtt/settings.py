@@ -2,13 +2,14 @@
 
 import socket
 from contextlib import AbstractAsyncContextManager
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
 from qstream.formats.device_mapping import DeviceMapping
 from qstream.settings import Names
-from qstream.transports.link import Batches, Link, SinkSettings, SourceSettings
+from qstream.transports.alerts.notice import Rules, rules_of
+from qstream.transports.link import Batches, Context, Link, SinkSettings, SourceSettings
 from qstream.transports.mqtt.broker import Broker
 from qstream.transports.mqtt.topics import check_filters, check_prefix, check_topic, topic_of
 from qstream.transports.outbox import Outbox
@@ -35,6 +36,26 @@ class MqttSink(Broker, SinkSettings):
     retain_alarms: bool = True
     status_topic: Annotated[str, AfterValidator(check_topic)] | None = None
     """Says `online` or `offline`. An empty one is none."""
+    discovery: bool = False
+    """Whether to announce the results to Home Assistant."""
+    discovery_prefix: Annotated[str, AfterValidator(check_prefix)] = "homeassistant/"
+    _rules: Rules = PrivateAttr(default={})
+    _kinds: dict[str, str] = PrivateAttr(default={})
+    """For each stage, a forecast's target or else its task."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _discovery_reads_json(cls, table: Any) -> Any:
+        wanted = isinstance(table, dict) and table.get("discovery") is True
+        return {"format": "json"} | table if wanted else table
+
+    def attach(self, context: Context) -> None:
+        if not self.discovery:
+            return
+        if self.format != "json" or self.status_topic == "":
+            raise ValueError('discovery needs format = "json", and a status topic')
+        self._rules = rules_of(context.stages)
+        self._kinds = {n: getattr(task, "target", task.task) for n, task in context.stages.items()}
 
     def describe(self) -> str:
         return f"MQTT {self.prefix}# as {self.format} at {super().describe()}"

@@ -15,6 +15,7 @@ from qstream.formats.columns import columns, json_rows, layout
 from qstream.frame import Frame
 from qstream.transports.link import BATCH_BYTES
 from qstream.transports.mqtt.connection import Connection, keep_connected
+from qstream.transports.mqtt.discovery import Discovery
 from qstream.transports.mqtt.settings import MqttSink
 from qstream.transports.mqtt.topics import note_published, topic_of
 from qstream.transports.outbox import Outbox
@@ -51,6 +52,7 @@ class _Publisher:
         self._status_topic = status_topic
         self._unconfirmed: dict[int, _Message] = {}
         self._bytes = 0
+        self._discovery: Discovery | None = None
         self._confirmation = asyncio.Event()
         self._failures: Counter[tuple[str, int | None]] = Counter()
         """By stream and `seq`: how many connections have ended with that message unconfirmed."""
@@ -62,6 +64,8 @@ class _Publisher:
         if self._status_topic:
             note_published(self._status_topic, self._link.most_names)
             client.publish(self._status_topic, "online", qos=1, retain=True)
+        if self._settings.discovery:  # A broker may have forgotten what was retained.
+            self._discovery = Discovery(self._settings, self._status_topic, self._link.most_names)
         self._link.connected = True
         outbox.announce()
         try:
@@ -129,6 +133,9 @@ class _Publisher:
         for item in self._encode(frames):
             topic = settings.prefix + topic_of(item.frame.stream)
             note_published(topic, self._link.most_names)
+            for place, entity in self._discovery.news(item.frame, topic) if self._discovery else ():
+                note_published(place, self._link.most_names)
+                client.publish(place, entity, qos=1, retain=True)
             retain = settings.retain_alarms if item.frame.is_alarm else settings.retain
             self._unconfirmed[client.publish(topic, item.payload, settings.qos, retain).mid] = item
             self._bytes += len(item.payload)

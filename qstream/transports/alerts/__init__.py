@@ -1,0 +1,1 @@
+"""Sinks that act on alarms: they tell a person, or run a program."""

@@ -1,0 +1,190 @@
+import asyncio
+import os
+import random
+import shutil
+import socket
+
+import aiohttp
+import pytest
+
+from qstream.transports.link import Link
+from tests.transports.instruments import Cable, nmea, opened, windsonic
+from tests.transports.waiting import take, until
+
+TABLE = {"payload": "delimited", "names": "speed,direction"}
+ECOWITT = "PASSKEY=AB&dateutc=2024-03-05+10:00:00&winddir=196&windspeedmph=10.0&windgustmph=20.0"
+MESSAGES = {
+    "nmea": ({}, nmea("WIMWV,090,R,5.0,M,A")),
+    "delimited": ({"names": "speed"}, b"5.0\n"),
+    "json": ({"fields": {"speed": "s"}}, b'{"s": 5}\n'),
+    "form": ({"fields": {"speed": "s"}}, b"s=5&t=1\n"),
+    "raw": ({"rate": 1, "format": "s8", "scale": 128, "field": "speed"}, b"\x05"),
+}
+
+
+def speeds(frames):
+    return [speed for frame in frames for speed in frame.fields["speed"].ravel().tolist()]
+
+
+async def post(port, data, path="/", **headers):
+    url = f"http://127.0.0.1:{port}{path}"
+    async with aiohttp.request("POST", url, data=data, headers=headers) as response:
+        return response.status
+
+
+@pytest.mark.parametrize("payload", MESSAGES)
+@pytest.mark.parametrize("carrier", ["tcp", "udp", "http", "file"])
+async def test_any_carrier_takes_any_payload(tmp_path, free_port, carrier, payload):
+    (keys, data), port = MESSAGES[payload], free_port()
+    (tmp_path / "log").write_bytes(data)
+    place = {"path": "log"} if carrier == "file" else {"bind": f"127.0.0.1:{port}"}
+    async with opened(tmp_path, type=carrier, payload=payload, **keys, **place) as (batches, _):
+        if carrier == "http":
+            assert await post(port, data) == 200
+        elif carrier != "file":
+            with socket.socket(
+                type=socket.SOCK_DGRAM if carrier == "udp" else socket.SOCK_STREAM
+            ) as s:
+                s.connect(("127.0.0.1", port))
+                s.send(data)
+        frames = await take(batches, 1)
+    assert speeds(frames) == [5]
+    assert frames[0].stream == ("in" if carrier == "file" else "in/127.0.0.1")
+
+
+async def test_a_plug_pulled_in_mid_line_makes_no_sample(tmp_path):
+    cable = Cable(tmp_path / "tty")
+    async with opened(tmp_path, type="serial", port="tty", **TABLE) as (batches, link):
+        await until(lambda: link.connected)
+        cable.send(b"1.5,90\r\n12.5,90\r\n13.5,2")
+        frames = await take(batches, 1)
+        cable.pull()
+        await until(lambda: not link.connected)
+        cable.plug()
+        await until(lambda: link.connected)
+        cable.send(b"4.5,270\r\n15.5,90\r\n")
+        frames += await take(batches, 1)
+    cable.pull()
+    assert speeds(frames) == [12.5, 15.5]
+    assert link.rejected == {"cut_line": 3} and link.disconnections == 2
+
+
+@pytest.mark.parametrize("head", [b"1", b""])
+async def test_a_cable_pulled_from_an_open_port_makes_no_sample(tmp_path, head):
+    cable = Cable(tmp_path / "tty")
+    async with opened(tmp_path, type="serial", port="tty", **TABLE) as (batches, link):
+        await until(lambda: link.connected)
+        cable.send(b"\r\n12.5,90\r\n" + head)
+        frames = await take(batches, 1)
+        await asyncio.sleep(1.2)
+        cable.send(b"4.5,270\r\n15.5,90\r\n")
+        frames += await take(batches, 1)
+    cable.pull()
+    assert speeds(frames) == [12.5, 15.5]
+    assert link.rejected == {"cut_line": 1 + len(head)}
+
+
+async def test_a_peer_that_drops_is_called_again(tmp_path, free_port):
+    port, lines = free_port(), windsonic(4)
+    script = [lines[0] + lines[1][:9], lines[2][9:] + lines[3]]
+
+    def answer(_, writer):
+        if script:
+            writer.write(script.pop(0))
+        writer.close()
+
+    source = {"type": "tcp", "connect": f"127.0.0.1:{port}", "payload": "delimited"}
+    async with opened(tmp_path, **source) as (batches, link):
+        await asyncio.sleep(0.05)
+        async with await asyncio.start_server(answer, "127.0.0.1", port):
+            frames = await take(batches, 2)
+    assert speeds(frames) == [float(lines[n][7:13]) for n in (0, 3)]
+    assert link.rejected == {"cut_line": 2} and link.disconnections >= 1
+
+
+async def test_a_station_posts_with_its_token(tmp_path, free_port, caplog):
+    port, token = free_port(), "0123456789abcdef"
+    (tmp_path / "token").write_text(f"{token}\n")
+    wind = {"speed": "windspeedmph", "gust": "windgustmph", "direction": "winddir"}
+    source = {"type": "http", "bind": f"127.0.0.1:{port}", "payload": "form", "time": "dateutc"}
+    source |= {"fields": {"wind": wind | {"unit": "mph"}}}
+    async with opened(tmp_path, **source, token_file="token") as (batches, link):
+        assert await post(port, ECOWITT, "/data/report/") == 401
+        assert await post(port, b"x" * (2**20 + 1), f"/{token}") == 413
+        assert await post(port, ECOWITT, f"/data/{token}/") == 200
+        assert await post(port, ECOWITT, Authorization=f"Bearer {token}") == 200
+        frames = await take(batches, 2)
+    assert speeds(frames) == [4.4704] * 2 and frames[0].t == 1709632800
+    assert link.rejected == {"token": 1, "size": 1} and token not in caplog.text
+    async with opened(tmp_path, **source):
+        assert await post(port, ECOWITT, Origin="https://example.org") == 403
+
+
+class Logger:
+    """Writes numbered rows, and rotates its file in one of the usual ways."""
+
+    def __init__(self, folder, how):
+        self.folder, self.how, self.rows, self.files = folder, how, 0, 8
+        self.pattern = "mast_*.dat" if how == "numbered" else "mast.dat"
+        self.append(b"n,speed\n")
+
+    @property
+    def path(self):
+        return self.folder / self.pattern.replace("*", str(self.files))
+
+    def append(self, data):
+        with self.path.open("ab") as file:
+            file.write(data)
+
+    def write(self, count):
+        self.append(
+            b"".join(b"%d,%.2f\n" % (n, n / 100) for n in range(self.rows, self.rows + count))
+        )
+        self.rows += count
+
+    def rotate(self):
+        old, backup = self.path, self.folder / f"mast.dat.{self.files}.backup"
+        self.files += 1
+        if self.how == "replaced":  # As by rsync.
+            os.replace(shutil.copy(old, self.folder / "partial"), old)  # noqa: PTH105
+            return
+        if self.how == "renamed":
+            old.rename(backup)
+        elif self.how == "truncated":
+            shutil.copy(old, backup)
+            old.write_bytes(b"")
+        self.append(b"n,speed\n")
+
+
+@pytest.mark.parametrize("how", ["renamed", "truncated", "numbered", "replaced"])
+async def test_a_file_gives_each_row_once(tmp_path, how):
+    (tmp_path / "state").mkdir()
+    logger, frames, rng = Logger(tmp_path, how), [], random.Random(0)
+    source = {"type": "file", "path": logger.pattern, "payload": "delimited"}
+
+    async def gather(batches):
+        async for batch in batches:
+            frames.extend(batch)
+
+    logger.write(3)
+    for _ in range(3):
+        async with opened(tmp_path, link := Link("in"), **source) as (batches, _):
+            reader = asyncio.create_task(gather(batches))
+            for _ in range(2):
+                await until(lambda: len(frames) >= logger.rows)
+                logger.write(rng.randrange(1, 600))
+                logger.rotate()
+                logger.write(rng.randrange(1, 600))
+            logger.append(b"%d," % logger.rows)
+            await until(lambda link=link: link.place and link.place.content["held"])
+            reader.cancel()
+        link.place.write()
+        assert not link.rejected and len(frames) == logger.rows
+        logger.append(b"%.2f\n" % (logger.rows / 100))
+        logger.rows += 1
+        for _ in range(2):  # While nothing reads it.
+            logger.write(5)
+            await asyncio.sleep(0.02)
+            logger.rotate()
+    assert speeds(frames) == [n / 100 for n in range(len(frames))]
+    assert [frame.seq for frame in frames] == list(range(len(frames)))
