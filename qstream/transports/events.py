@@ -84,12 +84,13 @@ class EventQueue:
     def announce_all(self, prefixes: tuple[bytes, ...] = (b"",)) -> None:
         """Queue repeats for a new reader.
 
-        An expired state is left out. Its alarm has been removed, or has moved to another worker,
-        whose newer state it must not overwrite.
+        An expired state is left out, since its alarm may have moved to another worker, whose newer
+        state it must not overwrite. But unknown is what any expired state means, so that is said.
         """
         now = time.time()
         for alarm, state in self._states.items():
-            if alarm.encode().startswith(prefixes) and not state.fields["expires"][0] < now:
+            holds = state.fields["state"][0] < 0 or not state.fields["expires"][0] < now
+            if holds and alarm.encode().startswith(prefixes):
                 self.announce(alarm)
 
     def narrow(self, wanted: Callable[[str], object], *, repeats: bool) -> None:

@@ -12,7 +12,7 @@ from tests.cli.calls import T, call
 
 def result(stream, **fields):
     fields = fields or {"forecast": np.array([[1 / 3, np.nan], [2.0, 3.0]])}
-    return write_parts(Frame(stream, fields, 7, T, 0.5))
+    return write_parts(Frame(stream, fields, 7, T, 0.5, is_event="state" in fields))
 
 
 @pytest.fixture(params=[zmq.PUSH, zmq.XPUB], ids=["push", "pub"])

@@ -170,7 +170,7 @@ KEYS = {"name", "unique_id", "state_topic", "availability_topic", "device", "ori
 KEYS |= {"device_class", "value_template", "expire_after"}
 SENSOR_KEYS = {"unit_of_measurement", "state_class", "suggested_display_precision"}
 CLASSES = {("wind_speed", "m/s", "measurement"), ("wind_direction", "°", "measurement_angle")}
-CLASSES |= {(None, "%", "measurement")}
+CLASSES |= {("wind_speed", "m/s", None), (None, "%", None)}
 
 
 async def test_home_assistant_finds_wind_forecast_and_alarm(tmp_path, mosquitto):
@@ -191,12 +191,14 @@ async def test_home_assistant_finds_wind_forecast_and_alarm(tmp_path, mosquitto)
     states = {}
     for topic, entity in entities.items():
         is_sensor = TOPIC.fullmatch(topic)[1] == "sensor"
-        assert entity.keys() == KEYS | (SENSOR_KEYS if is_sensor else set())
+        assert entity.keys() <= KEYS | (SENSOR_KEYS if is_sensor else set())
         assert entity["device"]["name"] == AWKWARD
         assert retained[entity["availability_topic"]] == "online"
         states[entity["name"]] = state(entity, json.loads(retained[entity["state_topic"]]))
         if is_sensor:
-            kind = (entity[key] for key in ("device_class", "unit_of_measurement", "state_class"))
+            kind = (
+                entity.get(key) for key in ("device_class", "unit_of_measurement", "state_class")
+            )
             assert tuple(kind) in CLASSES and entity["expire_after"] == 1800
         else:
             assert [state(entity, {"status": s}) for s in ("cleared", "unknown")] == ["OFF", "None"]

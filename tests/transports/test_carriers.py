@@ -76,7 +76,7 @@ async def test_a_cable_pulled_from_an_open_port_makes_no_sample(tmp_path, head):
         await until(lambda: link.connected)
         cable.send(b"\r\n12.5,90\r\n" + head)
         frames = await take(batches, 1)
-        await asyncio.sleep(1.2)
+        await asyncio.sleep(1.5)
         cable.send(b"4.5,270\r\n15.5,90\r\n")
         frames += await take(batches, 1)
     cable.pull()

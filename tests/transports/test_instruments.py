@@ -190,7 +190,9 @@ def test_the_quickstart_leads_from_a_cable_to_people(tmp_path, free_port, monkey
             wait_until(lambda: daemon.total("samples_total") > 8)
             lines[:] = windsonic(200, more=25)
             wait_until(lambda: len(server.mails) == 2 and "can't notify URL 1" in daemon.log)
-            wait_until(lambda: "high_wind is raised" in (daemon.state / "sink-phones.json").read_text())
+            wait_until(
+                lambda: "high_wind is raised" in (daemon.state / "sink-phones.json").read_text()
+            )
             daemon.stop(signal.SIGKILL)
             daemon.start()
             with hook:
@@ -221,7 +223,11 @@ def test_init_finds_the_wind_that_a_boat_sends(tmp_path):
 def test_init_follows_a_table_whose_name_stays_text(tmp_path):
     path = write_wind(tmp_path / 'mast, "1"\n[x].csv', breeze(100))
     tables = initialised(tmp_path, path)
-    assert tables["sources"]["sensor"] == {"type": "file", "path": str(path), "payload": "delimited"}
+    assert tables["sources"]["sensor"] == {
+        "type": "file",
+        "path": str(path),
+        "payload": "delimited",
+    }
     assert tables["stages"]["gusts"]["rate"] == 10
 
 
@@ -232,7 +238,9 @@ def test_init_has_other_recordings_sent(tmp_path):
 
 def test_init_finds_the_wind_on_a_topic(tmp_path, mosquitto):
     mosquitto.start()
-    message = '{"id": 3, "roof-top": {"wind_avg_km_h": 18, "wind_max_km_h": 30, "wind_dir_deg": 90}}'
+    message = (
+        '{"id": 3, "roof-top": {"wind_avg_km_h": 18, "wind_max_km_h": 30, "wind_dir_deg": 90}}'
+    )
     with repeating(lambda text: mosquitto.publish("rtl/1", text), [message], 10):
         tables = initialised(tmp_path, f"mqtt://127.0.0.1:{mosquitto.port}", "--topic", "rtl/#")
     paths = {"speed": "wind_avg_km_h", "gust": "wind_max_km_h", "direction": "wind_dir_deg"}

@@ -373,7 +373,7 @@ async def test_our_own_results_do_not_come_back_as_samples(mosquitto):
         await until(lambda: inward.messages == 2)
         mosquitto.publish("wind/1", reading(1))
         assert [frame.stream for frame in await take(batches, 1)] == ["wind/1"]
-    assert inward.rejected == {"echo": 2}  # The result, and the status.
+        assert inward.rejected == {"echo": 2}  # The result, and the status.
 
 
 async def test_a_wrong_password_is_logged_without_itself_and_can_be_mended(

@@ -78,6 +78,12 @@ async def test_nmea_gives_one_wind_only(read, wind, sample):
     assert refused == {"filtered": 8}
 
 
+async def test_nmea_is_timed_by_its_fixes_and_equal_samples_are_no_repeats(read):
+    wind = nmea("WIMWV,090,R,5.0,M,A")
+    frames, _ = await read(nmea("GPZDA,100000,05,03,2024,00,00") + wind + wind, payload="nmea")
+    assert [(frame.seq, frame.t) for frame in frames] == [(0, 1709632800), (1, 1709632800)]
+
+
 async def test_nmea_checks_checksum_status_and_talker(read):
     good = nmea("WIMWV,090,R,5.0,M,A")
     lines = [good.replace(b"5.0", b"9.0"), good[:-5] + b"\n", nmea("WIMWV,090,R,5.0,M,V")]
@@ -221,7 +227,7 @@ def test_a_log_of_nmea_keeps_its_winds_apart_across_midnight(tmp_path):
         lines += map(nmea, [fix, f"IIMWV,90,R,{n},M,A", f"IIMWV,90,T,{n + 50},M,A"])
     (path := tmp_path / "log.txt").write_bytes(b"".join(lines))
     said = call("inspect", path).out
-    assert "0 to 39 m/s" in said and "40 samples from 2024-03-05 23:59:40" in said
+    assert "0 to 39 m/s" in said and "40 samples from 2024-03-05T23:59:40" in said
     assert "gaps" not in said
     assert "50 to 89 m/s" in call("inspect", path, "--columns", "true_wind_speed").out
 

@@ -15,6 +15,7 @@ from qstream.formats.payloads.nmea import Wind
 from qstream.formats.payloads.payload import Payload
 from qstream.formats.roles import wind
 from qstream.formats.roles.names import Column
+from qstream.formats.roles.role import NotFoundError
 from qstream.frame import Frame
 from qstream.settings import Limits
 
@@ -55,7 +56,10 @@ def documents(heard: Heard, units: str | None) -> Iterator[dict[str, Any]]:
         with suppress(InputError):
             is_json = message.lstrip().startswith(b"{")
             paths = list(_paths(parse_json(message, Limits()) if is_json else parse_form(message)))
-            roles = wind.assign([Column(" ".join(path)) for path in paths], units=units)
+            try:
+                roles = wind.assign([Column("_".join(path)) for path in paths], units=units)
+            except NotFoundError:  # The levels above a key may only obscure its name.
+                roles = wind.assign([Column("".join(path[-1:])) for path in paths], units=units)
             chosen = {role.name: ".".join(map(_quoted, paths[role.column])) for role in roles}
             field: dict[str, Any] = {"components": [*chosen.values()]} if "u" in chosen else chosen
             unit = units or (roles[0].unit.name if roles[0].unit else "m/s")

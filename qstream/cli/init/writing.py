@@ -27,7 +27,7 @@ class Found(NamedTuple):
 def interval_of(times: Sequence[float]) -> float | None:
     """The usual step between times, or a round one that is within a twentieth of it."""
     steps = [b - a for a, b in pairwise(times)]
-    if not steps or (usual := statistics.median(steps)) < 0.005:
+    if len(steps) < 3 or (usual := statistics.median(steps)) < 0.005:
         return None
     mean = statistics.mean([step for step in steps if step < 1.5 * usual])
     rounded = float(f"{mean:.1g}"), 1 / float(f"{1 / mean:.1g}"), float(f"{mean:.2g}")

@@ -6,8 +6,6 @@ The parsers are those of a live source.
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, get_args
 
@@ -120,12 +118,11 @@ class NmeaLog(_SerialLog):
             option = f"--columns {others[0]}_wind_speed,{others[0]}_wind_direction"
             self.remarks = (f"it also has the winds {', '.join(others)}, as with {option}",)
 
-        # One kind of sentence tells the time, since two may disagree. One with a date is best.
-        fixes = [each for each in first if not math.isnan(_time_of(each, 0.0))]
-        fix = max(fixes, key=lambda each: _date_of(each) is not None, default=None)
-        self._clock, self._start = type(fix), math.nan
-        if fix is not None:
-            self._start = _time_of(fix, DAY / 2)
+        fixes = nmea.Fixes(DAY / 2)
+        for sentence in first:
+            fixes.take(sentence)
+        self._near = fixes.near  # By now, a sentence with a date has come if any will.
+        if not math.isnan(fixes.t):
             self.columns.append(Column("time"))
 
     def _sentences(self, log: Log) -> Iterator[Any]:
@@ -137,14 +134,12 @@ class NmeaLog(_SerialLog):
                 self._drop(refusal, line, log)
 
     def _rows(self, log: Log) -> Iterator[list[float]]:
-        now, fixed = self._start, False
+        fixes = nmea.Fixes(self._near)
         for sentence in self._sentences(log):
-            if type(sentence) is self._clock and not math.isnan(t := _time_of(sentence, now)):
-                now, fixed = t, True
-            elif nmea.wind_of(sentence) != self._wind:
+            if fixes.take(sentence) or nmea.wind_of(sentence) != self._wind:
                 continue
-            elif sentence.talker == self._talker:
-                yield [*_values(nmea.read_wind(sentence)), now if fixed else math.nan]
+            if sentence.talker == self._talker:
+                yield [*_values(nmea.read_wind(sentence)), fixes.t]
             else:
                 log.drop("unreadable", "sentences of a second talker, skipped", self.file, 1)
 
@@ -156,21 +151,3 @@ class NmeaLog(_SerialLog):
             step = (known[-1] - known[0]) / (len(known) - 1)
             values[:early] = known[0] - step * np.arange(early, 0, -1)
         return pa.array((values * 1e3).round().astype("datetime64[ms]"), pa.timestamp("ms", "UTC"))
-
-
-def _date_of(sentence: Any) -> float | None:
-    with suppress(AttributeError, TypeError, ValueError):
-        date = sentence.datestamp
-        return datetime(date.year, date.month, date.day, tzinfo=UTC).timestamp()
-    return None
-
-
-def _time_of(sentence: Any, near: float) -> float:
-    """Unix time, or NaN. A sentence with no date is taken to be within half a day of `near`."""
-    if getattr(sentence, "sentence_type", None) not in ("ZDA", "RMC", "GGA", "GLL"):
-        return math.nan
-    if isinstance(clock := sentence.timestamp, str | None):
-        return math.nan
-    seconds: float = 3600 * clock.hour + 60 * clock.minute + clock.second + clock.microsecond / 1e6
-    date = _date_of(sentence)
-    return seconds + (DAY * round((near - seconds) / DAY) if date is None else date)

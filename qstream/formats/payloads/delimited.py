@@ -99,6 +99,8 @@ class _Reader:
             yield self._table.read(self._stream, cells)
 
     def _read_sonic(self, line: bytes) -> Frame:
+        if self._settings.names or self._settings.columns:
+            raise RefusalError("field", "a line with a checksum takes no `names` or `columns`")
         units = given_units(self._settings.units, {"speed": "speed"})
         address, fields = read_sonic(line, units.get("speed"))
         self._address = self._address or address

@@ -1,7 +1,7 @@
 """JSON and form encoding, with MQTT's keys: a document on each line, or in each message."""
 
 from functools import partial
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import model_validator
 
@@ -13,6 +13,8 @@ from qstream.settings import Limits
 
 
 class Document(DeviceMapping, Payload):
+    payload: Literal["json", "form"] = "json"
+
     @model_validator(mode="after")
     def _check_join(self) -> Self:
         if self.model_fields_set & {"join", "join_within"}:

@@ -1,8 +1,12 @@
 """NMEA 0183: the wind of one kind of sentence from one talker, so that no two winds are mixed."""
 
 import logging
+import math
+import time
 from collections.abc import Iterator
-from typing import Any, Literal, TypeAlias
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import pynmea2
 from pydantic import Field
@@ -22,6 +26,9 @@ _UNITS = {"N": parse_unit("knots"), "M": parse_unit("m/s"), "K": parse_unit("km/
 _UNITS["S"] = parse_unit("mph")
 _PLACES = {"MWD": (0, 4), "MDA": (12, 16), "VWR": (0, 2), "VWT": (0, 2)}
 """The fields of the angle and of the first speed. Each speed is followed by its unit's letter."""
+_DAY = 86400.0
+_FRESH_SECONDS = 10.0
+"""After this long with no new fix, samples are timed as they arrive."""
 _PATIENCE = 50
 """So many sentences of other winds, with none of the chosen one, are worth a warning."""
 
@@ -75,10 +82,46 @@ def read_wind(sentence: Any) -> Fields:
     return polar("", _UNITS["M"], "")
 
 
+class Fixes:
+    """The time by one kind of sentence, since two may disagree. One with a date is preferred.
+
+    A time with no date is taken to be within half a day of the last, or at first of `near`.
+    """
+
+    def __init__(self, near: float) -> None:
+        self.t, self.near = math.nan, near
+        self._kind, self._is_dated = "", False
+
+    def take(self, sentence: Any) -> bool:
+        """Whether the sentence moved the clock."""
+        kind = getattr(sentence, "sentence_type", None)
+        if kind not in ("ZDA", "RMC", "GGA", "GLL") or isinstance(sentence.timestamp, str | None):
+            return False
+        clock, midnight = sentence.timestamp, _date_of(sentence)
+        if not self._kind or (midnight is not None and not self._is_dated):
+            self._kind, self._is_dated = kind, midnight is not None
+        if kind != self._kind:
+            return False
+        seconds = 3600 * clock.hour + 60 * clock.minute + clock.second + clock.microsecond / 1e6
+        if midnight is None:
+            midnight = _DAY * round((self.near - seconds) / _DAY)
+        last, self.t = self.t, midnight + seconds
+        self.near = self.t
+        return self.t != last
+
+
+def _date_of(sentence: Any) -> float | None:
+    with suppress(AttributeError, TypeError, ValueError):
+        date = sentence.datestamp
+        return datetime(date.year, date.month, date.day, tzinfo=UTC).timestamp()
+    return None
+
+
 class Nmea(Payload):
     wind: Wind = "apparent"
     talker: str | None = Field(default=None, pattern="^[A-Z0-9]{2}$")
     """Otherwise the first that sends this wind."""
+    has_coarse_times: ClassVar[bool] = True
 
     def parser(self, topic: str, limits: Limits) -> Parser:
         return _Listener(self, self.stream_of(topic, limits)).parse
@@ -92,11 +135,15 @@ class _Listener:
         self._settings, self._stream = settings, stream
         self._talker = settings.talker
         self._others = 0
+        self._fixes, self._fixed = Fixes(time.time()), -math.inf
+        self._first_since_fix: float | None = None
 
-    def parse(self, line: bytes, _arrival: float) -> Iterator[Frame | RefusalError]:
+    def parse(self, line: bytes, arrival: float) -> Iterator[Frame | RefusalError]:
         if line.count(b"$") > 1:
             yield RefusalError("cut_line", "a sentence was cut short by the next")
         sentence, wanted = read_sentence(line), self._settings.wind
+        if self._fixes.take(sentence):
+            self._fixed, self._first_since_fix = arrival, None
         if (wind := wind_of(sentence)) != wanted:
             self._others += wind is not None
             if wind and self._others == _PATIENCE:
@@ -108,4 +155,13 @@ class _Listener:
                 "filtered" if self._settings.talker else "talker",
                 f"both {self._talker} and {sentence.talker} send this wind; choose with `talker`",
             )
-        yield Frame(self._stream, read_wind(sentence))
+        yield Frame(self._stream, read_wind(sentence), t=self._time(arrival))
+
+    def _time(self, arrival: float) -> float | None:
+        """Samples that share a fix are as far apart as they arrived."""
+        if arrival - self._fixed > _FRESH_SECONDS:
+            self._fixes.near = time.time()
+            return None
+        if self._first_since_fix is None:
+            self._first_since_fix = arrival
+        return self._fixes.t + (arrival - self._first_since_fix)

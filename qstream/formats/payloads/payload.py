@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Protocol, TypeAlias
+from typing import ClassVar, Protocol, TypeAlias
 
 import numpy as np
 from pydantic import Field
@@ -59,6 +59,8 @@ class Payload(Section, ABC):
     stream: str = Field(default="{topic}", min_length=1)
     payload_bytes: int = Field(default=2**16, ge=1)
     """The longest line."""
+    has_coarse_times: ClassVar[bool] = False
+    """Whether its times can't tell samples apart, so that they must be counted as they come."""
 
     @abstractmethod
     def parser(self, topic: str, limits: Limits) -> Parser:

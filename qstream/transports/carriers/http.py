@@ -9,50 +9,38 @@ from typing import Literal, Self
 from aiohttp import web
 from pydantic import model_validator
 
-from qstream.errors import InputError, RefusalError
-from qstream.settings import LocalPath
+from qstream.errors import RefusalError
 from qstream.transports.addresses import split_listen
 from qstream.transports.carriers.carrier import Address, Carrier, check_exposure
 from qstream.transports.carriers.inbox import Inbox
-from qstream.transports.credentials import read_secret
+from qstream.transports.token import TokenSettings, is_authorised
 
 _LONGEST_BODY = 2**20
-_SHORTEST_TOKEN = 16
 _silent = logging.Logger(__name__, logging.CRITICAL)
 """The server's own messages quote requests, and so their tokens."""
 
 
-class HttpSource(Carrier):
+class HttpSource(TokenSettings, Carrier):
     type: Literal["http"]
     bind: Address
-    token_env: str | None = None
-    token_file: LocalPath | None = None
-    trusted_network: bool = False
 
     @model_validator(mode="after")
     def _check_access(self) -> Self:
-        if self.token_env and self.token_file:
-            raise ValueError("give one of token_env and token_file")
-        guarded = bool(self.token_env or self.token_file or self.trusted_network)
-        check_exposure(self.bind, guarded, "token_env, token_file or trusted_network = true")
+        cure = "token_env, token_file or trusted_network = true"
+        check_exposure(self.bind, self.has_token or self.trusted_network, cure)
         return self
 
     def describe(self) -> str:
-        guard = " with a token" if self.token_env or self.token_file else ""
-        return f"{self.reading.payload} by HTTP POST on {self.bind}{guard}"
+        return (
+            f"{self.reading.payload} by HTTP POST on {self.bind}{' with a token' * self.has_token}"
+        )
 
     def check(self) -> None:
-        self._read_token()
-
-    def _read_token(self) -> str | None:
-        token = read_secret("token", self.token_env, self.token_file)
-        if token is not None and len(token.strip()) < _SHORTEST_TOKEN:
-            raise InputError(f"a token needs at least {_SHORTEST_TOKEN} characters")
-        return token and token.strip()
+        self.read_token()
 
     @asynccontextmanager
     async def carrying(self, inbox: Inbox) -> AsyncIterator[None]:
-        token, longest = self._read_token(), max(_LONGEST_BODY, self.reading.payload_bytes)
+        token, longest = self.read_token(), max(_LONGEST_BODY, self.reading.payload_bytes)
 
         def refuse(request: web.Request, status: int, reason: str, why: str) -> web.Response:
             inbox.put(inbox.topic_of(request.remote), [RefusalError(reason, why)])
@@ -81,8 +69,8 @@ class HttpSource(Carrier):
             await runner.cleanup()
 
 
-def _shows(request: web.Request, token: str) -> bool:
-    """As a bearer token, or as a level of the path, which is all that some stations can set."""
-    bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
-    offered = (each.encode(errors="replace") for each in (bearer, *request.path.split("/")))
-    return any(hmac.compare_digest(each, token.encode()) for each in offered)
+def _shows(request: web.Request, token: bytes) -> bool:
+    """In its header, or as a level of the path, which is all that some stations can set."""
+    levels = (level.encode(errors="replace") for level in request.path.split("/"))
+    in_path = any(hmac.compare_digest(level, token) for level in levels)
+    return in_path or is_authorised(request.headers.get("Authorization", ""), token)

@@ -88,7 +88,7 @@ class Inbox:
     async def batches(self) -> Batches:
         while True:
             await self.queue.wait()
-            delivery, frames = self.queue.pop(), []
+            delivery, frames = self.queue.pop(), list[Frame]()
             for first in range(0, len(delivery.messages), BATCH_MESSAGES):
                 if first:
                     await asyncio.sleep(0)
@@ -131,7 +131,7 @@ class Inbox:
     def _pace(self, frames: list[Frame], delivery: _Delivery) -> None:
         unplaced = defaultdict(list)
         for frame in frames:
-            if frame.seq is None and frame.t is None:
+            if frame.seq is None and (frame.t is None or self.payload.has_coarse_times):
                 unplaced[frame.stream].append(frame)
         for stream, own in unplaced.items():
             most = self.link.limits.streams

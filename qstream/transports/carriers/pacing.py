@@ -30,7 +30,7 @@ class Pacer:
         if self._is_live and frames[0].dt is None:
             step = self._skip_silence(len(frames), arrival)
             for ahead, frame in enumerate(reversed(frames)):
-                frame.t = t - ahead * step
+                frame.t = t - ahead * step if frame.t is None else frame.t
         elif self._run is not None and not follows:
             self._run += 1
         for frame in frames:

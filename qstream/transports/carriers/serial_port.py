@@ -21,8 +21,8 @@ from qstream.transports.tasks import in_thread, running, wait_for_event
 
 log = logging.getLogger(__name__)
 
-_PAUSE_SECONDS = 0.5
-"""No sender pauses this long within a line."""
+_PAUSE_SECONDS = 0.7
+"""No sender pauses this long within a line, and none has this interval between lines."""
 _LONGEST_RETRY = 1.0
 
 
@@ -55,7 +55,7 @@ class SerialSource(Carrier):
         return running(retry(f"read {self.port}", listen, errors, _LONGEST_RETRY))
 
     def open_port(self) -> serial.Serial:
-        size, parity, stop = self.bits
+        size, parity, stop = tuple(self.bits)
         return serial.Serial(
             str(self.port), self.baud, int(size), parity, int(stop), timeout=0, exclusive=True
         )

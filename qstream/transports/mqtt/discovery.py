@@ -17,11 +17,13 @@ class _Measure(NamedTuple):
     unit: str
     device_class: str | None
     digits: int
-    state_class: str = "measurement"
+    state_class: str | None = None
+    """Home Assistant keeps that for what is measured, and not for a forecast."""
 
 
 _SPEED = _Measure("m/s", "wind_speed", 1)
-_BEARING = _Measure("°", "wind_direction", 0, "measurement_angle")
+_BEARING = _Measure("°", "wind_direction", 0)
+_MEASURED_SPEED = _SPEED._replace(state_class="measurement")
 _CHANCE = _Measure("%", None, 0)
 _SENSORS = {
     "wind": {
@@ -32,14 +34,14 @@ _SENSORS = {
         "probability": ("chance of level", _CHANCE),
     },
     "gust": {
-        "speed": ("wind speed", _SPEED),
-        "gust": ("gust", _SPEED),
-        "direction": ("wind direction", _BEARING),
+        "speed": ("wind speed", _MEASURED_SPEED),
+        "gust": ("gust", _MEASURED_SPEED),
+        "direction": ("wind direction", _BEARING._replace(state_class="measurement_angle")),
         "forecast": ("forecast gust", _SPEED),
         "upper": ("upper bound on gusts", _SPEED),
         "probability": ("chance of level", _CHANCE),
     },
-    "frequency": {"frequency_hz": ("frequency", _Measure("Hz", "frequency", 3))},
+    "frequency": {"frequency_hz": ("frequency", _Measure("Hz", "frequency", 3, "measurement"))},
 }
 """By a forecast's target, or else by task."""
 _ALARM_SECONDS = 180
@@ -107,7 +109,7 @@ class Discovery:
         self, component: str, stream: str, topic: str, key: str, entity: dict[str, Any]
     ) -> tuple[str, str]:
         identity = _identity(topic, key)
-        entity = entity | {
+        entity = {name: value for name, value in entity.items() if value is not None} | {
             "unique_id": identity,
             "state_topic": topic,
             "availability_topic": self._status_topic,
