@@ -28,6 +28,8 @@ ERRORS = np.dtype(
 component, of the signal and of |error|. A filter's bounds lie `factor` × `spread` away."""
 SCORES = ERROR, SQUARED, BASELINE, COVERED = range(4)
 """What is told of each forecast that is scored."""
+SCORE_COUNT = len(SCORES)
+FORECAST, LOWER, UPPER = range(3)
 
 BINS, _REACH = 64, 4.0
 """A histogram counts asinh(error / scale) from −4 to 4."""
@@ -45,6 +47,37 @@ def first_histogram(horizon: int) -> Floats:
     """A few horizons' worth of Laplace errors."""
     edges = np.sinh(np.linspace(-_REACH, _REACH, BINS + 1))
     return _PRIOR_HORIZONS * horizon * np.diff(np.sign(edges) * -np.expm1(-np.abs(edges))) / 2
+
+
+@compiled
+def issue(
+    plan: Any, track: Any, histogram: Floats, due: Array, work: Any, floor: float, scale: float
+) -> None:
+    """Give the new forecast its bounds, and keep it until it is due.
+
+    No forecast of a speed is under `floor`. `scale` is the size of its error, if the model has one.
+    """
+    errors, issued, least = track["errors"], track["issued"], plan["least"]
+    for c in range(min(plan["outputs"], MOST_COMPONENTS)):
+        forecast = work["change"][c] + (work["x"][c] if c else 0.0)
+        forecast = max(forecast, floor if floor > 0.0 else least)
+        track["scale"] = scale or errors["spread"][c]
+        below = above = errors["factor"][c] * errors["spread"][c]
+        if plan["by_histogram"]:
+            below = -track["scale"] * quantile(histogram, plan["tail"])
+            above = track["scale"] * quantile(histogram, 1.0 - plan["tail"])
+        issued[FORECAST, c] = forecast
+        issued[LOWER, c] = max(forecast - below, least)
+        issued[UPPER, c] = max(forecast + above, least)
+        entry = due[c]
+        entry["forecast"], entry["scale"] = forecast, track["scale"]
+        entry["below"], entry["above"] = below, above
+
+
+@compiled
+def withdraw(issued: Floats) -> None:
+    for c in range(MOST_COMPONENTS):
+        issued[FORECAST, c] = issued[LOWER, c] = issued[UPPER, c] = math.nan
 
 
 @compiled

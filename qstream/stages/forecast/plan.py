@@ -71,7 +71,8 @@ PLAN = np.dtype(
         (name, bool)
         for name in ("main", "published", "one_sided", "mixed", "filtered", "least_squares")
     ]
-    + [(name, np.float64) for name in ("widen", "narrow", "first_factor", "tail")]
+    + [("by_histogram", bool)]
+    + [(name, np.float64) for name in ("widen", "narrow", "first_factor", "tail", "least")]
     + [("memories", np.float64, MEANS), ("prior", np.float64, EXPERTS)],
     align=True,
 )
@@ -122,6 +123,8 @@ def plans_for(tracks: tuple[Track, ...], sizes: Sizes, coverage: float) -> Array
             "main": k == 0,
             "published": not peak or tracks[0].series == PEAK,
             "one_sided": peak,
+            "by_histogram": track.model == REGRESSION,
+            "least": -math.inf if track.series == VECTOR else 0.0,
             "widen": math.exp(gain * coverage),
             "narrow": math.exp(gain * (coverage - 1)),
             "first_factor": first_factor(coverage, peak),

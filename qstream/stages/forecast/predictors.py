@@ -4,7 +4,8 @@ A filter learns from the regressor of a horizon ago. That is not stored: a secon
 or of the line, `lagged`, takes each sample as it leaves the pending forecasts.
 """
 
-from typing import Any, TypeAlias
+import math
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from qstream.arrays import Array, Floats
 from qstream.compiler import compiled
 from qstream.filters.steps import FilterConstants, FilterState, adapt, clear, predict, push
 from qstream.stages import recent
-from qstream.stages.forecast.means import MEANS, advance
+from qstream.stages.forecast.means import MEANS, advance, empty, slide
 from qstream.stages.forecast.mixture import EXPERTS, FILTER, blend, observe, refit
 from qstream.stages.forecast.screen import MOST_COMPONENTS, RESET, STEP, UNUSABLE, WARMING_UP
 
@@ -32,6 +33,17 @@ _RUNAWAY = 1e4
 """A filter has diverged when its squared output is this many times that of its input."""
 
 
+class Now(NamedTuple):
+    """Where a track stands."""
+
+    position: int
+    verdict: int
+    was: int
+    """The verdict of a horizon ago."""
+    scale: float
+    """The mean squared change between samples."""
+
+
 @compiled
 def anchored(
     plan: Any,
@@ -40,14 +52,13 @@ def anchored(
     rule: Rule,
     node: int,
     due: Array,
-    row: tuple[int, int, int, float],
+    now: Now,
 ) -> bool:
     """Forecast the change from the sample, so that zero weights are persistence.
 
-    `row` is the position, the verdicts there and a horizon before, and the scale. It gives False
-    if the filter diverged and started again.
+    It gives False if the filter diverged and started again.
     """
-    position, verdict, was, scale = row
+    position, verdict, was, scale = now
     size, offset, changes = min(plan["size"], MOST_COMPONENTS), plan["offset"], work["changes"]
     sound = True
     if not was & UNUSABLE:
@@ -97,10 +108,10 @@ def delay_line(
     rule: Rule,
     node: int,
     lines: Floats,
-    row: tuple[int, int, int, float],
+    now: Now,
 ) -> bool:
     """Map the last samples, just as they are, to a later one. The rest is as for `anchored`."""
-    position, verdict, was, _ = row
+    position, verdict, was, _ = now
     inputs, issued = plan["taps"] * plan["width"], position - plan["horizon"]
     line, lagged, sound = lines[0, :inputs], lines[1, :inputs], not verdict & RESET
     if not was & UNUSABLE and _extend(
@@ -120,6 +131,17 @@ def delay_line(
     for c in range(plan["size"]):
         work["change"][c] = work["y"][plan["offset"] + c] - work["x"][c] if sound else 0.0
     return sound
+
+
+@compiled
+def trailing_mean(plan: Any, work: Any, windows: Floats, now: Now) -> None:
+    """The baseline: the mean of the last ten minutes' usable samples."""
+    for c in range(plan["outputs"]):
+        if now.verdict & RESET:
+            empty(windows[c])
+        value = math.nan if now.verdict & UNUSABLE else work["x"][c]
+        mean = slide(windows[c], plan["mean_window"], now.position, value)
+        work["change"][c] = 0.0 if now.verdict & UNUSABLE else mean - value
 
 
 @compiled

@@ -46,7 +46,7 @@ class State(NamedTuple):
     """The sliding maximum's, which follow from `pending`."""
     weights: Floats
     memory: Floats
-    """With `weights`, each track's filter, flattened: so the nodes of a ring are cleared together."""
+    """With `weights`, each track's filter, flattened so that a ring's nodes clear together."""
     examples: Floats
     """On which the first track's MSD is measured."""
     regression: Regression

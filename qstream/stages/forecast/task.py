@@ -30,6 +30,7 @@ from qstream.stages.forecast.measure import (
 )
 from qstream.stages.forecast.plan import Sizes, Track, plans_for, tracks_for
 from qstream.stages.forecast.predictors import EXAMPLES, WORK
+from qstream.stages.forecast.results import PUBLISHED, Outputs
 from qstream.stages.forecast.screen import MISSING, MOST_COMPONENTS
 from qstream.stages.forecast.settings import Horizons, Levels, Model, samples_in, write_duration
 from qstream.stages.forecast.summary import ForecastSummary
@@ -104,8 +105,7 @@ class Forecast(Task):
     def output_fields(self) -> tuple[str, ...]:
         absent = ("lower", "speed_lower", "speed_upper") if self._gusts else ("peak", "gust")
         absent += () if self.levels else ("probability",)
-        published = loop.OUTPUTS[: loop.OUTPUTS.index("valid_time") + 1]
-        return (*(name for name in published if name not in absent), "flag")
+        return (*(name for name in PUBLISHED if name not in absent), "flag")
 
     @property
     def alarm_field(self) -> str:
@@ -161,7 +161,7 @@ class Forecast(Task):
 
         bands = ahead if self._gusts else Column((*ahead.shape, layout.components))
         chances = Column((*ahead.shape, len(self.levels)))
-        shapes = dict.fromkeys(loop.OUTPUTS, ahead) | dict.fromkeys(
+        shapes = dict.fromkeys(Outputs._fields, ahead) | dict.fromkeys(
             ("forecast", "lower", "upper"), bands
         )
         shapes |= dict.fromkeys(("gust", "speed", "direction") if self._gusts else (), now)

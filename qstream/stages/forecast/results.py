@@ -1,0 +1,69 @@
+"""A stage's result columns, and how a track's newest forecast is written into them."""
+
+from typing import Any, NamedTuple
+
+from qstream.arrays import Floats
+from qstream.compiler import compiled
+from qstream.stages.forecast.axes import bearing
+from qstream.stages.forecast.intervals import FORECAST, LOWER, UPPER, chance
+from qstream.stages.forecast.measure import SPEED, VECTOR
+from qstream.stages.forecast.screen import MOST_COMPONENTS
+
+
+class Outputs(NamedTuple):
+    """A row runs over the nodes, then the horizons, then the components or levels."""
+
+    forecast: Floats
+    lower: Floats
+    upper: Floats
+    peak: Floats
+    gust: Floats
+    speed: Floats
+    speed_lower: Floats
+    speed_upper: Floats
+    direction: Floats
+    probability: Floats
+    valid_time: Floats
+    """The last that is published."""
+    measured_speed: Floats
+    """Like the next, as alarms see it."""
+    measured_gust: Floats
+    passed: Floats
+    """Whether what was measured is past each level."""
+    scores: Floats
+    """The `SCORES` of each track's forecast that came due."""
+    sample: Floats
+    """The sample's speed and horizontal components."""
+
+
+PUBLISHED = Outputs._fields[: Outputs._fields.index("valid_time") + 1]
+
+
+@compiled
+def write_wind(out: Outputs, row: int, at: int, plan: Any, issued: Floats, options: Any) -> None:
+    """`at` counts the nodes and horizons before this one."""
+    if plan["series"] == VECTOR:
+        size = plan["size"]
+        for c in range(min(size, MOST_COMPONENTS)):
+            out.forecast[row, at * size + c] = issued[FORECAST, c]
+            out.lower[row, at * size + c] = issued[LOWER, c]
+            out.upper[row, at * size + c] = issued[UPPER, c]
+        if size > 1:
+            u, v = issued[FORECAST, 0], issued[FORECAST, 1]
+            out.direction[row, at] = bearing(u, v, options["origin"], options["turn"])
+    elif plan["series"] == SPEED:
+        out.speed[row, at] = issued[FORECAST, 0]
+        out.speed_lower[row, at] = issued[LOWER, 0]
+        out.speed_upper[row, at] = issued[UPPER, 0]
+    elif plan["published"]:
+        out.forecast[row, at], out.upper[row, at] = issued[FORECAST, 0], issued[UPPER, 0]
+
+
+@compiled
+def write_chances(
+    probability: Floats, row: int, at: int, levels: Floats, track: Any, histogram: Floats
+) -> None:
+    """The probability that the peak passes each level."""
+    for k in range(len(levels)):
+        margin = levels[k] - track["issued"][FORECAST, 0]
+        probability[row, at * len(levels) + k] = chance(histogram, margin, track["scale"])
