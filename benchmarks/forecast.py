@@ -1,8 +1,8 @@
-"""The default forecaster's skill on real records, and its speed.
+"""The default forecaster's skill on real records, beside LightGBM, and its speed.
 
-python -m benchmarks.forecast FOLDER
+python -m benchmarks.forecast [FOLDER]
 
-FOLDER holds the public records that docs/forecasting.md lists.
+FOLDER holds the public records that docs/forecasting.md lists, in `wind` and `stations`.
 """
 
 import sys
@@ -12,15 +12,17 @@ from pathlib import Path
 import numpy as np
 
 import qstream
+from benchmarks import stations
 from benchmarks.load import gusty_wind
 from benchmarks.measure import Row, at_most, best_seconds
+from qstream import Flag
 from qstream.arrays import Floats
 from qstream.formats.files.options import Options
 from qstream.formats.recording import open_recording
-from qstream.pipeline.forecasts import Forecasts as Forecast
+from qstream.pipeline.forecasts import Forecasts
 
 SONICS = ("csat3_20hz_toa5.dat", "licor_10hz.ghg", "night_10hz.txt")
-AIRPORTS = "three_airports_hourly.csv"
+_FOLDER = Path(__file__).parents[2] / "shared" / "data"
 
 
 def read_sonic(path: Path) -> tuple[Floats, float]:
@@ -30,16 +32,11 @@ def read_sonic(path: Path) -> tuple[Floats, float]:
     return np.concatenate([frame.fields["wind"] for frame in frames]), 1 / frames[0].dt
 
 
-def read_airports(path: Path) -> Floats:
-    """(hour, site, component), with NaN where a site has no reading."""
-    recording = open_recording([path], Options(kind="wind", by="origin"))
-    frames = list(recording)
-    hours = [np.round(frame.times() / 3600).astype(int) for frame in frames]
-    first, last = min(map(min, hours)), max(map(max, hours))
-    wind = np.full((last + 1 - first, len(recording.streams), 2), np.nan)
-    for frame, hour in zip(frames, hours, strict=True):
-        wind[hour - first, recording.streams.index(frame.stream)] = frame.fields["wind"]
-    return wind
+def read_ring(folder: Path) -> Floats:
+    """The airports as (hour, site, component), with NaN where a site has no reading."""
+    sites = [each.fields for each in stations.read_airports(folder).values()]
+    winds = [-each["speed"] * 1j * np.exp(-1j * np.radians(each["direction"])) for each in sites]
+    return np.stack(winds, axis=1)[..., None].view(float)
 
 
 def skill(wind: Floats, forecast: Floats, horizon: int, left_out: Floats | None = None) -> float:
@@ -58,7 +55,7 @@ def hindsight(wind: Floats, horizon: int, taps: int = 16) -> float:
     return float(1 - np.sum(error**2) / np.sum(change**2))
 
 
-def coverage(wind: Floats, result: Forecast) -> Floats:
+def coverage(wind: Floats, result: Forecasts) -> Floats:
     """Of each axis."""
     assert result.lower is not None
     ahead = result.horizon
@@ -67,7 +64,7 @@ def coverage(wind: Floats, result: Forecast) -> Floats:
     return np.asarray(inside.mean(axis=0))
 
 
-def interval_score_ratio(wind: Floats, result: Forecast) -> float:
+def interval_score_ratio(wind: Floats, result: Forecasts) -> float:
     """The 90% interval score, over that of the best fixed width for each axis. Less is better."""
     ahead = result.horizon
     size = np.abs(wind[ahead:] - result.forecast[:-ahead])
@@ -118,22 +115,28 @@ def _figures(wind: Floats, rate: float) -> Iterator[tuple[str, str]]:
 
 
 def _print_table(columns: dict[str, dict[str, str]]) -> None:
-    print("| |", " | ".join(columns), "|\n|---" + "|---" * len(columns) + "|")
+    print("\n| |", " | ".join(columns), "|\n|---" + "|---" * len(columns) + "|")
     for name in next(iter(columns.values())):
         print(f"| {name} |", " | ".join(column[name] for column in columns.values()), "|")
 
 
-def _compare_airports(wind: Floats) -> None:
-    for name, hours in (("the year", len(wind)), ("the first month", 31 * 24)):
-        record = wind[:hours]
-        ring = qstream.forecast(record, 1)
-        print(f"Airports over {name}: ring {ring.skill:.3f}; by site (ring, alone, default alone)")
-        for site, own in enumerate(record.transpose(1, 0, 2)):
-            alone = [qstream.forecast(own, 1, name).forecast for name in ("incaapa", "default")]
-            faults = ring.flag[:, site] & (qstream.Flag.SPIKE | qstream.Flag.STUCK) != 0
-            print(
-                " ", *(f"{skill(own, f, 1, faults):.3f}" for f in (ring.forecast[:, site], *alone))
+def _ring_figures(wind: Floats) -> dict[str, dict[str, str]]:
+    """Each airport's skill in the vector, over the year and over its first month."""
+    ring, sites = qstream.forecast(wind, 1), {}
+    for site, name in enumerate(("EWR", "JFK", "LGA")):
+        own, faults = wind[:, site], ring.flag[:, site] & (Flag.SPIKE | Flag.STUCK) != 0
+        forecasts = {
+            "As a ring": ring.forecast[:, site],
+            "Each alone, by the ring's filter": qstream.forecast(own, 1, "incaapa").forecast,
+            "Each alone, by the default": qstream.forecast(own, 1).forecast,
+        }
+        sites[name] = {
+            way: "{:.3f} ({:.3f})".format(
+                *(skill(own[:n], each[:n], 1, faults[:n]) for n in (len(own), 31 * 24))
             )
+            for way, each in forecasts.items()
+        }
+    return sites
 
 
 def rows() -> list[Row]:
@@ -151,9 +154,12 @@ def rows() -> list[Row]:
 
 
 if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    _print_table({name: dict(_figures(*read_sonic(folder / name))) for name in SONICS})
+    folder = Path(sys.argv[1]) if sys.argv[1:] else _FOLDER
+    if not (folder / "stations").is_dir():
+        sys.exit(__doc__)
+    stations.report(folder)
+    _print_table({name: dict(_figures(*read_sonic(folder / "wind" / name))) for name in SONICS})
+    _print_table(_ring_figures(read_ring(folder)))
     walks = np.random.default_rng(0).normal(size=(20, 18_000, 3)).cumsum(axis=1)
     worst = min(qstream.forecast(walk, horizon).skill for walk in walks for horizon in (2, 20))
-    print(f"Random walks, worst of 20 at 2 and 20 samples: {worst:.4f}")
-    _compare_airports(read_airports(folder / AIRPORTS))
+    print(f"\nRandom walks, worst of 20 at 2 and 20 samples: {worst:.4f}")

@@ -104,6 +104,6 @@ def forecast(
         dropped={
             reason: int(stream.counters[reason].sum()) * bool(rows) for reason in DROP_REASONS
         },
-        **{name: value for name, value in figures.items() if name != "remarks"},
+        **{name: value for name, value in figures.items() if name not in ("remarks", "ahead")},
         **results,
     )

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import sigmf
@@ -32,6 +34,10 @@ def untimed(tmp_path):
     return write_table(tmp_path / "untimed.csv", "u,v,w", WIND[:200])
 
 
+def table_of(out):
+    return out.split("\n\n")[0].splitlines()
+
+
 def is_drawn(path):
     return len(np.unique(imread(path)[..., 0])) > 50
 
@@ -52,9 +58,9 @@ def test_a_replay_gives_the_librarys_forecasts_and_their_true_error(mast, tmp_pa
 
 def test_figures_go_to_standard_output_and_one_line_of_assumptions_to_standard_error(mast):
     status, out, err = call("replay", mast, "--units", "mph", "--timezone", "Europe/Berlin")
-    header, row = (line.split() for line in out.splitlines())
-    assert status == 0
-    assert dict(zip(header, row, strict=True))["samples"] == "2,000"
+    header, row = (re.split(" {2,}", line.strip()) for line in out.splitlines()[:2])
+    cells = dict(zip(header, row, strict=True))
+    assert (status, cells["samples"], cells["ahead"]) == (0, "2,000", "0.2 s")
     (line,) = err.splitlines()
     assert all(word in line for word in ("u, v, w", "mph", "Europe/Berlin", "10 Hz"))
 
@@ -89,7 +95,7 @@ def test_filters_are_compared_with_persistence_and_the_trailing_mean(mast):
 
 def test_without_a_rate_the_trailing_mean_is_left_out_and_said_to_be(untimed):
     status, out, err = call("replay", untimed, "--filter", "default,persistence")
-    assert (status, len(out.splitlines())) == (0, 3)
+    assert (status, len(table_of(out))) == (0, 3)
     assert "mean is left out" in err
 
 
@@ -126,7 +132,10 @@ def test_an_alarm_lists_its_events_at_the_times_of_the_samples(tmp_path):
     events = [
         (event["status"], event["time"][14:19]) for event in entry["alarms"]["high"]["events"]
     ]
-    assert events[1:] == [("raised", "01:42"), ("cleared", "02:32")]
+    # The fourth sample of the step is followed at once; the three-second mean falls later.
+    speed = np.convolve(np.hypot(*wind[:, :2].T), np.ones(30) / 30)
+    calm = (1500 + np.argmax(speed[1500:] < 9)) // 10 + 2
+    assert events[1:] == [("raised", "01:42"), ("cleared", f"02:{calm - 120}")]
     assert "Z  raised " in call("replay", path, "--alarm-above", 9).out
 
 
@@ -169,7 +178,7 @@ def test_names_stay_text_in_the_terminal_the_table_and_the_plot(tmp_path):
     path = write_sites(tmp_path / "farm.csv", {HOSTILE: WIND[:100], "b": WIND[:100]})
     files = "--out", tmp_path / "out.csv", "--plot", tmp_path / "plot.png"
     status, out, err = call("replay", path, "--by", "site", *files)
-    assert (status, len(out.splitlines())) == (0, 3)
+    assert (status, len(table_of(out))) == (0, 3)
     assert r"=1+1\x1b[2J\n[bold]" in out
     assert "\x1b" not in err
     assert read_table(tmp_path / "out.csv")[0]["stream"] == f"forecast/{HOSTILE}"
@@ -189,7 +198,7 @@ def test_frequency_names_a_reversed_phase_and_the_option_that_mends_it(tmp_path)
     voltage = Grid(frequency=49.9, unbalance=0.01, seed=1).read(3200) * [1, -1, 1]
     path = write_table(tmp_path / "bus.csv", "Va,Vb,Vc", voltage)
     words = path, "--task", "frequency", "--rate", 3200
-    assert "--set invert=b" in call("replay", *words).out
+    assert "set invert=b" in call("replay", *words).out
     (entry,) = replay(*words, "--set", "invert=b", "--plot", tmp_path / "plot.png")
     assert entry["frequency_hz"] == pytest.approx(49.9, abs=0.005)
     assert entry["unbalance"] == pytest.approx(0.01, abs=0.002)
@@ -210,7 +219,7 @@ def test_a_beam_is_written_as_sigmf(tmp_path):
     assert recording.get_global_field("core:sample_rate") == 8000
     assert is_drawn(tmp_path / "plot.png")
     status, _, err = call("replay", *words)
-    assert (status, "--reference" in err) == (2, True)
+    assert (status, "no reference" in err) == (2, True)
 
 
 def test_a_network_is_identified_node_by_node(tmp_path):

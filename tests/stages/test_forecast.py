@@ -1,4 +1,4 @@
-"""The forecaster, scored apart from its own books."""
+"""The forecaster, on a sonic's samples, scored apart from its own figures."""
 
 import numpy as np
 import pytest
@@ -7,14 +7,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 import qstream
 from benchmarks import forecast as benchmark
 from benchmarks.load import gusty_wind
-from qstream import Flag, Frame, InputError
-from qstream.stages.forecast import ForecastSettings
-from qstream.stages.counters import TALLY
+from qstream import Flag, InputError
 
 WIND = gusty_wind(6000)
 SETTLED = 100
-TO_BEAT = dict(zip(benchmark.SONICS, [(0.066, 0.145), (0.099, 0.221), (0.064, 0.215)], strict=True))
-"""The skill of a plain anchored RLS, at 2 and 20 samples."""
+RELEASED = [(0.068, 0.164, 0.346, 0.424), (0.100, 0.235, 0.328, 0.405), (0.065, 0.222, 0.302, 0.056)]
+"""The first release's skill on each sonic record, at 2 and 20 samples, and at 10 and 60 s."""
 
 
 def changed(rows, value, wind=WIND):
@@ -157,10 +155,38 @@ def test_direction_is_where_the_wind_comes_from(wind, settings, direction):
 
 @pytest.mark.parametrize("dt", [0.25, None])
 def test_each_forecast_says_what_time_it_is_for(dt):
-    settings, times = ForecastSettings(horizon=8), 1e9 + np.arange(50) / 4
-    frame = Frame("mast", {"wind": WIND[:50]}, 0, times, dt)
-    result = settings.start(settings.layout(frame)).run(frame, np.zeros(1, TALLY))
+    times = 1e9 + np.arange(50) / 4
+    pipeline = qstream.Pipeline({"a": {"task": "forecast", "horizon": 8}})
+    result = pipeline.run({"wind": WIND[:50]}, t=times, dt=dt)["a/stream"]
     assert_array_equal(result.fields["valid_time"][1:], times[1:] + 2)
+
+
+def test_the_speed_is_forecast_as_a_speed_where_the_vector_averages_to_nothing():
+    random = np.random.default_rng(0)
+    speed, angle = 10 + random.normal(0, 0.5, 6000), random.normal(0, 0.5, 6000).cumsum()
+    result = qstream.forecast(speed[:, None] * np.c_[np.cos(angle), np.sin(angle)], 40, rate=10)
+    assert np.hypot(*result.forecast[SETTLED:].T).mean() < 5
+    assert result.speed[SETTLED:].mean() == pytest.approx(10, rel=0.01)
+    inside = (result.speed_lower[:-40] <= speed[40:]) & (speed[40:] <= result.speed_upper[:-40])
+    assert inside.mean() == pytest.approx(0.9, abs=0.02)
+
+
+@pytest.mark.parametrize("target", ["wind", "gust"])
+def test_several_horizons_give_what_each_gives_alone(target):
+    both = qstream.forecast(WIND, [3, "10s"], target=target, levels=[6, 9], rate=4)
+    for k, horizon in enumerate([3, 40]):
+        alone = qstream.forecast(WIND, horizon, target=target, levels=[6, 9], rate=4)
+        for name in ("forecast", "upper", "probability"):
+            assert_array_equal(getattr(both, name)[:, k], getattr(alone, name))
+
+
+def test_a_sonics_probability_of_a_gust_is_calibrated():
+    wind = gusty_wind(60_000)
+    level = np.quantile(np.hypot(*wind[:, :2].T), 0.8)
+    result = qstream.forecast(wind, "10s", target="gust", levels=level, rate=4)
+    stated, passed = result.probability[5000:-40, 0], result.peak[5040:] > level
+    for rows in (stated < 0.1, (stated >= 0.1) & (stated < 0.9), stated >= 0.9):
+        assert stated[rows].mean() == pytest.approx(passed[rows].mean(), abs=0.04)
 
 
 def test_a_ring_of_sites_learns_sooner_than_each_alone():
@@ -188,9 +214,10 @@ def test_a_wrong_call_names_its_cause(arguments, cause):
 @pytest.mark.parametrize("name", benchmark.SONICS)
 def test_real_records(recordings, name):
     wind, rate = benchmark.read_sonic(recordings / "wind" / name)
-    for horizon, to_beat in zip((2, 20), TO_BEAT[name], strict=True):
+    skills = [qstream.forecast(wind, each, rate=rate).skill for each in (2, 20, "10s", "60s")]
+    assert all(skills >= np.subtract(RELEASED[benchmark.SONICS.index(name)], 0.003))
+    for horizon in (2, 20):
         result = qstream.forecast(wind, horizon)
-        assert result.skill >= to_beat - 0.002
         assert_allclose(benchmark.coverage(wind, result), 0.9, atol=0.01)
         assert np.mean(result.flag != 0) < 0.001
     assert benchmark.interval_score_ratio(wind, qstream.forecast(wind, 2)) < 1
@@ -200,5 +227,4 @@ def test_real_records(recordings, name):
 
 
 def test_a_ring_of_airports_beats_persistence(recordings):
-    wind = benchmark.read_airports(recordings / "wind" / benchmark.AIRPORTS)
-    assert qstream.forecast(wind, 1).skill > 0.05
+    assert qstream.forecast(benchmark.read_ring(recordings), 1).skill > 0.05

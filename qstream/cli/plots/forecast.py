@@ -5,6 +5,7 @@ import math
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import SubFigure
 
 from qstream.arrays import Array, Floats
@@ -28,6 +29,8 @@ _TIME, _OBSERVED, _MEASURED, _LOWER, _FORECAST, _UPPER, _U, _V, _TO, _FAULT, _AL
 """The columns that are kept of a site. `_TO` is the forecast direction."""
 _INK, _BLUE, _RED = "0.2", "C0", "C3"
 _FAULTS = Flag.SPIKE | Flag.STUCK
+_STRIP = 0.05
+"""The share of the height, below zero, in which faults are marked."""
 
 
 class _Site:
@@ -111,15 +114,15 @@ class ForecastPlot(Plot):
         )
         horizon = say_horizon(stream.layout.horizons[0], self._dt)
         shaded: list[Artist] = []
+        if len(grid) > len(self._sites):
+            self._draw_directions(*grid[-1], site=self._sites[0])
         for k, (site, (left, right)) in enumerate(zip(self._sites, grid, strict=False)):
             name = printable(self.task.ring[k])[-24:] if self.task.ring else f"site {k}"
             label = "gust (m/s)" if self._gusts else "speed (m/s)"
             left.set_ylabel(label if alone else f"{name}\n{label}", parse_math=False)
-            shaded = [*self._faults.draw(left, self.clock)]
+            shaded = [*self._faults.draw(left, self.clock, _STRIP)]
             self._draw_whole(left, site)
             self._draw_storm(right, site.storm, horizon)
-        if len(grid) > len(self._sites):
-            self._draw_directions(*grid[-1], site=self._sites[0])
         grid[0, 0].set_title("The whole record", loc="left")
         grid[0, 1].set_title("Its worst storm", loc="left")
         for axes in grid[-1]:
@@ -154,9 +157,7 @@ class ForecastPlot(Plot):
             return
         t, share = rows[:, _TIME], f"{100 * self.task.coverage:g}%"
         label = (
-            f"peak forecast for the {horizon} before"
-            if self._gusts
-            else f"forecast {horizon} before"
+            f"forecast peak of the last {horizon}" if self._gusts else f"forecast, {horizon} old"
         )
         x, lower, forecast, upper = broken(
             self.clock, t + self._ahead, *rows[:, _LOWER : _UPPER + 1].T
@@ -175,13 +176,18 @@ class ForecastPlot(Plot):
             x = self.clock.place(faults[:, _TIME])
             axes.plot(x, faults[:, _OBSERVED], "x", color="C6", label="not learned from", zorder=4)
         self._draw_alarms(axes, t, rows)
+        if t[-1] > t[0]:
+            axes.set_xlim(*self.clock.place(t[[0, -1]]))
+        if self.clock is Clock.DATES:
+            axes.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=3, maxticks=7))
+            axes.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
 
     def _draw_alarms(self, axes: Axes, t: Floats, rows: Floats) -> None:
         """The limits, a bar along the top while an alarm stood, and a mark at each miss."""
         limits = [scores.limit for scores in self._scores.values()]
         # A spike that alarms ignore would flatten all the rest.
         top = np.fmax.reduce([*limits, *rows[:, [_MEASURED, _UPPER]].ravel(), 0.0])
-        axes.set_ylim(0, 1.15 * top or 1.0)
+        axes.set_ylim(np.array([-1.3 * _STRIP, 1.0]) * (1.15 * top or 1.0))
         if self._raised:
             edges = np.flatnonzero(np.diff(rows[:, _ALARM] > 0, prepend=False, append=False))
             starts, stops = self.clock.place(np.append(t, t[-1])[edges]).reshape(-1, 2).T

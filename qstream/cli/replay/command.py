@@ -17,7 +17,7 @@ def replay(
         Option(
             "--task",
             metavar="TASK",
-            help="forecast (the default), frequency, beamform, direction, identify or package:Class.",
+            help="forecast (default), frequency, beamform, direction, identify or package:Class.",
         ),
     ] = None,
     horizon: Annotated[

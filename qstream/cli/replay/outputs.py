@@ -108,7 +108,7 @@ def _open_text(path: Path, mode: str) -> IO[str]:
 
 
 class _CsvFile(Writer):
-    """All results, or all events, in one table. Where stages differ in their columns, cells are left empty."""
+    """All results, or all events, in one table. A cell is empty where its stage lacks a column."""
 
     def __init__(self, path: Path, rows: IO[str], clock: Clock, *, of_events: bool) -> None:
         self._path, self._rows, self._clock, self._of_events = path, rows, clock, of_events

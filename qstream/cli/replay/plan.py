@@ -108,7 +108,7 @@ class Plan:
         return self._matching(parse({"stages": tables}, self._folder).stages, streams)
 
     def _matching(self, tasks: dict[str, Task], streams: Sequence[str]) -> dict[str, Task]:
-        """The stages that name any of the streams. If none does, a file's name should not matter."""
+        """The stages that name any of the streams. If none does, a file's name must not matter."""
         graph, readers = Graph(tasks), [name for name in tasks if name in self._readers]
         idle = [n for n in readers if all(graph.member(n, stream) is None for stream in streams)]
         anywhere = [name for name in readers if not tasks[name].ring] if idle == readers else []

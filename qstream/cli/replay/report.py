@@ -63,6 +63,8 @@ def _own_figures(playback: Playback, group: Group, node: int | None) -> list[Fig
 def _entries(playback: Playback, group: Group) -> Iterator[Entry]:
     """A stream that holds several nodes has the counts of the one that used the fewest samples."""
     unread = {playback.names[name]: rows for name, rows in playback.recording.dropped.items()}
+    records = playback.recording.records
+    buses = {playback.names.get(name): record.station for name, record in records.items()}
     before, by_stream = playback.before.get(group.key, []), defaultdict(list)
     for node, report in enumerate(group.reports()):
         by_stream[report.stream].append(report.since(before[node]) if before[node:] else report)
@@ -70,9 +72,13 @@ def _entries(playback: Playback, group: Group) -> Iterator[Entry]:
         worst = min(reports, key=lambda report: report.used)
         dropped = Counter(worst.dropped) + Counter(gap=worst.lost) + unread.get(stream, Counter())
         entry = [Figure("stage", group.key.stage, "s"), Figure("stream", stream, "s")]
+        if bus := buses.get(stream):
+            entry += [Figure("bus", bus, "s")]
         entry += [Figure("samples", worst.used, ",")]
         entry += [Figure(name, value, ".4g") for name, value in _errors(reports).items()]
         own = _own_figures(playback, group, worst.node if group.task.ring else None)
+        if len(records) > 1:  # Each record's details would bury the table of them all.
+            own = [each if each.name == "finding" else each._replace(text="") for each in own]
         entry += [figure for figure in own if figure.name != "refusal"]
         entry += [Figure("dropped", _Counts(dropped), "s")]
         counts = {
@@ -124,8 +130,9 @@ def _alarms(playback: Playback, group: Group) -> Iterator[Figure]:
         lines.append(f"alarm {name}, {task.describe_alarm(alarm)}")
         lines += [f"  {line}" for figure in scores for line in figure.text.splitlines()]
         for event in log["events"][:MOST_PRINTED]:
-            detail = event.get("reason") or _cell(event["value"], ".6g")
-            lines.append(f"  {event['time']}  {event['status']:7}  {detail}")
+            detail = event.get("reason") or _cell(event["value"], ".5g")
+            time = event["time"].replace(".000000Z", "Z")
+            lines.append(f"  {time}  {event['status']:7}  {detail}")
         if (more := len(log["events"]) + log["unlisted"] - MOST_PRINTED) > 0:
             lines.append(f"  and {more:,} more events: --events FILE.csv writes them all")
         if not log["events"]:

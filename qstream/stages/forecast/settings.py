@@ -32,7 +32,7 @@ class ForecastFilter(FilterChoice):
 def samples_in(seconds: float, dt: float | None, need: str) -> int:
     """The nearest whole number of samples, and at least one."""
     if not dt:
-        advice = "give the samples times, or state their `rate`"
+        advice = "give the samples times, or state their `rate` (in a replay, give --rate)"
         raise RefusalError("rate", f"{need} needs the sampling rate: {advice}")
     return max(1, round(min(seconds / dt, _MOST_SAMPLES)))
 

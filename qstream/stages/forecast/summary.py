@@ -67,7 +67,8 @@ class ForecastSummary(Summary):
             yield Figure("refusal", "the samples have gusts but no speed: make `target` the gust")
 
         remarks = list(task.remarks(Frame("", {}, dt=self._dt if self._dt > 0 else None)))
-        yield Figure("horizon", horizons[0], ",")
+        yield Figure("horizon", horizons[0])
+        yield Figure("ahead", say_horizon(horizons[0], self._dt), "s")
         yield Figure("skill", main["skill"], ".4f")
         if not self._gusts:
             yield Figure("speed_skill", speeds[0]["skill"], ".4f")
@@ -178,13 +179,13 @@ class AlarmScores:
             [
                 f"{row['field']} above {row['above']:.3g}",
                 *(f"{row[key]:,}" for key in ("alarms", "misses", "false_alarms")),
-                "-" if math.isnan(row["median_lead"]) else write_duration(row["median_lead"]),
-                f"{row['hours_raised']:,.1f}",
+                _say_lead(row["median_lead"]),
+                f"{row['hours_raised']:,.2f}",
             ]
             for row in rows
         ]
         head = [
-            f"to guard {self.limit:.3g}",
+            f"to guard {self.limit:.3g} m/s",
             "alarms",
             "misses",
             "false alarms",
@@ -198,7 +199,13 @@ _FORMS = {"skill": ".4f", "mae": ".3f", "bias": "+.3f", "coverage": ".1%"}
 
 
 def say_horizon(samples: int, dt: float) -> str:
-    return write_duration(samples * dt) if dt > 0 else f"{samples:,} samples"
+    return write_duration(samples * dt) if dt > 0 else f"{samples:,} sample{'s' * (samples > 1)}"
+
+
+def _say_lead(seconds: float) -> str:
+    if math.isnan(seconds):
+        return "-"
+    return f"{seconds / 3600:.1f} h" if seconds > 7200 else write_duration(seconds)
 
 
 def _totals(scores: Floats) -> tuple[float, ...]:

@@ -1,0 +1,25 @@
+"""Ten-minute records with known causes: slow weather, a daily cycle, and a station upwind."""
+
+import numpy as np
+from scipy.signal import lfilter
+
+from benchmarks.stations import Record
+
+START, DT, LAG = 1715644800.0, 600.0, 3
+"""The upwind station has the weather `LAG` rows sooner."""
+
+
+def records(rows, seed=0):
+    """A mast's, and that of the station upwind."""
+    shocks, fine, peaks, turns = np.random.default_rng(seed).normal(size=(4, rows + LAG))
+    weather = lfilter([0.07], [1, -0.985], shocks)
+    day = np.sin(2 * np.pi * np.arange(rows) / 144)
+    speed = 7 * np.exp(weather[:rows] + 0.25 * day + 0.05 * fine[:rows])
+    fields = {
+        "speed": speed,
+        "gust": speed * (1.3 + 0.05 * np.abs(peaks[:rows])),
+        "direction": (240 + 5 * turns[:rows].cumsum()) % 360,
+    }
+    fields = {name: values.round(2) for name, values in fields.items()}
+    upwind = {"speed": (7 * np.exp(weather[LAG:])).round(2)}
+    return Record(fields, START, DT), Record(upwind, START, DT)
