@@ -120,7 +120,7 @@ def fuzz_daemon(folder: Path, messages: int, seed: int) -> Iterator[str]:
     # A checkpoint is not opened if its stream never returns and it is not among the most recent.
     unopened = damaged & {data for *_, data in _checkpoints(daemon.state)}
     assert aside and aside | unopened == damaged
-    yield f"{len(aside)} of {len(damaged)} mutated checkpoints set aside, {len(unopened)} never opened"
+    yield f"{len(aside)} of {len(damaged)} mutated checkpoints set aside, {len(unopened)} unopened"
     assert np.array_equal(np.concatenate(forecasts), qstream.forecast(wind, horizon=2).forecast)
     yield f"the good stream's {len(wind):,} forecasts are bit-identical"
 

@@ -13,8 +13,6 @@ import numba
 import numpy as np
 from numba.extending import overload
 
-from qstream.linking import HelperCompiler
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {
@@ -70,7 +68,7 @@ def inlined(function: Function) -> Function:
 
 def compiled_as(function: Callable[..., Any], choose: Callable[..., Callable[..., Any]]) -> None:
     """In compiled code, let `function` be whichever one `choose` picks for its arguments' types."""
-    options = {"forceinline": True, "pipeline_class": HelperCompiler, "_nrt": True}
+    options = {"forceinline": True, "_nrt": True}
     overload(function, jit_options=options | _OPTIONS, strict=False)(choose)
     _COMPILED.add(function)
 
@@ -78,12 +76,6 @@ def compiled_as(function: Callable[..., Any], choose: Callable[..., Callable[...
 def is_compiled(function: Callable[..., Any]) -> bool:
     """Whether compiled code can call this function."""
     return function in _COMPILED
-
-
-@inlined
-def borrow(arrays: Any) -> Any:
-    """Does nothing: kernels count no references."""
-    return arrays
 
 
 def _cached(function: Callable[..., Any], uses: Iterable[Any], options: dict[str, Any]) -> Any:

@@ -32,7 +32,7 @@ def learn(name: str, task: Task, limits: Limits) -> dict[str, dict[str, Any]]:
     opened = [(each, _open(name, task, each, limits)) for each in task.history]
     if task.ring or task.side_streams("*"):
         streams = [_frames(task, *each, only) for each in opened for only in each[1].streams]
-        frames = heapq.merge(*streams, key=lambda frame: frame.times()[0])
+        frames: Iterator[Frame] = heapq.merge(*streams, key=lambda frame: frame.times()[0])
     else:
         frames = chain.from_iterable(_frames(task, *each) for each in opened)
     for frame in frames:

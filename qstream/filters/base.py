@@ -1,9 +1,10 @@
 """A filter as parameters, sizes and state: all that a stage needs of it."""
 
 import inspect
+import logging
 import math
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from qstream.arrays import Array, Floats, State
 from qstream.errors import InputError, StateMismatchError
 from qstream.filters import loop, models
 from qstream.filters.deviation import Deviation, deviation
+from qstream.filters.interpreted import Interpreter, interpreting_loop
 from qstream.filters.level import LEVELS
 from qstream.filters.parameters import SIZES, Parameter, declared
 from qstream.filters.rule import (
@@ -29,6 +31,8 @@ from qstream.filters.rule import (
 )
 from qstream.filters.samples import as_numbers
 from qstream.filters.steps import FilterConstants, FilterState
+
+log = logging.getLogger(__name__)
 
 _ABSENT = np.empty(0)
 _TRIED: set[tuple[Rule, Any]] = set()
@@ -186,17 +190,13 @@ class FilterBase:
         return 8 * sum(map(math.prod, (*self._state_shapes, *self._scratch.values())))
 
     def constants(self) -> FilterConstants:
-        """The rule and its parameters, as `qstream.filters.steps` takes them.
-
-        It raises an `InputError`, with the reason, if Numba can't compile the rule.
-        """
-        function = compile_rule(self._rule)
-        if isinstance(function, str):
-            raise InputError(f"Numba can't compile {self._rule.update.__qualname__}: {function}")
+        """The rule and its parameters, as `qstream.filters.steps` takes them."""
         built_in = self._rule.update.__module__.startswith(f"{__package__}.")
         if not built_in and (key := (self._rule, self._state_shapes)) not in _TRIED:
             self._try_in_python()
             _TRIED.add(key)
+        if isinstance(function := compile_rule(self._rule), str):
+            return self._interpreted(_stage_interpreter((type(self), *self._parameters.items())))
         return function.address, self._pack()
 
     def on(self, state: FilterState) -> Self:
@@ -290,6 +290,13 @@ class FilterBase:
         values = [math.nan if value is None else value for value in self._parameters.values()]
         return pack(header, values, self._memory, self._scratch, self.model.planes)
 
+    def _interpreted(self, interpreter: Interpreter) -> FilterConstants:
+        """The constants of a rule that Numba can't compile."""
+        rule, numbers = self._rule, self._pack()
+        _warn(rule.update.__qualname__, compile_rule(rule))
+        numbers.view(np.int64)[loop.OWNER] = id(interpreter)
+        return interpreting_loop(rule.planes, rule.normalised, rule.takes).address, numbers
+
     def _memory_views(self, rows: Floats) -> State:
         """The rule's arrays within one node's memory, or within each one's."""
         return {
@@ -320,6 +327,28 @@ class FilterBase:
         given = e.copy(), np.float64(x.size), x.size if self._scale_free else math.nan, 1.0
         with np.errstate(all="ignore"):
             trial._update_in_python(memory[0], w[0], tuple(x) if planes > 1 else x[0], e, *given)
+
+
+@cache
+def _stage_interpreter(key: tuple[Any, ...]) -> Interpreter:
+    """It serves all of a stage's streams, so an exception must cost only the one at hand."""
+    kind, *parameters = key
+    rule = object.__new__(kind)
+    vars(rule).update(parameters)
+
+    def update(memory: Floats, w: Floats, *given: Any) -> None:
+        try:
+            rule._update_in_python(memory, w, *given)
+        except Exception:
+            log.exception("%s.update failed, and the filter starts again", kind.__name__)
+            w.fill(math.nan)  # To the task, it has diverged.
+
+    return Interpreter(update)
+
+
+@cache
+def _warn(name: str, objection: str) -> None:
+    log.warning("%s runs in Python, which is slow, as Numba can't compile it: %s", name, objection)
 
 
 def _as_shapes(given: Mapping[str, int | tuple[int, ...]]) -> Shapes:

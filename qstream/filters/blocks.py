@@ -114,4 +114,4 @@ def step_sample(places: Integers, x: Floats, first_target: float) -> float:
         for i in range(len(x)):
             regressors[i] = x[i]
     places[10] = call(places[0], (*own, regressors, d, y, 1, 0, nodes, 0, inputs, 0, 1.0))
-    return np.nan if places[10] == FAILED else y[0]  # type: ignore[no-any-return]
+    return np.nan if places[10] == FAILED else y[0]

@@ -1,8 +1,6 @@
 """`Filter`: the class that every rule extends, and what it does with samples."""
 
 import copy
-import functools
-import logging
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -14,10 +12,10 @@ from qstream.errors import InputError
 from qstream.filters import format_1, loop
 from qstream.filters.base import FilterBase
 from qstream.filters.blocks import BLOCK, run_samples, step_sample
-from qstream.filters.interpreted import Interpreter, interpreting_loop
+from qstream.filters.interpreted import Interpreter
 from qstream.filters.parameters import SIZES
 from qstream.filters.rule import compile_rule
-from qstream.filters.samples import as_numbers, in_form_of, require_shape
+from qstream.filters.samples import as_numbers, in_form_of, require_rows, require_shape
 from qstream.filters.steps import FilterConstants
 
 _PICKLE_FORMAT = 2
@@ -92,8 +90,8 @@ class Filter(FilterBase):
         (array([4. , 2. , 1.5]), array([0. , 2. , 2.5]))
         """
         inputs, targets = as_numbers(self.model, "x", x), as_numbers(self.model, "d", d)
-        require_shape("x", inputs.shape, *(("n", *shape) for shape in self._input_shapes))
-        require_shape("d", targets.shape, *(("n", *shape) for shape in self._target_shapes))
+        require_rows("x", inputs.shape, *self._input_shapes)
+        require_rows("d", targets.shape, *self._target_shapes)
         if (count := len(targets)) != len(inputs):
             raise InputError(f"x and d must be equally long, got {len(inputs)} and {count} samples")
         steps = _NO_STEPS if mu is None else self._steps(mu, count)
@@ -233,10 +231,10 @@ class Filter(FilterBase):
         y, e, constants = np.empty_like(d), np.empty_like(d), self._constants
         if not len(d):
             return y, e
-        samples = [each.reshape(len(d), self.nodes, -1).view(_FLOAT) for each in (x, d, y, e)]
+        xs, ds, ys, es = (a.reshape(len(d), self.nodes, -1).view(_FLOAT) for a in (x, d, y, e))
         place = self._place("mu") if len(steps) else 0
         before, own = constants[1][place], (*constants, *self._state, lines, self._tape)
-        done = run_samples(*own, *samples, weight, place, steps, history)
+        done = run_samples(*own, xs, ds, ys, es, weight, place, steps, history)
         if len(steps):
             constants[1][place] = vars(self)["mu"] = float(before)
         self._raise_any_error(done)
@@ -266,10 +264,8 @@ class Filter(FilterBase):
     @cached_property
     def _interpreter(self) -> Interpreter | None:
         """Stands in for a rule that Numba can't compile."""
-        objection = compile_rule(self._rule)
-        if not isinstance(objection, str):
+        if not isinstance(compile_rule(self._rule), str):
             return None
-        _warn(self._rule.update.__qualname__, objection)
 
         def update(*given: Any) -> None:
             if "mu" in self._declared:  # A run may have a step for each sample.
@@ -280,11 +276,7 @@ class Filter(FilterBase):
 
     @cached_property
     def _constants(self) -> FilterConstants:
-        if not self._interpreter:
-            return self.constants()
-        rule, numbers = self._rule, self._pack()
-        numbers.view(np.int64)[loop.OWNER] = id(self._interpreter)
-        return interpreting_loop(rule.planes, rule.normalised, rule.takes).address, numbers
+        return self._interpreted(self._interpreter) if self._interpreter else self.constants()
 
     @cached_property
     def _stepping(self) -> tuple[Integers, Floats, Floats, tuple[int, ...]]:
@@ -321,9 +313,3 @@ class Filter(FilterBase):
             return ((*self._node_axis, self.outputs),)
         shape = self._input_shapes[0]
         return (shape,) if shape else ((), (1,))
-
-
-@functools.cache
-def _warn(name: str, objection: str) -> None:
-    log = logging.getLogger(__name__)
-    log.warning("%s runs in Python, which is slow, as Numba can't compile it: %s", name, objection)

@@ -46,8 +46,7 @@ def convert(name: str, raw: Mapping[str, Array], taps: int, prefix: str = "") ->
     saved = {"weights": weights if name.lower() == "noncooperativeaapa" else weights[0]}
     inputs, (outputs, width) = taps * parts, w.shape[1:]
     # A strictly linear filter's inputs are now in the order (part, tap).
-    order = np.arange(inputs).reshape(taps, parts)
-    order = (order if forms == parts else order.T).ravel()
+    order = np.arange(inputs).reshape(taps, parts).ravel("C" if forms == parts else "F")
     if forms == parts > 1:
         saved["real_form"] = w[..., :inputs]
     if rule == "rls":

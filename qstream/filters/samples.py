@@ -36,6 +36,12 @@ def in_form_of(given: ArrayLike, model: Model, values: Array) -> Array:
     return values[..., 1:] if example.shape[-1] == 3 else values
 
 
+def require_rows(name: str, shape: tuple[int, ...], *allowed: tuple[int, ...]) -> None:
+    """Raise an `InputError` unless these are any number of samples of one of the shapes."""
+    rows: list[tuple[int | str, ...]] = [("n", *each) for each in allowed]
+    require_shape(name, shape, *rows)
+
+
 def require_shape(name: str, shape: tuple[int, ...], *allowed: tuple[int | str, ...]) -> None:
     """Raise an `InputError` unless the shape is one of these, where "n" is any length."""
     for each in allowed:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from qstream.arrays import Array, Floats, Integers
-from qstream.compiler import borrow, compiled, kernel
+from qstream.compiler import compiled, kernel
 from qstream.pipeline.slots import Slots
 
 SPANS = (300.0, 3600.0, 86400.0)
@@ -111,7 +111,6 @@ def _write(
     values: Floats,
     newest_only: Array,
 ) -> None:
-    traces, times, pairs, t, values = borrow((traces, times, pairs, t, values))
     for index in range(len(segments)):
         segment, trace = segments[index], traces[slots[index]]
         first, stop = segment.first, segment.first + segment.count

@@ -24,7 +24,7 @@ STATUS = {RAISED: "raised", CLEARED: "cleared", UNKNOWN: "unknown"}
 LONGEST_SILENCE = 60.0
 """A state is repeated this often, or three times before it would expire."""
 _REPEATS_AT_ONCE = 200
-_WORDS = {"reason": REASONS}
+_WORDS: dict[str, tuple[str, ...]] = {"reason": REASONS}
 
 
 class Alarm:

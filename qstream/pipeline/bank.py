@@ -12,7 +12,7 @@ import numpy as np
 from qstream import named
 from qstream.arrays import Array, Floats, Integers
 from qstream.batch import EACH_TIME, Batch
-from qstream.compiler import borrow, compiled, is_compiled, kernel
+from qstream.compiler import compiled, is_compiled, kernel
 from qstream.errors import InputError, RefusalError
 from qstream.pipeline.slots import Slots, select
 from qstream.stages.counters import NODE_COUNTERS
@@ -163,8 +163,6 @@ def _read(name: str, values: Array | None, column: Column, rows: int) -> Floats:
 def _loop_for(run: Callable[..., int | None]) -> Callable[..., None]:
     """A loop over segments, which is compiled if `run` is."""
 
-    is_kernel = is_compiled(run)
-
     def loop(
         constants: Any,
         states: Any,
@@ -179,9 +177,6 @@ def _loop_for(run: Callable[..., int | None]) -> Callable[..., None]:
         extra: int,
         progress: Integers,
     ) -> None:
-        arguments = constants, states, counters, inputs, t, outputs, flag
-        if is_kernel:
-            constants, states, counters, inputs, t, outputs, flag = borrow(arguments)
         for index in range(progress[_INDEX], len(segments)):
             entry, row = segments[index], progress[_ROW]
             slot, first, count = entry["slot"], entry["first"], entry["count"]

@@ -93,9 +93,9 @@ def forecast(
     if "refusal" in figures:
         raise InputError(figures["refusal"])
 
-    results = {name: values[:rows] for name, values in batches[0].fields.items()}
+    results: dict[str, Any] = {name: values[:rows] for name, values in batches[0].fields.items()}
     del results["valid_time"]
-    if stream.layout.components == 1 and np.ndim(fields.get(task.input_fields[0])) == 1:
+    if stream.layout.components == 1 and np.ndim(fields.get(task.input_fields[0], 0)) == 1:
         for name in {"forecast", "lower", "upper"} & results.keys() if "lower" in results else ():
             results[name] = results[name][..., 0]
     scored = stream.counters["scored"].sum()

@@ -247,7 +247,7 @@ class Group:
         return all(age > counters.silent_after(usual) for age, usual in self.silence(now))
 
     def is_idle(self, now: float) -> bool:
-        """Whether it may be evicted: never between a slow sensor's samples, or with alarms known."""
+        """Whether it may be evicted: not between a slow sensor's samples, or with alarms known."""
         idle = self._tables.limits.idle
         return all(age > max(idle, 10 * usual) for age, usual in self.silence(now)) and all(
             alarm["state"] == UNKNOWN for alarm in self.alarms().values()

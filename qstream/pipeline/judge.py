@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from qstream.arrays import Array, Floats, Integers
-from qstream.compiler import borrow, compiled, kernel
+from qstream.compiler import compiled, kernel
 from qstream.stages.counters import Flag
 from qstream.stages.task import RESTART
 
@@ -97,9 +97,6 @@ def judge(
 
     `values` and `measured` are (rows, nodes, components), and `flag` is (rows, nodes or 1).
     """
-    rules, alarms, values, measured, flag, changes = borrow(
-        (rules, alarms, values, measured, flag, changes)
-    )
     rule, count = rules[0], np.int64(0)
     for index in range(len(segments)):
         segment = segments[index]

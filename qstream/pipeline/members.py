@@ -47,7 +47,8 @@ class Members:
         segments, rows = batch.segments, len(batch.t)
         if rows * FRAMES_REMEMBERED > PAGE and rows > len(segments):
             for slot, count in segments[["slot", "count"]].tolist():
-                wanted = min(FRAMES_REMEMBERED * count, MOST_PAGES * PAGE)
+                ever = self.orders[slot]["samples"] + self.counters[slot]["lost"] + rows
+                wanted = min(FRAMES_REMEMBERED * count, MOST_PAGES * PAGE, ever)
                 while self.orders[slot]["remembered"] < wanted:
                     self._remember(slot, np.tile(self._recall(slot), 2))  # Each keeps its `seq`.
         values = np.empty((rows, 0)) if main is None else np.ascontiguousarray(main)

@@ -252,6 +252,19 @@ class Router:
         if self.wants(key := Key(*saved["key"])):
             self._open(key, saved, None)
 
+    def save_sides(self) -> dict[str, dict[str, Any]]:
+        """Each stage's side streams in full, as a group that opens later would find them."""
+        return {
+            name: {stream: dict(vars(side)) for stream, side in stage.sides.items()}
+            for name, stage in self._stages.items()
+        }
+
+    def load_sides(self, saved: dict[str, dict[str, Any]]) -> None:
+        """Take back `save_sides`, under the same stages and before any group."""
+        for name, sides in saved.items():
+            for stream, side in sides.items():
+                vars(self._stages[name].side(stream, not side["awaited"])).update(side)
+
     def wants(self, key: Key) -> bool:
         """Whether the present stages have such a group."""
         if (task := self.tasks.get(key.stage)) is None or task.ring:

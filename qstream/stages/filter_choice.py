@@ -68,7 +68,10 @@ class FilterChoice(BaseModel):
         except TypeError as error:  # A parameter without a default was left out.
             raise ValueError(str(error)) from None
         if self.type not in FILTERS:
-            built.constants()  # A rule that can't be compiled is refused here.
+            try:
+                built.constants()
+            except Exception as error:  # The user's rule may raise anything.
+                raise ValueError(f"{self.type} fails at its first update: {error!r}") from None
         return self
 
     @property

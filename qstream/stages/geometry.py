@@ -130,4 +130,4 @@ def path_leads(positions: Floats, angles: ArrayLike, elevations: ArrayLike) -> F
 
 def steer(positions: Floats, angles: ArrayLike, elevations: ArrayLike) -> Complexes:
     """Steering vectors, a row for each direction, for positions in wavelengths."""
-    return np.exp(2j * np.pi * path_leads(positions, angles, elevations))
+    return np.asarray(np.exp(2j * np.pi * path_leads(positions, angles, elevations)))

@@ -1,6 +1,7 @@
 """A stage's last samples, on which it measures its weights against the least-squares ones.
 
-The window is one array in a task's state. Its last row holds only the count of rows written.
+The window is one array in a task's state. Its last row holds only the count of rows written,
+less whole laps after the first.
 """
 
 import numpy as np
@@ -21,7 +22,7 @@ def next_row(rows: Floats) -> int:
     """The index of the row to fill with the newest sample."""
     size = len(rows) - 1
     written = int(rows[size, 0])
-    rows[size, 0] = written + 1
+    rows[size, 0] = written + 1 if written + 1 < 2 * size else size
     return written % size
 
 

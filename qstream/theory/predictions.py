@@ -33,7 +33,7 @@ def steady_state_msd(
     >>> print(f"{10 * np.log10(steady_state_msd(ring, x, 0.005).mean()):.0f} dB")
     -29 dB
     """
-    _require(filter, "affine projection or NLMS", APA, NLMS)
+    mu = _require(filter, "affine projection or NLMS", APA, NLMS).mu
     noise = np.asarray(noise_variance)
     fits = noise.dtype.kind in "iuf" and noise.shape in ((), (1,), (filter.nodes,))
     if not fits or np.any((noise < 0) | (noise >= HUGE)):
@@ -44,7 +44,7 @@ def steady_state_msd(
     x = np.where(np.isnan(noise)[:, None, None], np.nan, x)
     msd = np.full(filter.nodes, np.nan)
     for nodes, moments in _rings(filter, x):
-        msd[nodes] = _settle(moments, filter.mu, noise[nodes], published)
+        msd[nodes] = _settle(moments, mu, noise[nodes], published)
     return msd
 
 
@@ -70,9 +70,9 @@ def misadjustment(filter: Filter, x: ArrayLike) -> float:
 
     For small steps this is the usual mu trace(R) / 2 for LMS, and about mu / 2 for NLMS.
     """
-    _require(filter, "LMS or NLMS", LMS, NLMS)
+    mu = _require(filter, "LMS or NLMS", LMS, NLMS).mu
     energy = _energies(filter, regressors(filter, x))
-    step = np.full_like(energy, filter.mu)
+    step = np.full_like(energy, mu)
     if isinstance(filter, NLMS):
         delta = RELATIVE_DELTA * energy.mean() if filter.delta is None else filter.delta
         step /= np.where(energy > 0, energy + delta, np.inf)
@@ -84,7 +84,7 @@ def misadjustment(filter: Filter, x: ArrayLike) -> float:
 def _require(filter: Filter, kinds: str, *rules: type[Filter]) -> Any:
     """The filter, if its update is that of one of the rules."""
     known = getattr(type(filter), "update", None) in [rule.update for rule in rules]
-    if not known or getattr(filter, "leakage", 0.0):
+    if not known or getattr(filter, "leakage", False):
         raise InputError(f"expected a filter that is {kinds}, without leakage, got {filter!r}")
     return filter
 
@@ -98,7 +98,7 @@ def _energies(filter: Filter, x: Floats) -> Floats:
     return energy
 
 
-def _rings(filter: Filter, x: Floats) -> Iterator[tuple[Integers, Projections]]:
+def _rings(filter: Any, x: Floats) -> Iterator[tuple[Integers, Projections]]:
     """Each set of live nodes that share weights, with its moments."""
     live = np.flatnonzero(has_signal(x, getattr(filter, "order", 1)))
     if not len(live):

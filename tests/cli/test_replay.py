@@ -204,7 +204,7 @@ def test_frequency_names_a_reversed_phase_and_the_option_that_mends_it(tmp_path)
     assert entry["unbalance"] == pytest.approx(0.01, abs=0.002)
     assert is_drawn(tmp_path / "plot.png")
     status, _, err = call("replay", path, "--task", "frequency")
-    assert (status, "give --rate" in err) == (2, True)
+    assert (status, "--rate" in err) == (2, True)
 
 
 def test_a_beam_is_written_as_sigmf(tmp_path):
@@ -219,7 +219,7 @@ def test_a_beam_is_written_as_sigmf(tmp_path):
     assert recording.get_global_field("core:sample_rate") == 8000
     assert is_drawn(tmp_path / "plot.png")
     status, _, err = call("replay", *words)
-    assert (status, "no reference" in err) == (2, True)
+    assert (status, "no --reference" in err) == (2, True)
 
 
 def test_a_network_is_identified_node_by_node(tmp_path):

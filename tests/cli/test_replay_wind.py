@@ -82,13 +82,18 @@ def test_a_sonics_lone_glitch_raises_nothing_and_a_squall_does_within_three_seco
 def test_a_speed_alone_raises_each_of_two_alarms_with_a_unit(tmp_path):
     path = write_logger(tmp_path / "cup.csv", speed=4 + ROWS % 2 + 8 * (ROWS // 100))
     (entry,) = replay(path, "--alarm-above", 10, "--alarm-above", "38 knots")
-    assert [events(entry, name)[-1] for name in entry["alarms"]] == [(100, "raised"), (200, "raised")]
+    assert [events(entry, name)[-1] for name in entry["alarms"]] == [
+        (100, "raised"),
+        (200, "raised"),
+    ]
 
 
 def test_what_can_never_work_is_refused_and_a_rounded_horizon_says_so(tmp_path):
     path = write_logger(tmp_path / "cup.csv", speed=4 + ROWS % 3)
     assert "too slow to give a three-second one" in call("replay", path, *GUSTS, 20).err
-    assert "no component 3" in call("replay", path, *GUSTS, 20, "--set", "alarms.high.component=3").err
+    assert (
+        "no component 3" in call("replay", path, *GUSTS, 20, "--set", "alarms.high.component=3").err
+    )
     assert "25min is rounded to 20 min" in call("replay", path, "--horizon", "25min").out
 
 
@@ -108,7 +113,6 @@ def assert_counts(path, column, tmp_path, *words):
     upper = pd.read_csv(tmp_path / "out.csv", index_col="time", parse_dates=True)["upper"]
     gust = gust.asfreq("10min")
     episodes, misses, held = counted(gust, upper.reindex(gust.index), 20)
-    print("COUNT", episodes, misses, held)
     assert [entry["alarms"]["high"][key] for key in ("gusts", "misses")] == [episodes, misses]
     assert 0 < misses < episodes
     assert 0.89 <= held <= 0.91
@@ -116,7 +120,7 @@ def assert_counts(path, column, tmp_path, *words):
 
 
 def test_episodes_and_misses_equal_a_count_in_pandas(tmp_path):
-    path = write_logger(tmp_path / "mast.csv", **records(12_000)[0].fields)
+    path = write_logger(tmp_path / "mast.csv", **records(40_000)[0].fields)
     assert_counts(path, "gust", tmp_path)
 
 
@@ -194,6 +198,8 @@ def test_a_real_masts_episodes_and_misses(recordings, tmp_path):
 
 def test_a_real_squall_raises_the_alarm(recordings):
     period = "--from", "2021-08-02T22:00", "--to", "2021-08-02T22:20"
-    (entry,) = replay(recordings / "stations/lighthouse_10min.parquet", "--alarm-above", 15, *period)
+    (entry,) = replay(
+        recordings / "stations/lighthouse_10min.parquet", "--alarm-above", 15, *period
+    )
     last = entry["alarms"]["high"]["events"][-1]
     assert (last["time"][:16], last["status"]) == ("2021-08-02T22:10", "raised")

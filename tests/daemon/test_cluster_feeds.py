@@ -38,6 +38,12 @@ FEEDS = [
     (DEVICE, True),
     (DEVICE | {"timezone": "Europe/Oslo"}, True),
     (DEVICE | {"topics": "$share/workers/mast/#"}, False),
+    ({"type": "serial", "port": "/dev/ttyUSB0", "payload": "nmea"}, False),
+    ({"type": "stdin", "payload": "nmea"}, False),
+    *(
+        ({"type": kind, "bind": "127.0.0.1:10110", "payload": "nmea"}, False)
+        for kind in ("tcp", "udp", "http")
+    ),
 ]
 
 
@@ -49,7 +55,7 @@ def checked(source, **cluster):
 
 
 def test_every_kind_of_source_is_known_to_be_shared_or_a_workers_own():
-    assert {source["type"] for source, _ in FEEDS} == set(SOURCES)
+    assert {source["type"] for source, _ in FEEDS} == set(SOURCES) - {"file"}  # That is refused.
     for source, shared in FEEDS:
         assert (shared_feed(checked(source)) is not None) == shared
         assert shared_feed(checked(source)) == shared_feed(checked(source))

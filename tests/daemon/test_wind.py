@@ -79,7 +79,7 @@ def test_a_cup_alone_on_mqtt_with_no_stated_rate_raises_a_gust_alarm(tmp_path, m
     daemon = LiveDaemon(tmp_path, ON_MQTT.replace("$port", str(mosquitto.start().port)))
     speeds = [9 + n % 3 / 2 for n in range(60)] + [47.0, 47.5] * 3
     with daemon, Subscriber(daemon.sink) as subscriber:
-        wait_until(lambda: daemon.total("link_connected"))
+        wait_until(lambda: daemon.total("source_connected"))
         lines = (json.dumps({"time": START + n, "s": s}) for n, s in enumerate(speeds))
         mosquitto.publish("cup", *lines)
         raised = {}

@@ -104,12 +104,23 @@ def test_a_stage_takes_a_rule_with_its_own_parameters_or_says_why_not():
     for table, reason in [
         ({"type": f"{__name__}:Momentum", "gamma": 1}, "has no gamma; it takes taps, mu, beta"),
         ({"type": f"{__name__}:Momentum", "beta": "a"}, "beta must be a number"),
-        ({"type": f"{__name__}:Uncompilable"}, "can't compile Uncompilable.update: .*'decay'"),
         ({"type": f"{__name__}:X"}, "must be a subclass of qstream.Filter"),
         ({"type": "no_such_package:Rule"}, "No module named 'no_such_package'"),
     ]:
         with pytest.raises(ValidationError, match=reason):
             FilterChoice(**table)
+
+
+def test_a_python_rule_runs_in_a_stage_where_its_exception_costs_one_stream(caplog):
+    results = []
+    for kind in (Momentum, Uncompilable):
+        choice = {"type": f"{__name__}:{kind.__name__}", "taps": 3, "beta": 0.8}
+        pipeline = qstream.Pipeline({"a": {"task": "identify", "filter": choice}})
+        wild = pipeline.run({"x": X, "d": np.where(np.arange(200) == 50, 1e4, D)}, stream="wild")
+        results.append(pipeline.run({"x": X, "d": D})["a/stream"].fields["error"])
+    assert_allclose(*results, atol=1e-12)
+    assert list(np.flatnonzero(wild["a/wild"].fields["flag"] & qstream.Flag.RESET)) == [51]
+    assert "OverflowError: too large" in caplog.text
 
 
 @kernel

@@ -11,7 +11,11 @@ from qstream import Flag, InputError
 
 WIND = gusty_wind(6000)
 SETTLED = 100
-RELEASED = [(0.068, 0.164, 0.346, 0.424), (0.100, 0.235, 0.328, 0.405), (0.065, 0.222, 0.302, 0.056)]
+RELEASED = [
+    (0.068, 0.164, 0.346, 0.424),
+    (0.100, 0.235, 0.328, 0.405),
+    (0.065, 0.222, 0.302, 0.056),
+]
 """The first release's skill on each sonic record, at 2 and 20 samples, and at 10 and 60 s."""
 
 

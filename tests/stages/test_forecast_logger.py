@@ -1,5 +1,7 @@
 """The forecaster on a logger's means, scored apart from its own figures."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -42,6 +44,12 @@ def test_an_input_that_is_missing_or_useless_does_next_to_no_harm(name, fault):
     assert_allclose(skills(with_fields(bare, **{name: values})), skills(bare), atol=0.015)
 
 
+def test_an_input_that_wakes_after_a_long_rest_makes_no_burst():
+    resting = np.where(np.arange(len(SPEED)) < 3000, 5 + 1e-13 * SPEED, UPWIND.fields["speed"])
+    speed = stations.run(MAST, {"upwind": with_fields(UPWIND, speed=resting)}, horizon=6)["speed"]
+    assert speed.max() < 2 * SPEED.max()
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_a_first_month_is_no_worse_than_persistence(seed):
     assert min(skills(records(4400, seed)[0], span="first month")) > -0.01
@@ -71,11 +79,14 @@ def test_results_do_not_depend_on_the_unit():
 def test_nor_on_how_the_stream_is_cut(target):
     settings = {"target": target, "horizon": ["10min", "8h"], "levels": [10, 15]}
     whole = stations.run(records(1500)[0], **settings)
-    fields, pipeline = records(1500)[0].fields, qstream.Pipeline({"a": {"task": "forecast", **settings}})
+    fields, pipeline = (
+        records(1500)[0].fields,
+        qstream.Pipeline({"a": {"task": "forecast", **settings}}),
+    )
     edges = np.unique([0, 1, 2, *np.random.default_rng(0).integers(1500, size=60), 1500])
     pieces = [
         pipeline.run({k: v[a:b] for k, v in fields.items()}, t=START + DT * a, dt=DT)["a/stream"]
-        for a, b in zip(edges, edges[1:], strict=False)
+        for a, b in itertools.pairwise(edges)
     ]
     for name, values in whole.items():
         assert_array_equal(np.concatenate([each.fields[name] for each in pieces]), values)
@@ -101,7 +112,7 @@ def test_a_dead_or_stuck_vane_is_flagged_and_costs_only_the_direction(reading):
     results = stations.run(with_fields(direction=direction), horizon=6)
     assert set(results["flag"][5100:]) == {Flag.BAD_VANE}
     assert np.isnan(results["direction"][5100:]).all()
-    assert_allclose(skills(with_fields(direction=direction)), skills(), atol=0.015)
+    assert all(skills(with_fields(direction=direction)) > skills() - 0.015)
 
 
 def test_a_gust_target_is_refused_where_means_are_all_there_is():

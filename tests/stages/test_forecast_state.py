@@ -101,11 +101,15 @@ def test_a_new_neighbour_starts_at_zero_and_comes_to_help():
     assert errors[0] < 0.8 * errors[1]
 
 
-@pytest.mark.parametrize(("settings", "most"), [({"target": "gust", "horizon": "60s"}, 485e3 / 4), ({"horizon": "1h"}, 28e6 / 4)])
+@pytest.mark.parametrize(
+    ("settings", "most"),
+    [({"target": "gust", "horizon": "60s"}, 485e3 / 4), ({"horizon": "1h"}, 28e6 / 4)],
+)
 def test_a_checkpoint_is_a_quarter_of_the_first_releases(settings, most):
     stage = Stage(**settings)
-    stage.run({"wind": gusty_wind(150_000 if most > 1e6 else 6000)})
-    print("SIZE", len(stage.saved()))
+    wind = {"wind": gusty_wind(150_000 if most > 1e6 else 6000)}
+    for start in range(0, len(wind["wind"]), 200):
+        stage.run(wind, start, start + 200)
     assert len(stage.saved()) <= most
 
 
@@ -137,7 +141,6 @@ def test_the_demos_msd_is_below_0_db_and_rises_when_the_weights_are_disturbed(de
     settled, weights = stage.gauges(), stage.group.stream().state.weights
     weights += np.random.default_rng(0).normal(0, 0.5, weights.shape)
     disturbed = stage.gauges()
-    print("MSD", name, 10 * np.log10([settled["msd"], disturbed["msd"]]), settled["excess_mse"])
     assert settled["msd"] < 1
     assert disturbed["msd"] > 4 * settled["msd"]
     assert disturbed["excess_mse"] > 4 * settled["excess_mse"]

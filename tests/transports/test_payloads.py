@@ -224,12 +224,12 @@ def test_a_log_of_nmea_keeps_its_winds_apart_across_midnight(tmp_path):
     for n in range(40):
         clock = f"2359{40 + n}" if n < 20 else f"0000{n - 20:02}"
         fix = f"GPRMC,{clock},A,,,,,,,{'05' if n < 20 else '06'}0324,,"
-        lines += map(nmea, [fix, f"IIMWV,90,R,{n},M,A", f"IIMWV,90,T,{n + 50},M,A"])
+        lines += map(nmea, [fix, f"IIMWV,90,R,{n},M,A", f"IIMWV,90,T,{n / 2},M,A"])
     (path := tmp_path / "log.txt").write_bytes(b"".join(lines))
     said = call("inspect", path).out
     assert "0 to 39 m/s" in said and "40 samples from 2024-03-05T23:59:40" in said
     assert "gaps" not in said
-    assert "50 to 89 m/s" in call("inspect", path, "--columns", "true_wind_speed").out
+    assert "0 to 19.5 m/s" in call("inspect", path, "--columns", "true_wind_speed").out
 
 
 def test_a_log_of_a_young_takes_its_unit_once(tmp_path):

@@ -1,6 +1,7 @@
 """The wind beside its forecast: the whole record, and its worst storm close up."""
 
 import math
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -115,7 +116,7 @@ class ForecastPlot(Plot):
         horizon = say_horizon(stream.layout.horizons[0], self._dt)
         shaded: list[Artist] = []
         if len(grid) > len(self._sites):
-            self._draw_directions(*grid[-1], site=self._sites[0])
+            self._draw_directions(grid[-1, 0], grid[-1, 1], self._sites[0])
         for k, (site, (left, right)) in enumerate(zip(self._sites, grid, strict=False)):
             name = printable(self.task.ring[k])[-24:] if self.task.ring else f"site {k}"
             label = "gust (m/s)" if self._gusts else "speed (m/s)"
@@ -127,11 +128,13 @@ class ForecastPlot(Plot):
         grid[0, 1].set_title("Its worst storm", loc="left")
         for axes in grid[-1]:
             self.clock.label(axes)
-        entries = {}
+        entries: dict[str, Artist] = {}
         for axes in grid[0, ::-1]:
-            entries |= dict(zip(*axes.get_legend_handles_labels()[::-1], strict=True))
+            handles, labels = axes.get_legend_handles_labels()
+            entries |= dict(zip(labels, handles, strict=True))
         entries |= {str(patch.get_label()): patch for patch in shaded}
-        figure.legend(entries.values(), entries, loc="outside lower center", ncols=4, frameon=False)
+        below: Any = "outside lower center"  # Matplotlib's types lack it.
+        figure.legend(entries.values(), entries, loc=below, ncols=4, frameon=False)
 
     def _alarmed(self, t: Floats, alarms: dict[str, Frame]) -> Array:
         """Whether any alarm stood raised at each row."""
@@ -179,8 +182,9 @@ class ForecastPlot(Plot):
         if t[-1] > t[0]:
             axes.set_xlim(*self.clock.place(t[[0, -1]]))
         if self.clock is Clock.DATES:
-            axes.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=3, maxticks=7))
-            axes.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
+            ticks = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+            axes.xaxis.set_major_locator(ticks)
+            axes.xaxis.set_major_formatter(ConciseDateFormatter(ticks))  # type: ignore[no-untyped-call]
 
     def _draw_alarms(self, axes: Axes, t: Floats, rows: Floats) -> None:
         """The limits, a bar along the top while an alarm stood, and a mark at each miss."""
@@ -192,8 +196,8 @@ class ForecastPlot(Plot):
             edges = np.flatnonzero(np.diff(rows[:, _ALARM] > 0, prepend=False, append=False))
             starts, stops = self.clock.place(np.append(t, t[-1])[edges]).reshape(-1, 2).T
             place = axes.get_xaxis_transform()
-            bar = {"linewidth": 6, "capstyle": "butt", "label": "alarm raised", "transform": place}
-            axes.hlines(np.full(len(starts), 0.975), starts, stops, color=_RED, **bar)
+            y, label = np.full(len(starts), 0.975), "alarm raised"
+            axes.hlines(y, starts, stops, _RED, label=label, lw=6, capstyle="butt", transform=place)
         for scores in self._scores.values():
             axes.axhline(scores.limit, color=_RED, linestyle="--", linewidth=1, label="limit")
             if missed := [each for each in scores.own.missed if t[0] <= each <= t[-1]]:

@@ -121,7 +121,7 @@ async def _take_over(predecessor: str, held: list[Timed], writer: FrameWriter) -
     since = (held[0].time if held else time.monotonic()) - _SKEW_SECONDS
     reads = (functools.partial(_fence, log, predecessor, since) for log in writer.logs)
     tails = await asyncio.gather(*(retry_request("take a feed over", read) for read in reads))
-    ours, theirs = defaultdict(list), defaultdict(list)
+    ours, theirs = defaultdict[str, list[Timed]](list), defaultdict[str, list[Timed]](list)
     for side, messages in ((ours, held), *((theirs, tail) for tail in tails)):
         for each in messages:
             side[each.message[0]].append(each)

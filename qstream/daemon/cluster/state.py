@@ -135,7 +135,8 @@ class PartitionState:
     def save(self) -> Iterator[bytes]:
         """All of its state, in parts. It must take no entry until the last has been given."""
         router, (clock, position) = self.router, self.last
-        yield checkpoint.encode({"stages": digest_of(router.tasks), "now": self._now})
+        stages, sides = digest_of(router.tasks), router.save_sides()
+        yield checkpoint.encode({"stages": stages, "now": self._now, "sides": sides})
         yield from (checkpoint.encode({"group": g.snapshot()}) for g in router.groups.values())
         yield from self._evicted.values()
         place, writers = (position, clock, self._now), self._decoder.writers
@@ -146,6 +147,7 @@ class PartitionState:
         part, router = checkpoint.decode(data), self.router
         if "stages" in part:
             self._edited, self._now = part["stages"] != digest_of(router.tasks), part["now"]
+            router.load_sides({} if self._edited else part["sides"])
         elif saved := part.get("group") or part.get("parked"):
             if self._edited:  # As at a reload, an alarm whose meaning has changed becomes unknown.
                 router.resume(saved, self._now)

@@ -2,7 +2,7 @@
 
 # Named by path, so that a process loads only the payloads that it uses.
 PAYLOADS = {
-    "delimited": "qstream.formats.payloads.delimited:Delimited",
+    "delimited": "qstream.formats.delimited_payload:Delimited",
     "nmea": "qstream.formats.payloads.nmea:Nmea",
     "json": "qstream.formats.payloads.document:Document",
     "form": "qstream.formats.payloads.document:Document",

@@ -107,7 +107,7 @@ class Fixes:
             midnight = _DAY * round((self.near - seconds) / _DAY)
         last, self.t = self.t, midnight + seconds
         self.near = self.t
-        return self.t != last
+        return bool(self.t != last)
 
 
 def _date_of(sentence: Any) -> float | None:

@@ -48,7 +48,7 @@ def delay_taps(leads: Floats) -> int:
 
 def latency(leads: Floats) -> int:
     """The whole samples by which `fractional_delays` hold back the signal at the first sensor."""
-    return _HALF_WIDTH + round(leads[0] - leads.min())
+    return _HALF_WIDTH + round(float(leads[0] - leads.min()))
 
 
 def fractional_delays(leads: Floats) -> Floats:

@@ -104,7 +104,7 @@ class Music:
         for turn in range(_SWEEPS * count):
             before = groups.pop(0)[0] if turn >= count else math.inf
             others = self.steer(np.array([group[0] for group in groups]))
-            beyond = np.eye(len(covariance)) - np.linalg.pinv(others) @ others
+            beyond = np.eye(len(covariance), dtype=complex) - np.linalg.pinv(others) @ others
             cost = functools.partial(_unexplained, covariance, beyond)
             groups += self._group(self._minima(cost(self._steering), cost)[0], 1, _EXACT_ALIAS)
             if not groups or (turn >= 2 * count and abs(groups[-1][0] - before) < _SETTLED):
@@ -204,6 +204,6 @@ def _unexplained(covariance: Complexes, beyond: Complexes, steering: Complexes) 
     return np.asarray(-explained / (_energies(new) + 1e-6))
 
 
-def _energies(rows: Complexes) -> Floats:
+def _energies(rows: Array) -> Floats:
     floats = np.ascontiguousarray(rows).view(np.float64)
     return np.asarray(np.einsum("ij,ij->i", floats, floats))

@@ -54,8 +54,8 @@ class DirectionSummary(Summary):
 
     def estimate(self, stream: Stream) -> Estimate | None:
         """Of the whole; but of its end if a source moved, since its path would count as several."""
-        finder = stream.constants
-        whole, last = finder.estimate(self.whole(stream)), finder.estimate(stream.state.recent)
+        whole: Estimate | None = stream.constants.estimate(self.whole(stream))
+        last: Estimate | None = stream.constants.estimate(stream.state.recent)
         if whole and last and 0 < len(last.sources) < len(whole.sources):
             scatter = _SCATTERS * self._steps / max(self._rows, 1)
             apart = _apart(_angles(last)[:, None], _angles(whole)).min(axis=1)
@@ -70,7 +70,7 @@ class DirectionSummary(Summary):
             few = f"{whole.snapshots:.0f} usable snapshots are too few: {2 * sensors} are needed"
             yield Figure("refusal", few)
             return
-        sources, raw = estimate.sources, whole.covariance(np.ones(sensors))
+        sources, raw = estimate.sources, whole.covariance(np.ones(sensors, complex))
         yield Figure("sources", None if estimate.unexplained else len(sources), "d")
         yield Figure("directions", [each.angle for each in sources], text=_describe(sources))
         yield Figure("snr_db", [10 * float(np.log10(each.snr)) for each in sources])

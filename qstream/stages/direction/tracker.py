@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qstream.arrays import Array, Complexes, Floats
-from qstream.compiler import borrow, kernel
+from qstream.compiler import kernel
 from qstream.stages.snapshots import HELD, MISSING, SPIKE, accumulate, add_held, despike, power
 
 PROGRESS = np.dtype(
@@ -75,7 +75,7 @@ class Tracker(NamedTuple):
 @kernel
 def gather(x: Floats, every: int, arrays: tuple[Complexes, Floats, Floats, Any, Any]) -> None:
     """Add snapshots to a block, which is whole after `every`. Those that are silent say nothing."""
-    x, (lower, weights, held, progress, counters) = borrow((x, arrays))
+    lower, weights, held, progress, counters = arrays
     for n in range(len(x)):
         energy = power(x[n])
         flag = despike(energy, progress[0]["level"])

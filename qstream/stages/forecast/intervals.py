@@ -12,12 +12,12 @@ from qstream.stages.forecast.means import toward
 from qstream.stages.forecast.screen import MOST_COMPONENTS
 
 PENDING = np.dtype(
-    [(name, np.float64) for name in ("sample", "fitted", "forecast")]
-    + [(name, np.float32) for name in ("below", "above", "scale")]
-    + [("verdict", np.int32)]
+    [(name, np.float64) for name in ("sample", "forecast")]
+    + [(name, np.float32) for name in ("fitted", "below", "above", "scale")]
+    + [("verdict", np.int64)]
 )
-"""One component of a forecast that is not yet due: the sample that it was issued at, the filter's
-own output, the forecast, how far from it the bounds lay, and the expected size of its error."""
+"""One component of a forecast that is not yet due: the sample that it was issued at, the forecast,
+the filter's own output, how far from it the bounds lay, and the expected size of its error."""
 
 ERRORS = np.dtype(
     [("scored", np.int64)]

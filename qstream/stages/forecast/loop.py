@@ -177,7 +177,7 @@ def _step(
         verdict |= WARMING_UP if position < track["whole_from"] else 0
 
     # Each model learns, and leaves the change that it forecasts in `work`.
-    now = Now(position, verdict, np.int64(due[0]["verdict"]), sample["scale"])
+    now = Now(position, verdict, due[0]["verdict"], sample["scale"])
     learned = FilterState(state.weights[k], state.memory[k])
     rule = (plan["address"], constants.numbers[k]), learned, state.examples
     sound, anchor, scale = True, x[0], 0.0

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -114,7 +114,9 @@ def plans_for(tracks: tuple[Track, ...], sizes: Sizes, coverage: float) -> Array
         gain = min(0.01, 0.4 / horizon)  # A verdict comes a horizon late, so a faster gain swings.
         # Memories run from an eighth of the horizon to many horizons, in equal ratios.
         ladder = np.geomspace(max(2, horizon / 8), max(512, 48 * horizon), MEANS - 1).round()
-        values = {name: getattr(track, name) for name in (*_COUNTS.split()[:7], "mixed")} | {
+        values: dict[str, Any] = {
+            name: getattr(track, name) for name in (*_COUNTS.split()[:7], "mixed")
+        } | {
             "column": k % len(sizes.horizons),
             "reach": max(horizon, sizes.mean_window),
             "mean_window": sizes.mean_window,

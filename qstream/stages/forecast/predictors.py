@@ -29,6 +29,7 @@ WORK = np.dtype(
 
 EXAMPLES, _EXAMPLE_STRIDE = 300, 7
 """The MSD is measured on every seventh of the last 2,100 updates."""
+_LARGEST_SINGLE = float(np.finfo(np.float32).max)
 _RUNAWAY = 1e4
 """A filter has diverged when its squared output is this many times that of its input."""
 
@@ -93,7 +94,8 @@ def anchored(
     if not sound:
         clear(rule[0], rule[1], 0)
     for c in range(size):
-        change = due[c]["fitted"] = changes[c, FILTER] = work["y"][offset + c] if sound else 0.0
+        change = changes[c, FILTER] = work["y"][offset + c] if sound else 0.0
+        due[c]["fitted"] = change if abs(change) < _LARGEST_SINGLE else 0.0
         if plan["mixed"]:
             change = blend(track["mixture"], changes, c)
         work["change"][c] = 0.0 if verdict & WARMING_UP else change

@@ -37,6 +37,8 @@ _LONGEST = 36
 _MEMORIES = (2, 6, 24, 96, 512, 4096)
 _SHORT, _LONG, _FORGETTING = 12, 4096, 50_000
 _SOLVE_EVERY = 24
+_LEAST_POWER = 0.01
+"""For the ridge, each input has this share of the change's power besides its own."""
 _WILD = 20.0
 """An outlier is this many times the usual size."""
 
@@ -67,7 +69,7 @@ def stride_for(horizon: int) -> int:
 
 
 def memories_for(horizon: int) -> Floats:
-    return np.multiply(_MEMORIES, stride_for(horizon) ** np.array([0, 0.5, 1, 1, 1, 1]))
+    return np.asarray(_MEMORIES * stride_for(horizon) ** np.array([0, 0.5, 1, 1, 1, 1]))
 
 
 def start(count: int, horizon: int, neighbours: int) -> Regression:
@@ -259,6 +261,8 @@ def _solve(horizon: float, fit: Any, moments: Floats, weights: Floats, factor: F
     fit["weight"] *= keep
     # The ridge is so many samples' worth of each input's power. Errors overlap within a horizon.
     ridge = (10.0 + 50.0 * horizon / (1.0 + fit["examples"] / 1000.0)) / fit["weight"]
+    # An input that has so far been mere rounding would get a huge weight, and burst when it moves.
+    least_power = _LEAST_POWER * fit["weight"] * fit["losses"][0]
     # The two last rows of the factor are the forward substitutions.
     for i in range(inputs + 2):
         for j in range(min(i + 1, inputs)):
@@ -266,7 +270,7 @@ def _solve(horizon: float, fit: Any, moments: Floats, weights: Floats, factor: F
             for k in range(j):
                 total -= factor[i, k] * factor[j, k]
             if i == j:
-                total += ridge * moments[i, i]
+                total += ridge * (moments[i, i] + least_power)
                 factor[i, i] = 1.0 / math.sqrt(total) if total > 1e-280 else 0.0
             else:
                 factor[i, j] = total * factor[j, j]

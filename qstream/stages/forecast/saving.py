@@ -83,7 +83,8 @@ def load(
 
 def _shared(state: State) -> Any:
     """The state without its tracks."""
-    return state._replace(**dict.fromkeys(state._fields[state._fields.index("windows") :], ()))
+    rest: dict[str, Any] = dict.fromkeys(state._fields[state._fields.index("windows") :], ())
+    return state._replace(**rest)
 
 
 def _pending(state: State, track: Track) -> Array:

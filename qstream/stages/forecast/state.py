@@ -47,7 +47,7 @@ class State(NamedTuple):
     weights: Floats
     memory: Floats
     """With `weights`, each track's filter, flattened so that a ring's nodes clear together."""
-    examples: Floats
+    examples: Array
     """On which the first track's MSD is measured."""
     regression: Regression
 
@@ -88,7 +88,7 @@ def start(sizes: Sizes, tracks: tuple[Track, ...], levels: bool, neighbours: int
         np.full((nodes, peaks), -math.inf),
         np.zeros((count, 1, 1, max((each.weights.size for each in filters), default=0))),
         np.zeros((count, 1, max((each.memory.size for each in filters), default=0))),
-        np.zeros((EXAMPLES + 1, width)),
+        np.zeros((EXAMPLES + 1, width), np.float32),
         regression.start(regressions * nodes, max(sizes.horizons), neighbours),
     )
 

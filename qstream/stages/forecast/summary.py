@@ -48,7 +48,7 @@ class ForecastSummary(Summary):
             if len(starts := np.flatnonzero(flag[:, node] & _FALSE_START == _FALSE_START)):
                 first, sums[:] = starts[-1], 0.0  # A spike among the first samples undoes them.
             for track in np.ndindex(sums.shape[:-1]):
-                sums[track] += _totals(scores[first:, node, *track].T)
+                sums[track] += _totals(scores[first:, node].transpose(1, 2, 3, 0)[track])
         for name, alarm in self._alarms.items():
             if alarm:
                 alarm.add(results, alarms.get(name))

@@ -103,8 +103,8 @@ class Forecast(Task):
 
     @property
     def output_fields(self) -> tuple[str, ...]:
-        absent = ("lower", "speed_lower", "speed_upper") if self._gusts else ("peak", "gust")
-        absent += () if self.levels else ("probability",)
+        absent = ["lower", "speed_lower", "speed_upper"] if self._gusts else ["peak", "gust"]
+        absent += [] if self.levels else ["probability"]
         return (*(name for name in PUBLISHED if name not in absent), "flag")
 
     @property
@@ -215,8 +215,9 @@ class Forecast(Task):
         tracks = self.tracks(layout)
         floats = WINDOWS * layout.window + len(tracks) * MOST_COMPONENTS * layout.mean_window
         built = [track.filter for track in tracks if track.filter]
-        filters = sum(each.state_bytes + 8 * EXAMPLES * each.inputs for each in built)
-        return layout.nodes * (tracks[-1].pending.stop * PENDING.itemsize + 8 * floats) + filters
+        filters = sum(each.state_bytes + 4 * EXAMPLES * each.inputs for each in built)
+        pending: int = tracks[-1].pending.stop
+        return layout.nodes * (pending * PENDING.itemsize + 8 * floats) + filters
 
     def start(self, layout: Sizes) -> state.State:
         return state.start(layout, self.tracks(layout), bool(self.levels), len(self.inputs))

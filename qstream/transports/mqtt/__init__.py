@@ -1,5 +1,21 @@
 """MQTT. The settings are light to import; paho loads when a source or sink opens."""
 
-from qstream.transports.mqtt.settings import MqttSink, MqttSource
+from contextlib import AbstractAsyncContextManager
 
-__all__ = ["MqttSink", "MqttSource"]
+from qstream.transports.link import Batches, Link
+from qstream.transports.mqtt.settings import SinkKeys, SourceKeys
+from qstream.transports.outbox import Outbox
+
+
+class MqttSource(SourceKeys):
+    def receiving(self, link: Link) -> AbstractAsyncContextManager[Batches]:
+        from qstream.transports.mqtt.source import subscribing
+
+        return subscribing(self, link)
+
+
+class MqttSink(SinkKeys):
+    def sending(self, outbox: Outbox) -> AbstractAsyncContextManager[None]:
+        from qstream.transports.mqtt.sink import publishing
+
+        return publishing(self, outbox)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from qstream.formats.columns import columns, layout
 from qstream.frame import Frame
 from qstream.transports.alerts.notice import Notice
-from qstream.transports.mqtt.settings import MqttSink
+from qstream.transports.mqtt.settings import SinkKeys
 
 
 class _Measure(NamedTuple):
@@ -52,7 +52,7 @@ _SENSOR_SECONDS, _UNRATED_SECONDS = 300, 3 * 3600
 class Discovery:
     """What one connection has announced."""
 
-    def __init__(self, settings: MqttSink, status_topic: str, most: int) -> None:
+    def __init__(self, settings: SinkKeys, status_topic: str, most: int) -> None:
         self._settings, self._status_topic, self._most = settings, status_topic, most
         self._known: OrderedDict[str, object] = OrderedDict()
 

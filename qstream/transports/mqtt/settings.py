@@ -1,7 +1,6 @@
 """The MQTT source and sink, as the configuration states them."""
 
 import socket
-from contextlib import AbstractAsyncContextManager
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, PrivateAttr, model_validator
@@ -9,26 +8,20 @@ from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 from qstream.formats.device_mapping import DeviceMapping
 from qstream.settings import Names
 from qstream.transports.alerts.notice import Rules, rules_of
-from qstream.transports.link import Batches, Context, Link, SinkSettings, SourceSettings
+from qstream.transports.link import Context, SinkSettings, SourceSettings
 from qstream.transports.mqtt.broker import Broker
 from qstream.transports.mqtt.topics import check_filters, check_prefix, check_topic, topic_of
-from qstream.transports.outbox import Outbox
 
 
-class MqttSource(Broker, DeviceMapping, SourceSettings):
+class SourceKeys(Broker, DeviceMapping, SourceSettings):
     type: Literal["mqtt"]
     topics: Annotated[Names, Field(min_length=1), AfterValidator(check_filters)]
 
     def describe(self) -> str:
         return f"MQTT {', '.join(self.topics)} at {super().describe()}"
 
-    def receiving(self, link: Link) -> AbstractAsyncContextManager[Batches]:
-        from qstream.transports.mqtt.source import subscribing
 
-        return subscribing(self, link)
-
-
-class MqttSink(Broker, SinkSettings):
+class SinkKeys(Broker, SinkSettings):
     type: Literal["mqtt"]
     format: Literal["msgpack", "json"] = "msgpack"
     prefix: Annotated[str, AfterValidator(check_prefix)] = ""
@@ -66,8 +59,3 @@ class MqttSink(Broker, SinkSettings):
             return self.status_topic
         name = self.client_id or f"{socket.gethostname()}-{sink}"
         return f"{self.prefix}qstream/{topic_of(name).replace('/', '%2F')}/status"
-
-    def sending(self, outbox: Outbox) -> AbstractAsyncContextManager[None]:
-        from qstream.transports.mqtt.sink import publishing
-
-        return publishing(self, outbox)

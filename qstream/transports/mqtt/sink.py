@@ -16,7 +16,7 @@ from qstream.frame import Frame
 from qstream.transports.link import BATCH_BYTES
 from qstream.transports.mqtt.connection import Connection, keep_connected
 from qstream.transports.mqtt.discovery import Discovery
-from qstream.transports.mqtt.settings import MqttSink
+from qstream.transports.mqtt.settings import SinkKeys
 from qstream.transports.mqtt.topics import note_published, topic_of
 from qstream.transports.outbox import Outbox
 from qstream.transports.pieces import footprint
@@ -38,7 +38,7 @@ class _Message(NamedTuple):
     payload: bytes | str
 
 
-def publishing(settings: MqttSink, outbox: Outbox) -> AbstractAsyncContextManager[None]:
+def publishing(settings: SinkKeys, outbox: Outbox) -> AbstractAsyncContextManager[None]:
     status = settings.status_topic_of(outbox.link.name)
     publish = _Publisher(settings, outbox, status).publish
     return running(keep_connected(settings, outbox.link, publish, status_topic=status))
@@ -47,7 +47,7 @@ def publishing(settings: MqttSink, outbox: Outbox) -> AbstractAsyncContextManage
 class _Publisher:
     """A sliding window of messages. Those left unconfirmed go back to the outbox."""
 
-    def __init__(self, settings: MqttSink, outbox: Outbox, status_topic: str) -> None:
+    def __init__(self, settings: SinkKeys, outbox: Outbox, status_topic: str) -> None:
         self._settings, self._outbox, self._link = settings, outbox, outbox.link
         self._status_topic = status_topic
         self._unconfirmed: dict[int, _Message] = {}

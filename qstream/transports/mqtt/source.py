@@ -17,7 +17,7 @@ from qstream.formats.device_feed import DeviceFeed, Outcomes
 from qstream.frame import Frame
 from qstream.transports.link import BATCH_MESSAGES, Batches, Link, Received
 from qstream.transports.mqtt.connection import Connection, keep_connected
-from qstream.transports.mqtt.settings import MqttSource
+from qstream.transports.mqtt.settings import SourceKeys
 from qstream.transports.mqtt.topics import is_echo
 from qstream.transports.queue import BoundedQueue
 from qstream.transports.tasks import running, wait_for_event
@@ -36,7 +36,7 @@ class _Delivery(NamedTuple):
 
 
 @asynccontextmanager
-async def subscribing(settings: MqttSource, link: Link) -> AsyncIterator[Batches]:
+async def subscribing(settings: SourceKeys, link: Link) -> AsyncIterator[Batches]:
     inbox = _Inbox(settings, link)
     lasting = settings.client_id is not None
     try:
@@ -54,7 +54,7 @@ class _Inbox:
     QoS 0 have none to hold, and are counted as an overflow.
     """
 
-    def __init__(self, settings: MqttSource, link: Link) -> None:
+    def __init__(self, settings: SourceKeys, link: Link) -> None:
         self._settings, self._link = settings, link
         self._queue: BoundedQueue[_Delivery] = BoundedQueue(link)
         self._devices = DeviceFeed(settings, link.limits)
