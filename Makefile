@@ -18,7 +18,8 @@ lint: .venv/with-dev
 	$(BIN)/lint-imports
 
 bench: .venv/with-bench
-	test -e /usr/include/liquid/liquid.h || $$(test $$(id -u) = 0 || echo sudo) apt-get install -y gcc libliquid-dev
+	test -e /usr/include/liquid/liquid.h -a -e /usr/bin/chromium || \
+		$$(test $$(id -u) = 0 || echo sudo) apt-get install -y gcc libliquid-dev chromium
 	$(BIN)/python -m benchmarks.report
 
 $(BIN)/python:

@@ -35,7 +35,6 @@ class OwnNLMS(Filter):
 
 
 def rows() -> list[Row]:
-    """Every figure but that of `beside_released.first_compile`, which takes minutes."""
     peered = [*_qlms(), *_nlms(), *_rls(), *_incaapa(), *_step(), *_own_rule()]
     return [*peered, *beside_released.kernels(), *_growth(), *_silence()]
 

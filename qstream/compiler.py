@@ -28,8 +28,8 @@ _COMPILED: set[Callable[..., Any]] = set()
 def kernel(function: Function, uses: Iterable[Any] = ()) -> Function:
     """Compile a loop to be called from Python. `uses` are callees that its file doesn't import.
 
-    Its arguments come without reference counts, whose atomic updates made a small loop 3.7 times as
-    slow. So it can't make an array, nor free one. A `compiled` helper can, for its own use.
+    It counts no references, which made a small loop 3.7 times as slow and the forecaster twice. So
+    it can't make an array, and neither can this package's helpers. A user's `compiled` ones can.
     """
     # As a decorator, this runs before the helpers below the function exist. Numba itself notices
     # a change to those, and what they call from other files has been imported by now.
@@ -57,7 +57,8 @@ def compiled(function: Function) -> Function:
     1.0
     """
     if function not in _COMPILED:
-        compiled_as(function, lambda *_: function)
+        ours = function.__module__.startswith(f"{__package__}.")
+        compiled_as(function, lambda *_: function, counted=not ours)
     return function
 
 
@@ -66,9 +67,14 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(inline="always")(function))
 
 
-def compiled_as(function: Callable[..., Any], choose: Callable[..., Callable[..., Any]]) -> None:
-    """In compiled code, let `function` be whichever one `choose` picks for its arguments' types."""
-    options = {"forceinline": True, "_nrt": True}
+def compiled_as(
+    function: Callable[..., Any], choose: Callable[..., Callable[..., Any]], counted: bool = False
+) -> None:
+    """In compiled code, let `function` be whichever one `choose` picks for its arguments' types.
+
+    Its references must be `counted` if it makes an array, or gives one to a user's function.
+    """
+    options = {"forceinline": True, "_nrt": counted}
     overload(function, jit_options=options | _OPTIONS, strict=False)(choose)
     _COMPILED.add(function)
 
@@ -121,7 +127,7 @@ def _describe(value: Any, seen: set[Any], names: tuple[str, ...] = ()) -> Iterat
     elif hasattr(value, "__wrapped__"):  # Numba's decorators.
         yield from _describe(value.__wrapped__, seen)
     elif isinstance(value, FunctionType) and str(value.__module__).split(".")[0] not in _LIBRARIES:
-        yield value.__name__
+        yield f"{value.__module__}.{value.__name__}"  # Loading from the cache imports that module.
         if value not in seen:
             seen.add(value)
             names = _names(value.__code__)

@@ -135,4 +135,6 @@ def _made_real(w: Floats, x: tuple[Floats, ...], Z: Floats) -> tuple[Floats, Flo
     return carray(advance(w.ctypes, 0), (1, w.size)), Z  # `reshape` would be a call into C.
 
 
-compiled_as(real_form, lambda w, x, Z: _pick((_real_already, _made_real, _made_real), x))
+compiled_as(
+    real_form, lambda w, x, Z: _pick((_real_already, _made_real, _made_real), x), counted=True
+)
