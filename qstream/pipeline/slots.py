@@ -1,5 +1,7 @@
 """State for many streams: the arrays of one, stacked along a leading axis of slots."""
 
+import math
+import mmap
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +11,8 @@ from numba import types
 from qstream import named
 from qstream.arrays import Array
 from qstream.compiler import compiled_as
+
+_SMALL = 2**16
 
 
 class Slots:
@@ -40,8 +44,12 @@ class Slots:
         self._free.append(slot)
 
     def _grown(self, stack: Array) -> Array:
-        # Pages of zeros take no memory until a slot in them is used.
-        grown = np.zeros((self._capacity, *stack.shape[1:]), stack.dtype)
+        # Mapped pages take no memory until a slot in them is used, and unlike the heap's they go
+        # back to the system at the next growth.
+        shape = self._capacity, *stack.shape[1:]
+        size = math.prod(shape) * stack.itemsize
+        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE) if size > _SMALL else bytearray(size)
+        grown: Array = np.ndarray(shape, stack.dtype, memory)
         grown[: len(stack)] = stack
         return grown
 

@@ -27,8 +27,8 @@ WORK = np.dtype(
 )
 """Scratch. `x` is the new sample, `old` that of a horizon ago, and `change` the forecast less x."""
 
-EXAMPLES, _EXAMPLE_STRIDE = 300, 7
-"""The MSD is measured on every seventh of the last 2,100 updates."""
+EXAMPLES, _EXAMPLE_STRIDE = 200, 11
+"""The MSD is measured on every eleventh of the last 2,200 updates."""
 _LARGEST_SINGLE = float(np.finfo(np.float32).max)
 _RUNAWAY = 1e4
 """A filter has diverged when its squared output is this many times that of its input."""
