@@ -117,13 +117,12 @@ def real_form(w: Floats, x: Regressor, Z: Floats) -> tuple[Floats, Floats]:
 
 @compiled
 def _write_equations(x: tuple[Floats, ...], Z: Floats) -> None:
-    taps = len(x[0])
-    for c in range(len(x)):
-        part = x[c]
-        for a in range(len(x)):
-            row, sign = Z[a ^ c, a * taps :], SIGNS[a, c]
-            for m in range(np.uint64(taps)):
-                row[m] = sign * part[m]
+    taps = np.uint64(len(x[0]))
+    for m in range(taps):
+        for c in range(len(x)):
+            value = x[c][m]
+            for a in range(len(x)):
+                Z[a ^ c, np.uint64(a) * taps + m] = SIGNS[a, c] * value
 
 
 def _real_already(w: Floats, x: Floats, Z: Floats) -> tuple[Floats, Floats]:

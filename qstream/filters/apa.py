@@ -30,7 +30,7 @@ from qstream.filters.rule import Fixed
 
 DEPENDENT = 1e-13
 """An equation is left out if no more than this share of its energy is new."""
-_UNROLLED = 4
+_UNROLLED = 8
 """Up to this many equations, their count is compiled in. That halves the time of incAAPA."""
 
 

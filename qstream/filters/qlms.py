@@ -24,16 +24,16 @@ Quaternions: TypeAlias = tuple[Floats, Floats, Floats, Floats]
 def qlms_output(w: Floats, x: Quaternions, y: Floats) -> float:
     """y = Σ w x, (15). Gives |x|²."""
     xa, xb, xc, xd = x
-    ya = yb = yc = yd = energy = 0.0
+    ya = yb = yc = yd = za = zb = zc = zd = energy = 0.0  # Two half sums wait less than one.
     for m in range(np.uint64(w.shape[1])):
         wa, wb, wc, wd = w[0, m], w[1, m], w[2, m], w[3, m]
         a, b, c, d = xa[m], xb[m], xc[m], xd[m]
-        ya += wa * a - wb * b - wc * c - wd * d
-        yb += wa * b + wb * a + wc * d - wd * c
-        yc += wa * c - wb * d + wc * a + wd * b
-        yd += wa * d + wb * c - wc * b + wd * a
+        ya, za = ya + wa * a - wb * b, za - wc * c - wd * d
+        yb, zb = yb + wa * b + wb * a, zb + wc * d - wd * c
+        yc, zc = yc + wa * c - wb * d, zc + wc * a + wd * b
+        yd, zd = yd + wa * d + wb * c, zd - wc * b + wd * a
         energy += a * a + b * b + c * c + d * d
-    y[0], y[1], y[2], y[3] = ya, yb, yc, yd
+    y[0], y[1], y[2], y[3] = ya + za, yb + zb, yc + zc, yd + zd
     return energy
 
 
