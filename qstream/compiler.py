@@ -29,7 +29,7 @@ def kernel(function: Function, uses: Iterable[Any] = ()) -> Function:
     """Compile a loop to be called from Python. `uses` are callees that its file doesn't import.
 
     It counts no references, which made a small loop 3.7 times as slow and the forecaster twice. So
-    it can't make an array, and neither can this package's helpers. A user's `compiled` ones can.
+    it can't make an array. An `allocating` helper can, and so can a user's `compiled` one.
     """
     # As a decorator, this runs before the helpers below the function exist. Numba itself notices
     # a change to those, and what they call from other files has been imported by now.
@@ -59,6 +59,12 @@ def compiled(function: Function) -> Function:
     if function not in _COMPILED:
         ours = function.__module__.startswith(f"{__package__}.")
         compiled_as(function, lambda *_: function, counted=not ours)
+    return function
+
+
+def allocating(function: Function) -> Function:
+    """Like `compiled`, for one of this package's helpers that makes arrays, for its own use."""
+    compiled_as(function, lambda *_: function, counted=True)
     return function
 
 

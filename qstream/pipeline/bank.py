@@ -77,7 +77,7 @@ class Bank:
         )
         flag, t = np.zeros((room, _width(self._flag)), np.int64), np.empty(room)
         progress = np.zeros(_DROPS + 3 * self.nodes, np.int64)
-        while True:
+        while progress[_INDEX] < len(segments):
             try:
                 work = self._constants, *self.slots.arrays, segments, inputs, batch.t
                 self._loop(*work, outputs, flag, t, float(share), extra, progress)

@@ -51,6 +51,18 @@ def test_the_library_raises_what_the_daemon_would_log():
     assert pipeline.run({"x": [4]})["sum/stream"].fields["total"].tolist() == [4]
 
 
+class Mistyped(Total):
+    @staticmethod
+    @qstream.compiled
+    def run(constants, state, segment):
+        state.totals[0] += 1
+
+
+def test_a_task_that_numba_cannot_compile_gives_numbas_reason():
+    with pytest.raises(Exception, match="Unknown attribute 'totals'"):
+        Pipeline({"sum": Mistyped()}).run({"x": [1]})
+
+
 @pytest.mark.parametrize(
     ("task", "cause"),
     [

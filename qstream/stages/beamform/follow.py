@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from qstream.arrays import Complexes, Floats
-from qstream.compiler import compiled
+from qstream.compiler import allocating, compiled
 from qstream.stages.beamform.state import MOST_SOURCES, Following
 
 _GATE = 10.0
@@ -48,7 +48,7 @@ def turn(following: Following, angle: float, beams: Complexes) -> None:
             beams[k, m] = following.aligned[k, m] * inverse
 
 
-@compiled
+@allocating
 def null_others(following: Following, aim: Any, beams: Complexes, w: Complexes) -> None:
     """The best weights against the other sources as reported, by one step of RLS for each.
 

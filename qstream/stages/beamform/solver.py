@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from qstream.arrays import Complexes
-from qstream.compiler import compiled
+from qstream.compiler import allocating, compiled
 from qstream.stages.beamform.follow import null_others
 from qstream.stages.beamform.state import Beam, Constants
 from qstream.stages.snapshots import add_held
@@ -36,7 +36,7 @@ def is_due(schedule: Any, output: float, usual: float) -> bool:
     return bool(schedule["pending"] >= schedule["interval"])
 
 
-@compiled
+@allocating
 def solve(forgetting: float, constants: Constants, state: Beam) -> None:
     """Set the filter's weights, unless they are frozen, and the combiner that they make."""
     weights, beams, combiner = state.filter.weights[0], state.beams, state.combiner
@@ -61,7 +61,7 @@ def solve(forgetting: float, constants: Constants, state: Beam) -> None:
                 combiner[y + half, x], combiner[y, x + half] = value.imag, -value.imag
 
 
-@compiled
+@allocating
 def _adapt(forgetting: float, leak: float, state: Beam, w: Complexes) -> None:
     """Add to w what the covariance calls for, and let that forget."""
     schedule, covariance, beams = state.schedule[0], state.covariance, state.beams.copy()
@@ -89,7 +89,7 @@ def _adapt(forgetting: float, leak: float, state: Beam, w: Complexes) -> None:
     schedule["pending"] = 0
 
 
-@compiled
+@allocating
 def _transformed(lower: Complexes, beams: Complexes) -> Complexes:
     """T R Tᴴ over the trace of R."""
     c, half = np.zeros((len(beams), len(beams)), np.complex128), np.zeros(len(lower), np.complex128)
@@ -107,7 +107,7 @@ def _transformed(lower: Complexes, beams: Complexes) -> Complexes:
     return c
 
 
-@compiled
+@allocating
 def _reject(
     c: Complexes, w: Complexes, sensors: int, snapshots: float, threshold: float, doubt: float
 ) -> None:
