@@ -8,7 +8,7 @@ from typing import Any
 from numba import carray, objmode
 
 from qstream.arrays import Floats
-from qstream.compiler import compiled
+from qstream.compiler import allocating
 from qstream.filters.loop import MEMORY_APART, OWNER
 from qstream.filters.native import Pointer
 from qstream.filters.rule import compile_loop
@@ -44,7 +44,7 @@ def interpreting_loop(planes: int, normalised: bool, takes: frozenset[str]) -> A
     return compile_loop(_call_python, planes, normalised, takes)
 
 
-@compiled
+@allocating
 def _call_python(
     sizes: Pointer,
     numbers: Pointer,
