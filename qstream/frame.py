@@ -61,3 +61,12 @@ class Frame:
         fields = {name: values[start:stop] for name, values in self.fields.items()}
         seq = None if self.seq is None else self.seq + start
         return replace(self, fields=fields, seq=seq, t=t)
+
+
+def joined(frames: list[Frame]) -> Frame:
+    """Consecutive frames of one kind, as one."""
+    first = frames[0]
+    if len(frames) == 1:
+        return first
+    fields = {name: np.concatenate([each.fields[name] for each in frames]) for name in first.fields}
+    return replace(first, fields=fields, t=np.concatenate([each.times() for each in frames]))

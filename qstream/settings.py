@@ -122,3 +122,15 @@ class Limits(Section):
     unpacked_bytes: int = Field(default=16 * 2**30, ge=1024)
     idle: Seconds = 3600.0
     """A stream leaves memory after this silence, or ten of its own intervals if that is longer."""
+
+
+def share_a_name(pattern: str, other: str) -> bool:
+    """Whether some name could match both."""
+    if "*" not in pattern:
+        pattern, other = other, pattern
+    if "*" not in other:
+        return bool(compile_patterns((pattern,)).fullmatch(other))
+    # The stars can absorb all that lies between, so only the two ends need agree.
+    (head, *_, tail), (start, *_, end) = pattern.split("*"), other.split("*")
+    heads = head.startswith(start) or start.startswith(head)
+    return heads and (tail.endswith(end) or end.endswith(tail))

@@ -98,9 +98,10 @@ class Checkpointer:
     async def _resume(self, store: Store, router: Router) -> None:
         """Bring streams back before their next frames, so that a dead sensor is noticed."""
         async for key in _in_turns(store.events.keys()):
-            states = {event.alarm: event.state for event in store.events.newest(key)}
-            if any(state != UNKNOWN for state in states.values()):
-                self._resume_one(router, key)
+            for last in {event.alarm: event for event in store.events.newest(key)}.values():
+                if last.state != UNKNOWN:
+                    router.withdraw_if_removed(last, time.time())
+                    self._resume_one(router, key)
         # After a crash, a stream may have events and no checkpoint.
         await self._resume_while_room(router, store.checkpoints.keys() + store.events.keys())
         if stems := list(reversed(store.checkpoints.unmigrated.copy())):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import AsyncIterator
@@ -13,7 +14,7 @@ from qstream.daemon.checkpointer import Checkpointer
 from qstream.daemon.ports import Take
 from qstream.frame import Frame
 from qstream.monitoring.status import Status
-from qstream.pipeline.alarms import STATUS
+from qstream.pipeline.alarms import PAST, STATUS
 from qstream.pipeline.results import Results
 from qstream.pipeline.router import Router
 from qstream.transports.link import Link, Offer, Received, SourceSettings
@@ -26,6 +27,9 @@ TICK_SECONDS = 0.1
 SLOW_GAUGE_SHARE = 0.03
 """The part of a core that costly gauges may take."""
 _FIRST_TURN_SAMPLES = 64
+_CAUGHT_UP_SECONDS = 0.3
+_ABANDONED_SECONDS = 3600.0
+"""A backlog that is older than this is no evidence of the present."""
 
 
 class Engine(Protocol):
@@ -52,20 +56,23 @@ class LocalEngine:
         self._unrecorded: deque[Results] = deque()
         """Events, which are stored before they are published."""
         self._has_events = asyncio.Event()
+        self._sure = _sure_streams(config)
+        self._backlog_seen = math.inf
+        """A backlog's states expire at once, and the last are announced when it has ended."""
         status.add_router(self._router)
         status.checkpoints = self._checkpointer.counts
 
     def configure(self, config: Config) -> None:
         self._checkpointer.interval = config.state.interval
         self._router.configure(config.stages, config.limits, now := time.time())
-        self._router.expect(now)
+        self._router.expect(now, sure=_sure_streams(config))
         self._turn_samples.clear()
         self._deliver(self._router.tick(now))
         self._deliver(self._router.announce(now))  # A new sink has heard of no alarm yet.
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        self._router.expect(time.time())
+        self._router.expect(time.time(), sure=self._sure)
         try:
             async with asyncio.TaskGroup() as tasks:
                 chores = (
@@ -91,11 +98,18 @@ class LocalEngine:
     async def take(self, frames: Received) -> None:
         """Process in turns, so that neither a long frame nor a heavy stage holds up the rest."""
         waiting, now, sizes = deque(frames), time.time(), self._turn_samples
+        if frames.written is not None and now - frames.written > _ABANDONED_SECONDS:
+            now = frames.written
         while waiting:
             turn, share = self._next_turn(waiting)
             began = time.perf_counter()
             results = self._router.process(turn, now)
             taken = (time.perf_counter() - began) / TURN_SECONDS
+            if frames.written is not None:
+                self._backlog_seen = time.monotonic()
+                for event in results.events:
+                    if event.alarm:
+                        event.frame.fields["expires"][:] = PAST
             self._deliver(results)
             self._status.observe_latency(results, time.monotonic() - frames.read_at)
             if max(share, taken) > 0.5:
@@ -148,6 +162,13 @@ class LocalEngine:
         while True:
             await asyncio.sleep(TICK_SECONDS)
             self._deliver(self._router.tick(time.time()))
+            if time.monotonic() - self._backlog_seen > _CAUGHT_UP_SECONDS:
+                self._backlog_seen = math.inf
+                self._deliver(self._router.announce(time.time()))
+
+
+def _sure_streams(config: Config) -> list[str]:
+    return list(filter(None, (each.sure_stream(name) for name, each in config.sources.items())))
 
 
 def log_alarms(results: Results) -> None:

@@ -17,16 +17,20 @@ class _Window:
 
 
 class RateLimit(logging.Filter):
-    """Passes `BURST` warnings a minute from each line of code, then says how many it held back."""
+    """Passes `BURST` warnings a minute from each line of code, then says how many it held back.
+
+    A line that serves several purposes gives each record a `kind`, so that one hides no other.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self._windows: dict[tuple[str, int], _Window] = {}
+        self._windows: dict[tuple[str, int, str], _Window] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
         if record.levelno < logging.WARNING:
             return True
-        window = self._windows.setdefault((record.pathname, record.lineno), _Window(record.created))
+        kind = record.pathname, record.lineno, getattr(record, "kind", "")
+        window = self._windows.setdefault(kind, _Window(record.created))
         if not 0 <= record.created - window.opened < WINDOW_SECONDS:
             if window.seen > BURST:
                 record.msg = f"{record.msg} (and {window.seen - BURST} more like it)"

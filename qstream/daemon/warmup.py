@@ -2,12 +2,16 @@
 
 import asyncio
 import dataclasses
+import logging
 from collections.abc import Mapping
 
 from qstream.errors import InputError
+from qstream.pipeline.banks import MADE_UP
 from qstream.pipeline.router import Router
 from qstream.settings import Limits
 from qstream.stages.task import Task
+
+log = logging.getLogger(__name__)
 
 
 async def warm_up(tasks: Mapping[str, Task], limits: Limits) -> None:
@@ -19,7 +23,9 @@ async def warm_up(tasks: Mapping[str, Task], limits: Limits) -> None:
 def rehearse(name: str, task: Task, limits: Limits) -> None:
     """Run a stage on its example, or raise an `InputError` that says why it can't run."""
     example = task.example()
-    frames = [dataclasses.replace(example, stream="example", seq=0, t=0.0)]
+    frames = [dataclasses.replace(example, stream="example", seq=0, t=0.0, run=MADE_UP)]
+    for remark in task.remarks(dataclasses.replace(example, dt=1 / task.rate)) if task.rate else ():
+        log.warning("stage %r: %s", name, remark)
     if task.ring:
         frames = [
             dataclasses.replace(

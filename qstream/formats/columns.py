@@ -43,7 +43,7 @@ def columns(*frames: Frame, dated: bool = True) -> Columns:
             if field in words:
                 known = dict(enumerate(words[field]))
                 table[name] = [known.get(code) or None for code in column.tolist()]
-            elif name.endswith("_time") or (is_event and name in ("start", "expires")):
+            elif field.endswith("_time") or (is_event and name in ("start", "expires")):
                 table[name] = times(column)
             else:
                 table[name] = _numbers(column != 0 if is_event and name == "repeat" else column)

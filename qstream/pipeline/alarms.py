@@ -15,7 +15,7 @@ from qstream.pipeline.counters import as_dict, from_dict
 from qstream.pipeline.judge import ALARM, CHANGE, CLEARED, RAISED, REASONS, RULE, UNKNOWN
 from qstream.pipeline.results import Event, Results
 from qstream.pipeline.slots import Slots
-from qstream.pipeline.snapshot import Key
+from qstream.pipeline.snapshot import AlarmEvent, Key
 from qstream.stages.task import Task
 
 log = logging.getLogger(__name__)
@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 STATUS = {RAISED: "raised", CLEARED: "cleared", UNKNOWN: "unknown"}
 LONGEST_SILENCE = 60.0
 """A state is repeated this often, or three times before it would expire."""
+PAST = 0.0
+"""When a state expires that was found in a backlog."""
 _REPEATS_AT_ONCE = 200
 _WORDS: dict[str, tuple[str, ...]] = {"reason": REASONS}
 
@@ -45,7 +47,8 @@ class Alarm:
         first["in_use"], first["state"], first["reason"] = 1, UNKNOWN, judge.NO_SAMPLES
         for name in ("value", "changed", "last_time", "held", "bypass_held", "bypass_time"):
             first[name] = np.nan
-        first["last_arrival"], first["announced"] = np.nan, -np.inf
+        first["last_arrival"] = first["newest"] = first["bypass_raised"] = np.nan
+        first["announced"] = -np.inf
         self._slots = Slots(first)
         self._keys: dict[int, Key] = {}
         self._warned = False
@@ -142,12 +145,7 @@ class Alarm:
         return since + judge.patience(self._rule[0], alarm["interval"])
 
     def _publish(self, slot: int, changes: Array, *, repeat: bool) -> tuple[Key, Frame]:
-        key, number = self._keys[slot], int(changes["number"][0])
-        fields = {name: changes[name].copy() for name in ("state", "value", "reason", "expires")}
-        fields["repeat"] = np.full(len(changes), int(repeat))
-        name, seq = f"{key.stage}/{key.group}/alarms/{self.name}", number if number >= 0 else None
-        t = changes["t"].copy()
-        return key, Frame(name, fields, seq, t, is_event=True, is_alarm=True, words=_WORDS)
+        return self._keys[slot], _as_frame(self._keys[slot], self.name, changes, repeat=repeat)
 
     def save(self, slot: int) -> dict[str, Any]:
         return self.state(slot) | {"watches": self._watches}
@@ -164,6 +162,21 @@ class Alarm:
         if other or (alarm["state"] == CLEARED and doubtful):
             alarm["latch"] = CLEARED
             self.withdraw(slot, judge.CHANGED, now, results)
+
+
+def removal(last: AlarmEvent, now: float) -> Event:
+    """The end of an alarm that left the configuration while no daemon ran."""
+    key, expires = Key(last.stage, last.group), now + judge.STALE_SECONDS
+    rows = np.array([(0, last.number + 1, UNKNOWN, judge.REMOVED, now, math.nan, expires)], CHANGE)
+    return Event(0, key, last.alarm, _as_frame(key, last.alarm, rows, repeat=False))
+
+
+def _as_frame(key: Key, alarm: str, changes: Array, *, repeat: bool) -> Frame:
+    fields = {name: changes[name].copy() for name in ("state", "value", "reason", "expires")}
+    fields["repeat"] = np.full(len(changes), int(repeat))
+    name, number = f"{key.stage}/{key.group}/alarms/{alarm}", int(changes["number"][0])
+    seq, t = number if number >= 0 else None, changes["t"].copy()
+    return Frame(name, fields, seq, t, is_event=True, is_alarm=True, words=_WORDS)
 
 
 def _as_floats(rows: Batch, name: str | None, nodes: int) -> Floats:

@@ -13,6 +13,8 @@ log = logging.getLogger(__name__)
 
 Signature: TypeAlias = tuple[object, ...]
 
+MADE_UP = "(an example)"
+"""The `run` of a frame whose rate and shape are no sensor's, and so not worth a remark."""
 _MOST_SIGNATURES = 1024
 
 
@@ -55,7 +57,8 @@ class Banks:
         layout = self._task.layout(frame)
         bank = self._by_layout.get(layout) or Bank(self._task, layout, self._most_bytes)
         bank.read(frame.cut(0, 1).fields, 1)
-        for remark in () if layout in self._by_layout else self._task.remarks(frame):
+        is_news = layout not in self._by_layout and frame.run != MADE_UP
+        for remark in self._task.remarks(frame) if is_news else ():
             log.warning("on the stream %r: %s", frame.stream, remark)
         return self._by_layout.setdefault(layout, bank)
 

@@ -75,7 +75,7 @@ class Group:
         """The nodes' counters, while it has no bank."""
         self._learned: dict[str, Any] | None = None
         """What a snapshot had of the task, until a frame gives the layout to load it into."""
-        self._removed_alarms: dict[str, Any] = {}
+        self.removed_alarms: dict[str, Any] = {}
         """Kept so that one that is put back goes on with its event numbers."""
         self._frames = ""
         self._shapes: dict[str, list[int]] = {}
@@ -262,7 +262,7 @@ class Group:
             "nodes": {name: nodes[name] for name in NODE_COUNTERS.names or ()},
             "gap": self._gap,
             "learned": self._save_learned(),
-            "alarms": self._removed_alarms | alarms,
+            "alarms": self.removed_alarms | alarms,
             "queue": self.queue and self.queue.save(),
             "bypass": self.bypass.save(),
             "pending_layout": self._pending_layout,
@@ -270,9 +270,9 @@ class Group:
         }
 
     def restore_alarms(self, saved: Snapshot, now: float | None, results: Results) -> None:
-        self._removed_alarms = dict(saved.get("alarms", {}))
+        self.removed_alarms = dict(saved.get("alarms", {}))
         for alarm in self._tables.alarms:
-            if state := self._removed_alarms.pop(alarm.name, None):
+            if state := self.removed_alarms.pop(alarm.name, None):
                 alarm.load(self.alarm_slot, state, now, results)
 
     def restore(self, saved: Snapshot, now: float | None) -> None:

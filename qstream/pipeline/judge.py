@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from qstream.arrays import Array, Floats, Integers
+from qstream.batch import NO_TIMES
 from qstream.compiler import compiled, kernel
 from qstream.stages.counters import Flag
 from qstream.stages.task import RESTART
@@ -45,6 +46,8 @@ ALARM = np.dtype(
         ("heard", np.float64),  # when it arrived,
         ("blind", np.float64),  # and the stream's own time since then.
         ("last_time", np.float64),
+        ("newest", np.float64),  # The latest stamp on any evidence,
+        ("newest_heard", np.float64),  # and when that arrived.
         ("interval", np.float64),  # How often evidence is due.
         # A field that only some rows have: the rows without it, between the last two with it, and
         # between any two if that has been regular.
@@ -59,6 +62,7 @@ ALARM = np.dtype(
         ("bypass_held", np.float64),
         ("bypass_crossed", np.float64),
         ("bypass_time", np.float64),
+        ("bypass_raised", np.float64),  # The time of the last that raised it, and its arrival.
         ("bypass_heard", np.float64),
         # A logger's uploads: when the last row and its upload arrived, the pause before that, and
         # the time that this upload and the one before made up for.
@@ -104,17 +108,19 @@ def judge(
         _follow_uploads(alarm, segment)
         for row in range(segment.first, segment.first + segment.count):
             gap = segment.gap if row == segment.first else 0
-            before = alarm.bypass_time if bypassed else alarm.last_time
+            value, seen, flags = _worst(rule, values[row], measured[row], flag[row])
+            if _is_outdated(rule, alarm, segment, t[row], gap, max(value, seen)):
+                continue
+            elapsed = t[row] - (alarm.bypass_time if bypassed else alarm.last_time)
             # Positions are steadier than times, which may stand still or jump.
-            step = (gap + 1) * segment.dt if segment.dt and gap < RESTART else t[row] - before
-            step = step if step > 0 else 0.0
+            step = (gap + 1) * segment.dt if segment.dt and gap < RESTART else elapsed
+            step = min(step, elapsed) if gap and elapsed > 0 else step if step > 0 else 0.0
             overdue = 0.0 if bypassed else _overdue(rule, alarm, segment.pace, step)
             if overdue > 0 and alarm.state != UNKNOWN:
                 alarm.reason = UNUSABLE if alarm.rows_without else SILENT
                 _change(rule, alarm, changes[count], index, t[row] - overdue, UNKNOWN, now)
                 count += 1
 
-            value, seen, flags = _worst(rule, values[row], measured[row], flag[row])
             if bypassed:
                 state = _bypass(rule, alarm, seen, t[row], step, gap, now)
             else:
@@ -127,6 +133,22 @@ def judge(
             elif alarm.reason == NO_SAMPLES:
                 alarm.reason = UNUSABLE
     return int(count)
+
+
+@compiled
+def _is_outdated(rule: Any, alarm: Any, segment: Any, t: float, gap: int, worst: float) -> bool:
+    """Whether a row is from before a storm that still stands, as in a logger's backlog.
+
+    A clock that was set back is believed once the newer evidence is stale. A replay has no clock
+    to wait for, and believes it at once.
+    """
+    now = segment.arrival
+    fresh = now - alarm.newest_heard <= patience(rule, alarm.interval) if now else gap < RESTART
+    if fresh and segment.stamps > NO_TIMES and t < alarm.newest - _CLOCK_SLACK:
+        return bool(alarm.latch == RAISED and not (worst > rule.clear and alarm.state != RAISED))
+    if worst > -math.inf:
+        alarm.newest, alarm.newest_heard = t, now
+    return False
 
 
 @compiled
@@ -146,7 +168,7 @@ def _weigh(
         if seen > -math.inf and not alarm.by_field:
             alarm.held = math.nan
         return int(alarm.state)
-    if raised and not past and t <= alarm.bypass_time and now <= alarm.bypass_heard:
+    if raised and not past and t <= alarm.bypass_raised and now <= alarm.bypass_heard:
         return int(alarm.state)  # It is older than what raised the alarm.
     alarm.value, alarm.heard, alarm.blind = rule.sign * worst, now, 0.0
     if past != raised:
@@ -172,8 +194,11 @@ def _bypass(rule: Any, alarm: Any, seen: float, t: float, step: float, gap: int,
             alarm.bypass_held, alarm.bypass_crossed = 0.0, now
         lagging = now - alarm.bypass_crossed >= rule.hold + _CLOCK_SLACK
         if alarm.bypass_held + 1e-6 >= rule.hold or lagging:
-            alarm.latch, alarm.held, alarm.bypass_heard = RAISED, math.nan, now
-            alarm.value, alarm.heard, alarm.blind = rule.sign * seen, now, 0.0
+            alarm.latch, alarm.held = RAISED, math.nan
+            alarm.bypass_raised, alarm.bypass_heard = t, now
+            ahead = t - alarm.last_time  # The task's next row will count from its last.
+            alarm.value, alarm.heard = rule.sign * seen, now
+            alarm.blind = -ahead if ahead > 0 else 0.0
             return RAISED
     elif seen > -math.inf:
         alarm.bypass_held = math.nan

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qstream.arrays import Array
+from qstream.arrays import Array, Floats
 from qstream.errors import InputError
-from qstream.frame import Frame
+from qstream.frame import Frame, joined
 from qstream.pipeline.counters import Report
 from qstream.pipeline.results import Results
 from qstream.pipeline.router import Router
 from qstream.pipeline.snapshot import RING, Key
-from qstream.settings import Limits
+from qstream.settings import Limits, parse_duration
 from qstream.stages.registry import read_task
 from qstream.stages.task import Stream, Task
 
@@ -50,21 +50,24 @@ class Pipeline:
         *,
         stream: str = "stream",
         t: ArrayLike | None = None,
-        dt: float | None = None,
+        dt: float | str | None = None,
         seq: int | None = None,
     ) -> dict[str, Frame]:
         """Take a stream's next samples, and give the results and events by their names.
 
         Each field has time on its first axis, and NaN where a value is missing. `t` is the Unix
-        time of the first sample or of each, and `dt` their interval. Without `t` or `seq`, the
-        samples follow on from the last, and time starts at 0.
+        time or the date of the first sample or of each, and `dt` their interval.
+        Without `t` or `seq`, the samples follow on from the last, and time starts at 0.
         """
         arrays = {name: as_samples(name, values) for name, values in fields.items()}
-        times = None if t is None else np.asarray(t, float)
+        times = None if t is None else _as_times(t)
         lengths = {len(values) for values in arrays.values()}
         if len(lengths | ({len(times)} if times is not None and times.ndim else set())) != 1:
             raise InputError("the fields, and times for each sample, must be equally long")
-        frame = Frame(stream, arrays, seq, dt=dt)
+        try:
+            frame = Frame(stream, arrays, seq, dt=parse_duration(dt) if isinstance(dt, str) else dt)
+        except ValueError as error:
+            raise InputError(f"dt: {error}") from None
         if times is not None:
             frame.t = times if times.ndim else float(times)
         elif seq is None:
@@ -103,15 +106,22 @@ class Pipeline:
         pieces = defaultdict(list)
         for frame in results:
             pieces[frame.stream].append(frame)
-        return {name: _joined(frames) for name, frames in pieces.items()}
+        return {name: joined(frames) for name, frames in pieces.items()}
 
 
-def _joined(frames: list[Frame]) -> Frame:
-    first = frames[0]
-    if len(frames) > 1:
-        first.t = np.concatenate([frame.times() for frame in frames])
-        first.fields = {n: np.concatenate([f.fields[n] for f in frames]) for n in first.fields}
-    return first
+def _as_times(given: ArrayLike) -> Floats:
+    """Unix times, from those or from NumPy's or pandas's dates."""
+    try:
+        times = np.asarray(given, "datetime64[us]" if _holds_dates(given) else float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"t must hold Unix times or dates: {error}") from None
+    if times.dtype.kind == "M":
+        return np.asarray((times - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
+    return times
+
+
+def _holds_dates(given: ArrayLike) -> bool:
+    return getattr(getattr(given, "dtype", None), "kind", "") == "M"
 
 
 def as_samples(name: str, given: ArrayLike) -> Array:

@@ -46,6 +46,8 @@ LONGEST_GAP = 10**9
 """A longer jump is a wrong number, not a loss."""
 BROKEN, WRONG_TIMES, ERRATIC = 1, 2, 4
 """The bits of a segment's `trouble`."""
+FEW = 3
+"""Fewer samples in a row than this give no median, and so no measured value, by themselves."""
 _MOST_DISORDER = 0.35
 """Beyond this, a stream's positions can't be those of one sensor at its stated rate."""
 _MISSED = 1
@@ -128,7 +130,8 @@ def _place(segment: Any, words: Array, t: Floats, order: Any, counts: Any, hashe
     elif numbered:
         segment.seq += seen
     back = segment.late > 0 or gap == RESTART
-    order.disorder += ((1.0 if back else 0.4 if gap else 0.0) - order.disorder) / 8
+    scattered = gap > 0 and segment.count < FEW  # A logger that skips each night is in order.
+    order.disorder += ((1.0 if back else 0.4 if scattered else 0.0) - order.disorder) / 8
 
 
 @compiled

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from qstream.batch import Batch
-from qstream.frame import Frame
+from qstream.frame import Frame, joined
 from qstream.pipeline.snapshot import AlarmEvent, Key
 
 
@@ -53,12 +53,18 @@ class Results(Sequence[Frame]):
         return list(self)[index]
 
     def rows(self) -> Iterator[Rows]:
-        caused: defaultdict[object, dict[str | None, Frame]] = defaultdict(dict)
+        caused = defaultdict[object, defaultdict[str | None, list[Frame]]](
+            lambda: defaultdict(list)
+        )
         for event in self.events:
-            caused[event.cause][event.alarm] = event.frame
+            # Those that came of no rows go with their stream's first.
+            caused[event.cause or "/".join(event.key)][event.alarm].append(event.frame)
         for number, batch in enumerate(self.batches):
             for index, (frame, in_full) in enumerate(zip(batch, batch.in_full(), strict=True)):
-                events = caused.get((number, index), {})
+                parts = caused.pop(frame.stream, None) or defaultdict(list)
+                for name, later in caused.get((number, index), {}).items():
+                    parts[name] += later
+                events = {name: joined(each) for name, each in parts.items()}
                 alarms = {name: each for name, each in events.items() if name is not None}
                 yield Rows(
                     Key(*frame.stream.split("/", 1)), frame, in_full, alarms, events.get(None)

@@ -1,23 +1,28 @@
 """Routes each frame to the stages that take its stream, within the limit on streams."""
 
+import dataclasses
 import itertools
 import logging
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from qstream.frame import Frame
 from qstream.pipeline import judge
+from qstream.pipeline.alarms import removal
 from qstream.pipeline.counters import Report
 from qstream.pipeline.graph import Graph
 from qstream.pipeline.group import Group
 from qstream.pipeline.results import Results
-from qstream.pipeline.snapshot import RING, Key, Snapshot
+from qstream.pipeline.snapshot import RING, AlarmEvent, Key, Snapshot, with_event
 from qstream.pipeline.stage import Arrival, Stage
 from qstream.settings import Limits
+from qstream.stages.counters import Flag
 from qstream.stages.task import Task
 
 log = logging.getLogger(__name__)
 
+_FAULTS = Flag.MISSING | Flag.SPIKE | Flag.STUCK
 Load: TypeAlias = Callable[[Key], Snapshot | None]
 """Finds the saved state of a group that is not in memory."""
 _Route: TypeAlias = list[tuple[list[Arrival], Group | None, int]]
@@ -100,10 +105,17 @@ class Router:
             if route := self._route(stream, now):
                 self._routes[stream] = route
 
-    def expect(self, now: float, wanted: Callable[[str], bool] = bool) -> None:
-        """Open the alarms of streams that are named in full, so that one never heard is unknown."""
+    def expect(
+        self, now: float, wanted: Callable[[str], bool] = bool, sure: Iterable[str] = ()
+    ) -> None:
+        """Open the alarms of streams that are named in full, so that one never heard is unknown.
+
+        Those that are `sure` are named by their sources.
+        """
+        keys = [key for stream in sure for key, _ in self.destinations(stream)]
         for name, task in self.tasks.items():
-            for stream in (task.ring[:1] or task.streams) if task.alarms else ():
+            named = *task.streams, *(key.group for key in keys if key.stage == name)
+            for stream in (task.ring[:1] or named) if task.alarms else ():
                 key = Key(name, RING if task.ring else stream)
                 if "*" not in stream and wanted(stream) and key not in self.groups:
                     self._open(key, self._load(key), now)
@@ -147,7 +159,8 @@ class Router:
                         route = self._route(frame.stream, time, is_result=True)
                         self._result_routes[frame.stream] = route
                     for later, group, member in self._result_routes[frame.stream]:
-                        later.append(Arrival(group, member, frame, origin, time))
+                        given = _without_faults(frame) if group else frame
+                        later.append(Arrival(group, member, given, origin, time))
         for event in results.events:
             if event.key in self.groups and event.alarm and not event.frame.fields["repeat"][0]:
                 self.groups[event.key].unsaved = True
@@ -247,6 +260,14 @@ class Router:
             self._results.events += [alarm.repeat(group.alarm_slot, now) for alarm in alarms]
             self.evict(key)
 
+    def withdraw_if_removed(self, last: AlarmEvent, now: float) -> None:
+        """Given an alarm's last event before a restart, end it if the configuration has lost it."""
+        key = Key(last.stage, last.group)
+        if not (self.wants(key) and last.alarm in self.tasks[key.stage].alarms):
+            self._results.events.append(event := removal(last, now))
+            if group := self.groups.get(key):
+                with_event({"alarms": group.removed_alarms}, *Results([], [event]).alarm_events())
+
     def adopt(self, saved: Snapshot) -> None:
         """Take a group over exactly as it was, for a driver that replays the time since."""
         if self.wants(key := Key(*saved["key"])):
@@ -275,6 +296,19 @@ class Router:
         room = self.limits.streams * len(self.tasks) - len(self.groups)
         while len(self.evicted) > max(room, 0):
             del self.evicted[next(iter(self.evicted))]
+
+
+def _without_faults(results: Frame) -> Frame:
+    """A row whose sample was unusable only repeats the last, so a later stage finds it missing."""
+    flag = results.fields["flag"]
+    if not (faulty := flag & _FAULTS != 0).any():
+        return results
+    fields = dict(results.fields)
+    for name, values in fields.items():
+        if values.dtype.kind in "fc" and values.shape[: flag.ndim] == flag.shape:
+            fields[name] = values.copy()
+            fields[name][faulty] = math.nan
+    return dataclasses.replace(results, fields=fields)
 
 
 def _origin(arrival: Arrival) -> int:

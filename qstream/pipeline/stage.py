@@ -182,7 +182,7 @@ class Stage:
             if late == len(frame):
                 return
             placed = placed.but(frame.cut(late), late=0)
-        elif segment["trouble"] & order.ERRATIC and segment["gap"]:
+        elif segment["trouble"] & order.ERRATIC and segment["gap"] and len(frame) < order.FEW:
             self._measure(group, placed, follows=True)
 
         if not any(name in frame.fields for name in self.task.input_fields):

@@ -18,6 +18,8 @@ def read_secret(key: str, variable: str | None, path: Path | None) -> str | None
         except UnicodeDecodeError:
             raise InputError(f"{path} is not text in UTF-8") from None
         except OSError as error:
+            if ":" in str(path):  # The secret itself may have been written there.
+                raise InputError(f"{key}_file must name a file, which holds the {key}") from None
             raise InputError(f"can't read {path}: {error.strerror}") from None
     if variable is None:
         return None

@@ -18,13 +18,18 @@ BATCH_MESSAGES = 256
 
 
 class Received(list[Frame]):
-    """A source's batch. `read_at` is the `time.monotonic()` when its oldest message was read."""
+    """A source's batch. `read_at` is the `time.monotonic()` when its oldest message was read.
 
-    __slots__ = ("read_at",)
+    Only a backlog, such as what a file held before it was first read, says when it was `written`.
+    """
 
-    def __init__(self, frames: Iterable[Frame], read_at: float) -> None:
+    __slots__ = ("read_at", "written")
+
+    def __init__(
+        self, frames: Iterable[Frame], read_at: float, written: float | None = None
+    ) -> None:
         super().__init__(frames)
-        self.read_at = read_at
+        self.read_at, self.written = read_at, written
 
 
 Batches: TypeAlias = AsyncIterator[Received]
@@ -74,6 +79,10 @@ class TransportSettings(Section, ABC):
 
 class SourceSettings(TransportSettings):
     """A `[sources.NAME]` table."""
+
+    def sure_stream(self, name: str) -> str | None:
+        """The one stream that a source of this name gives, if its settings tell."""
+        return None
 
     def open(self, link: Link) -> AbstractAsyncContextManager[Batches]:
         """Start receiving. A fault that retrying can't mend, such as a port in use, is raised."""

@@ -40,7 +40,8 @@ async def retry(
         try:
             return await attempt()
         except* errors as group:
-            log.warning("can't %s, and will try again: %s", purpose, cause_of(group))
+            message, kind = "can't %s, and will try again: %s", {"kind": purpose}
+            log.warning(message, purpose, cause_of(group), extra=kind)
         if time.monotonic() - began > 2 * longest:
             pause = first
         await asyncio.sleep(pause * random.uniform(0.5, 1.0))

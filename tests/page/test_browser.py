@@ -205,7 +205,7 @@ def test_the_page_from_the_first_sample_through_a_storm_and_a_crash(page, tmp_pa
                 else:
                     daemon.process.wait()
                     daemon.start()
-                expect(verdict).to_have_text("✓ Live")
+                expect(verdict).to_have_text("✓ This stream is live")
 
 
 def test_a_token_is_the_password(page, tmp_path):

@@ -14,6 +14,7 @@ from qstream.cli.live.showcase import STAGES
 from qstream.formats import checkpoint
 from qstream.pipeline.router import Router
 from qstream.stages.registry import read_task
+from sensors.squall import Squalls
 from tests.stages.weather import DT, START, records
 
 WIND = {"wind": gusty_wind(6000)}
@@ -144,6 +145,14 @@ def test_the_demos_msd_is_below_0_db_and_rises_when_the_weights_are_disturbed(de
     assert settled["msd"] < 1
     assert disturbed["msd"] > 4 * settled["msd"]
     assert disturbed["excess_mse"] > 4 * settled["excess_mse"]
+
+
+def test_the_demos_gust_stage_stays_below_0_db_through_its_squalls():
+    stage, wind = Stage(**STAGES["gusts"] | {"streams": "mast"}), Squalls(10).read(20_000)
+    stage.run({"wind": wind}, 0, 6850, dt=0.1)
+    for start in range(6850, len(wind), 150):
+        stage.run({"wind": wind}, start, start + 150, dt=0.1)
+        assert stage.gauges()["msd"] < 0.5
 
 
 @pytest.mark.parametrize("target", ["wind", "gust"])

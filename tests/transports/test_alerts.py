@@ -40,9 +40,7 @@ async def test_each_change_is_told_once_in_the_users_unit(tmp_path, free_port):
             offer([alarm("a", 2, 0), alarm("a", 3, -1)])
             await until(lambda: len(hook.posts) == 3)
     assert statuses(hook.texts) == ["raised", "cleared", "unknown"]
-    said = (
-        r"high is raised at a: upper bound on gusts 38.9 knots \(alarm above 30 knots\), 2\d\d\d-"
-    )
+    said = r"high is raised at a: gusts up to 38.9 knots \(alarm above 30 knots\), 2\d\d\d-"
     assert re.match(said, hook.texts[0])
 
 

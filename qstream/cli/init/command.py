@@ -40,7 +40,7 @@ def init(
 ) -> None:
     """Look at a serial port, a recording or a broker's topic, and write a configuration for it."""
     from qstream.cli.init import broker, port, recording
-    from qstream.cli.init.writing import URLS_FILE, write_configuration
+    from qstream.cli.init.writing import DEFAULT_LEVEL, URLS_FILE, write_configuration
     from qstream.config import parse
 
     if output.exists():
@@ -64,6 +64,8 @@ def init(
     output.write_text(text, encoding="utf-8")
     print(printable(f"Found {found.summary}."))
     print(printable(f"Wrote {output}. Its comments say what to change."))
+    if found.task == "forecast" and not above:
+        print(f"Its alarm is at {DEFAULT_LEVEL}, since no --above was given.")
     name = shlex.quote(str(output))
     if notify:
         if not (urls := output.with_name(URLS_FILE)).exists():

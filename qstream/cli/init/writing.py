@@ -11,6 +11,7 @@ from qstream.errors import InputError
 from qstream.stages.forecast.measure import SLOWEST_FOR_GUSTS
 
 URLS_FILE = "notify.urls"
+DEFAULT_LEVEL = "15 m/s"
 
 
 class Found(NamedTuple):
@@ -40,7 +41,7 @@ def write_configuration(found: Found, above: str | None, *, notify: bool) -> str
     lines = [f"# Written for {printable(found.summary)}.", "", "[sources.sensor]"]
     lines += _keys(found.source) + [f"# {printable(found.advice)}"] * bool(found.advice)
     if found.task == "forecast":
-        lines += _wind(found, above or "15 m/s")
+        lines += _wind(found, above or DEFAULT_LEVEL)
     else:
         lines += ["", f"[stages.{found.task}]", *_keys({"task": found.task, **found.stage})]
     if found.task == "frequency":

@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import itertools
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,7 @@ _SIGMF = (".sigmf-data", ".sigmf-meta")
 _PAIRED = (".cfg", ".dat", *_SIGMF)
 """A file with one of these endings is read along with another of the same name."""
 _OF_LIVE_STATES = ("expires", "repeat")
+_TIME = re.compile(r"time(_\d+)*$")
 _CELLS_AT_ONCE = 2**16
 _SAMPLES_AT_ONCE = 2**16
 
@@ -130,7 +132,7 @@ class _CsvFile(Writer):
         for piece in pieces(result, _CELLS_AT_ONCE // width):
             table = columns(piece, dated=self._clock is Clock.DATES)
             if self._clock is Clock.SAMPLES:
-                table = {name: cells for name, cells in table.items() if not name.endswith("time")}
+                table = {name: cells for name, cells in table.items() if not _TIME.search(name)}
             self._header |= dict.fromkeys(table)
             self._widths.add(len(self._header))
             empty: list[Cell] = [None] * len(piece)

@@ -51,12 +51,20 @@ def first_histogram(horizon: int) -> Floats:
 
 @compiled
 def issue(
-    plan: Any, track: Any, histogram: Floats, due: Array, work: Any, floor: float, scale: float
+    plan: Any,
+    track: Any,
+    histogram: Floats,
+    due: Array,
+    work: Any,
+    floors: tuple[float, float],
+    scale: float,
 ) -> None:
     """Give the new forecast its bounds, and keep it until it is due.
 
-    No forecast of a speed is under `floor`. `scale` is the size of its error, if the model has one.
+    `floors` are the least for a speed's forecast and for its upper bound. `scale` is the size of
+    its error, if the model has one.
     """
+    floor, least_upper = floors
     errors, issued, least = track["errors"], track["issued"], plan["least"]
     for c in range(min(plan["outputs"], MOST_COMPONENTS)):
         forecast = work["change"][c] + (work["x"][c] if c else 0.0)
@@ -66,9 +74,10 @@ def issue(
         if plan["by_histogram"]:
             below = -track["scale"] * quantile(histogram, plan["tail"])
             above = track["scale"] * quantile(histogram, 1.0 - plan["tail"])
+        above = least_upper - forecast if least_upper > forecast + above else above
         issued[FORECAST, c] = forecast
         issued[LOWER, c] = max(forecast - below, least)
-        issued[UPPER, c] = max(forecast + above, least)
+        issued[UPPER, c] = max(forecast + above, least, least_upper)
         entry = due[c]
         entry["forecast"], entry["scale"] = forecast, track["scale"]
         entry["below"], entry["above"] = below, above

@@ -40,7 +40,7 @@ from qstream.stages.forecast.screen import (
     WARMING_UP,
 )
 from qstream.stages.forecast.state import State
-from qstream.stages.task import Segment
+from qstream.stages.task import LARGEST_SAMPLE, Segment
 
 BLOCK = 64
 OPTIONS = np.dtype(
@@ -80,7 +80,8 @@ def run(constants: Constants, state: State, segment: Segment) -> None:
         for n in range(count):
             for node in range(nodes):
                 _observe(constants, state, segment, node, first + n, start + n)
-        for k in range(len(constants.plans)):
+        for turn in range(len(constants.plans)):
+            k = constants.plans[turn]["turn"]
             # Once a gap has emptied the buffers, whole laps of it change nothing.
             reach, horizon = constants.plans[k]["reach"], constants.plans[k]["horizon"]
             lost = min(gap, reach + (gap - reach) % horizon)
@@ -111,12 +112,15 @@ def _observe(
     size, x = options["components"], samples[VECTOR]["x"]
     for c in range(MOST_COMPONENTS):
         x[c] = wind[row, node * size + c] if c < size else 0.0
+    horizontal = math.sqrt(x[0] * x[0] + x[1] * x[1])
     readings = speeds[row, node], gusts[row, node], directions[row, node]
     flag = read(options, state.screens[node], samples, position, segment.dt, readings)
     out.sample[row, 3 * node] = samples[SPEED]["x"][0]
     out.sample[row, 3 * node + 1], out.sample[row, 3 * node + 2] = x[0], x[1]
 
-    speed = measure(sensor, windows, position, segment.dt, samples[SPEED]["x"][0])
+    # Alarms need no vertical component.
+    speed = horizontal if horizontal <= LARGEST_SAMPLE else samples[SPEED]["x"][0]
+    speed = measure(sensor, windows, position, segment.dt, speed)
     gust = samples[GUST]["x"][0]
     if not math.isnan(speed):
         sensor["speed"], sensor["u"], sensor["v"] = speed, x[0], x[1]
@@ -196,14 +200,20 @@ def _step(
         )
         known = not math.isnan(anchor)
 
+    # A longer horizon holds all of a shorter one, whose row has been written.
+    at, shorter = node * options["horizons"] + plan["column"], plan["shorter"]
     if known:
         scores = out.scores[row, (node * len(constants.plans) + k) * SCORE_COUNT :]
         _score(plan, track["errors"], histogram, samples, due, x, scores, counts[node])
         # The next gust shares all but one sample with this one, so no peak is under that share.
         share = 1.0 - 1.0 / state.sensors[node]["window"]
         floor = x[1] * share if plan["series"] == PEAK else 0.0
+        least_upper = -math.inf
+        if shorter and plan["published"]:
+            floor = np.fmax(floor, out.forecast[row, at + shorter])
+            least_upper = np.fmax(least_upper, out.upper[row, at + shorter])
         work["change"][0] += anchor
-        intervals.issue(plan, track, histogram, due, work, floor, scale)
+        intervals.issue(plan, track, histogram, due, work, (floor, least_upper), scale)
     for c in range(min(size, MOST_COMPONENTS)):
         due[c]["sample"] = x[c]
         due[c]["forecast"] = due[c]["forecast"] if known else math.nan
@@ -214,10 +224,9 @@ def _step(
     # An unusable row repeats the newest forecast, unless the wind goes on without its direction.
     if plan["series"] == VECTOR and not (known or samples[SPEED]["verdict"] & UNUSABLE):
         intervals.withdraw(track["issued"])
-    at = node * options["horizons"] + plan["column"]
     write_wind(out, row, at, plan, track["issued"], options)
     if plan["series"] == PEAK:
-        write_chances(out.probability, row, at, constants.levels, track, histogram)
+        write_chances(out.probability[row], at, shorter, constants.levels, track, histogram)
         if plan["published"]:
             out.peak[row, at] = x[0]
             segment.flag[row, node] |= verdict & WARMING_UP

@@ -64,9 +64,10 @@ class Track(NamedTuple):
 
 
 _COUNTS = "series horizon model size outputs first taps column reach peaks hidden regression stride"
+_OF_HORIZONS = "turn shorter"
 _OF_FILTER = "mean_window width offset address examples"
 PLAN = np.dtype(
-    [(name, np.int64) for name in f"{_COUNTS} {_OF_FILTER}".split()]
+    [(name, np.int64) for name in f"{_COUNTS} {_OF_HORIZONS} {_OF_FILTER}".split()]
     + [
         (name, bool)
         for name in ("main", "published", "one_sided", "mixed", "filtered", "least_squares")
@@ -76,7 +77,11 @@ PLAN = np.dtype(
     + [("memories", np.float64, MEANS), ("prior", np.float64, EXPERTS)],
     align=True,
 )
-"""A track as compiled code sees it. A sample whose verdict has a `hidden` bit is not scored."""
+"""A track as compiled code sees it. A sample whose verdict has a `hidden` bit is not scored.
+
+Tracks take turns from the shortest horizon up, and `turn` is the track whose turn this place is. A
+peak's `shorter` is how far off the next shorter horizon's column lies, or 0.
+"""
 
 
 @functools.lru_cache(maxsize=256)
@@ -109,6 +114,9 @@ def tracks_for(
 
 def plans_for(tracks: tuple[Track, ...], sizes: Sizes, coverage: float) -> Array:
     plans = np.zeros(len(tracks), PLAN)
+    plans["turn"] = np.argsort([track.horizon for track in tracks], kind="stable")
+    peaks = [k for k in plans["turn"] if tracks[k].series == PEAK]
+    plans["shorter"][peaks[1:]] = -np.diff(peaks)
     for k, (plan, track) in enumerate(zip(plans, tracks, strict=True)):
         horizon, peak = track.horizon, track.series == PEAK
         gain = min(0.01, 0.4 / horizon)  # A verdict comes a horizon late, so a faster gain swings.

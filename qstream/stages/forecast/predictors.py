@@ -28,7 +28,7 @@ WORK = np.dtype(
 """Scratch. `x` is the new sample, `old` that of a horizon ago, and `change` the forecast less x."""
 
 EXAMPLES, _EXAMPLE_STRIDE = 200, 11
-"""The MSD is measured on every eleventh of the last 2,200 updates."""
+"""The MSD is measured on so many updates, so far apart; or half a horizon, since errors overlap."""
 _LARGEST_SINGLE = float(np.finfo(np.float32).max)
 _RUNAWAY = 1e4
 """A filter has diverged when its squared output is this many times that of its input."""
@@ -166,7 +166,7 @@ def _learn(
 ) -> bool:
     constants, state, examples = rule
     track["updates"] += 1
-    if plan["main"] and track["updates"] % _EXAMPLE_STRIDE == 0:
+    if plan["main"] and track["updates"] % max(_EXAMPLE_STRIDE, plan["horizon"] // 2) == 0:
         row, inputs = recent.next_row(examples), plan["taps"] * plan["width"]
         for i in range(examples.shape[1]):
             examples[row, i] = x[i] if i < inputs else work["d"][i - inputs]

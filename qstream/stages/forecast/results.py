@@ -61,9 +61,11 @@ def write_wind(out: Outputs, row: int, at: int, plan: Any, issued: Floats, optio
 
 @compiled
 def write_chances(
-    probability: Floats, row: int, at: int, levels: Floats, track: Any, histogram: Floats
+    row: Floats, at: int, shorter: int, levels: Floats, track: Any, histogram: Floats
 ) -> None:
-    """The probability that the peak passes each level."""
+    """The probability that the peak passes each level, which a `shorter` horizon's can't exceed."""
     for k in range(len(levels)):
         margin = levels[k] - track["issued"][FORECAST, 0]
-        probability[row, at * len(levels) + k] = chance(histogram, margin, track["scale"])
+        own = chance(histogram, margin, track["scale"])
+        other = row[(at + shorter) * len(levels) + k]
+        row[at * len(levels) + k] = other if other > own else own

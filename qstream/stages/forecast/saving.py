@@ -14,7 +14,7 @@ from qstream.arrays import Array
 from qstream.errors import StateMismatchError
 from qstream.stages.forecast.intervals import first_factor
 from qstream.stages.forecast.means import SLOTS
-from qstream.stages.forecast.measure import PEAK
+from qstream.stages.forecast.measure import PEAK, VANE
 from qstream.stages.forecast.plan import DELAY_LINE, MEAN, MODELS, REGRESSION, Track
 from qstream.stages.forecast.regression import Regression, carry_over
 from qstream.stages.forecast.state import State, filter_of
@@ -58,6 +58,8 @@ def load(
         if was[key] != now[key]:
             raise StateMismatchError(f"it was learned with {key} {was[key]}, not {now[key]}")
     named.fill(_shared(state), saved)
+    if was.get("axes", now["axes"]) != now["axes"] and state.screens["readings"][:, VANE].any():
+        raise StateMismatchError("a vane's directions were turned into components on other axes")
     if (size := saved["windows"].shape[-1]) <= state.windows.shape[-1]:
         state.windows[..., :size] = saved["windows"]
     else:

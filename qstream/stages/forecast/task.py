@@ -313,8 +313,19 @@ class Forecast(Task):
                     gauges.append(
                         Gauge("forecast_upper_meters_per_second", upper, node, (horizon,))
                     )
+                within = [
+                    m
+                    for m, t in enumerate(tracks)
+                    if t.series == PEAK and t.horizon <= track.horizon
+                ]
                 for level in self.speeds if track.series == PEAK else ():
-                    probability = chance(own.histograms[n, k], level - forecast, record["scale"])
+                    margins = level - records["issued"][:, 0, 0]
+                    probability = np.fmax.reduce(
+                        [
+                            chance(own.histograms[m, k], margins[m], records["scale"][m])
+                            for m in within
+                        ]
+                    )
                     labels = ("level", f"{level:g}"), horizon
                     gauges.append(Gauge("forecast_probability_ratio", probability, node, labels))
             yield from (
@@ -340,7 +351,12 @@ class Forecast(Task):
         """A change of `coverage`, `inputs` or the list of tracks keeps what still applies."""
         tracks = {track.name: saving.describe(track) for track in self.tracks(layout)}
         shape = {"input": self.input, "nodes": layout.nodes, "components": layout.components}
-        return shape | {"tracks": tracks, "coverage": self.coverage, "inputs": list(self.inputs)}
+        return shape | {
+            "tracks": tracks,
+            "coverage": self.coverage,
+            "inputs": list(self.inputs),
+            "axes": self.axes,
+        }
 
     def save(self, stream: Stream) -> dict[str, Array]:
         return saving.save(stream.state, self.tracks(stream.layout))

@@ -9,15 +9,18 @@ from typing import NamedTuple
 from pydantic import PrivateAttr
 
 from qstream.frame import Frame
-from qstream.pipeline.alarms import STATUS
+from qstream.pipeline.alarms import PAST, STATUS
 from qstream.pipeline.results import Results
+from qstream.pipeline.snapshot import RING
+from qstream.settings import share_a_name
 from qstream.stages.settings import read_level
 from qstream.stages.task import Task
 from qstream.transports.link import Context, SinkSettings
 
 _UNIT = re.compile(r"[-+]?[\d.]+(?:e[-+]?\d+)?\s*(.*)", re.IGNORECASE)
-_GUST_FIELDS = {"upper": "upper bound on gusts", "forecast": "forecast gust"}
-_WIND_FIELDS = {"speed": "forecast speed", "speed_upper": "upper bound on speed"}
+# The value is the worse of the forecast and what was measured, so the words must fit both.
+_GUST_FIELDS = {"upper": "gusts up to", "forecast": "peak gust"}
+_WIND_FIELDS = {"speed_upper": "speed up to"}
 
 
 class Rule(NamedTuple):
@@ -117,8 +120,22 @@ class AlarmSink(SinkSettings):
         self._rules = rules_of(context.stages)
         if not any(self._rules.values()):
             raise ValueError("no stage has an alarm; add a table such as [stages.NAME.alarms.high]")
+        names = [
+            f"{stage}/{stream}/alarms/{alarm}"
+            for stage, task in context.stages.items()
+            for stream in ((RING,) if task.ring else task.streams)
+            for alarm in task.alarms
+        ]
+        for pattern in self.streams:
+            if not any(share_a_name(pattern, name) for name in names):
+                raise ValueError(f"streams: {pattern!r} matches no alarm; one is {names[0]!r}")
 
     def select(self, frames: Sequence[Frame]) -> Sequence[Frame]:
         if isinstance(frames, Results):  # Without making a frame of every row.
             frames = [event.frame for event in frames.events]
-        return [frame for frame in frames if frame.is_alarm]
+        return [frame for frame in frames if frame.is_alarm and not _is_past(frame)]
+
+
+def _is_past(states: Frame) -> bool:
+    """Whether these are from a backlog, and nobody should act on them."""
+    return bool(len(states) and states.fields["expires"][-1] == PAST)

@@ -50,6 +50,11 @@ class Carrier(SourceSettings):
     def reading(self) -> Payload:
         return cast(Payload, self)
 
+    def sure_stream(self, name: str) -> str | None:
+        listens = bool(dict(self).get("bind"))  # Then a topic has the sender's address.
+        stream = self.reading.stream if listens else self.reading.stream.replace("{topic}", name)
+        return None if "{" in stream else stream
+
     @abstractmethod
     def carrying(self, inbox: Inbox) -> AbstractAsyncContextManager[object]:
         """Fill `inbox`, until left."""

@@ -81,7 +81,7 @@ class FileSource(Carrier):
                     if data:
                         messages = connection.framing.feed(data)
                         place = Saved(saved.path, tail.place(len(connection.framing.held)))
-                        inbox.put(link.name, messages, place=place)
+                        inbox.put(link.name, messages, place=place, written=tail.written)
                         await until(lambda: not inbox.queue)
                     else:  # A large folder is listed less often.
                         spent = time.monotonic() - began
@@ -104,6 +104,13 @@ class _Tail:
         self._mark = bytes.fromhex(place.get("mark", ""))
         self._modified: int = place.get("modified", 0)
         self._held: int = place.get("held", 0)
+        self._backlog = 0
+        """The bytes that the file held before it was first read."""
+
+    @property
+    def written(self) -> float | None:
+        """The time of the file, if the last bytes read were of that backlog."""
+        return self._modified / 1e9 if self._offset <= self._backlog else None
 
     def place(self, held: int) -> dict[str, Any]:
         """The last `held` bytes are of an unfinished message, and are to be read again."""
@@ -113,8 +120,9 @@ class _Tail:
     def begin(self) -> bytes:
         """Find the saved place. Gives the start of its file."""
         if not self._offset:
-            if not self._series():
+            if not (series := self._series()):
                 raise FileNotFoundError("there is no such file yet")
+            self._backlog = series[-1].stat().st_size
             return b""
         if (own := self._find_own(self._series(), anywhere=True)) is None:
             log.warning("%s is gone, with any rows that it gained while unread", self.name)
@@ -139,6 +147,7 @@ class _Tail:
             return b"", False
         if data := self._more():  # Its writer may have ended it since we looked.
             return data, False
+        self._backlog *= not self.name
         self._open(following)
         self._offset, self._mark = 0, b""
         return self._more(), True

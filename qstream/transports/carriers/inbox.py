@@ -32,6 +32,7 @@ class _Delivery(NamedTuple):
     doubtful: bool
     """The first message may lack its beginning."""
     place: Saved | None
+    written: float | None
 
 
 class Inbox:
@@ -62,6 +63,7 @@ class Inbox:
         follows: bool = True,
         doubtful: bool = False,
         place: Saved | None = None,
+        written: float | None = None,
     ) -> None:
         """`place` becomes the link's once the stages have taken these messages."""
         kept = []
@@ -75,7 +77,7 @@ class Inbox:
             doubtful = doubtful and kept[:1] == messages[:1]
             times = time.monotonic(), time.time()
             size = sum(map(len, kept)) + _LINE_BYTES * len(kept)
-            self.queue.put(_Delivery(topic, kept, *times, follows, doubtful, place), size)
+            self.queue.put(_Delivery(topic, kept, *times, follows, doubtful, place, written), size)
 
     def resume(self, place: Saved, start: bytes) -> None:
         """Go on from a place in a file, whose `start` may hold a header."""
@@ -95,7 +97,9 @@ class Inbox:
                 frames += self._read(delivery, first)
             self._pace(frames, delivery)
             for first in range(0, len(frames), BATCH_MESSAGES):
-                yield Received(frames[first : first + BATCH_MESSAGES], delivery.arrival)
+                yield Received(
+                    frames[first : first + BATCH_MESSAGES], delivery.arrival, delivery.written
+                )
             if place := delivery.place:
                 counts = {stream: pacer.seq for stream, pacer in self._pacers.items()}
                 self.link.place = Saved(place.path, place.content | {"seq": counts})

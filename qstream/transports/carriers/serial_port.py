@@ -3,8 +3,10 @@
 import asyncio
 import logging
 import os
+import statistics
 import termios
 import time
+from collections import deque
 from contextlib import AbstractAsyncContextManager, closing
 from functools import partial
 from typing import Literal, Self
@@ -82,26 +84,28 @@ class SerialSource(Carrier):
 class _Wire:
     """A cable that is pulled from a port shows only as a silence, after which any byte may come.
 
-    So a pause breaks the line if one was under way, or if it is longer than the sender's last.
+    So a pause breaks the line if one was under way, or if it is twice the sender's usual one.
     """
 
     def __init__(self, inbox: Inbox) -> None:
         self._inbox, self._connection = inbox, Connection(inbox, midway=True)
-        self._pauses = self._last_pauses = 0
+        self._pauses = 0
+        self._lengths = deque[int](maxlen=7)
+        """Of the last silences, in pauses; and 0 for each long spell of sending without any."""
         self._resumed = time.monotonic()
 
     def feed(self, data: bytes) -> None:
         """No data stands for a pause."""
         if not data:
-            if not self._pauses and time.monotonic() - self._resumed > 10 * _PAUSE_SECONDS:
-                self._last_pauses = 0  # It has been sending without any.
             self._pauses += 1
-            if self._connection.framing.held or self._pauses > 2 * self._last_pauses:
+            usual = statistics.median_low(self._lengths or [0])
+            if self._connection.framing.held or self._pauses > 2 * usual:
                 self.close()
                 self._connection = Connection(self._inbox, midway=True)
             return
-        if self._pauses:
-            self._pauses, self._last_pauses, self._resumed = 0, self._pauses, time.monotonic()
+        if self._pauses or time.monotonic() - self._resumed > 5 * _PAUSE_SECONDS:
+            self._lengths.append(self._pauses)
+            self._pauses, self._resumed = 0, time.monotonic()
         self._connection.feed(data)
 
     def close(self) -> None:

@@ -31,7 +31,7 @@ _SENSORS = {
         "speed_lower": ("lower bound on speed", _SPEED),
         "speed_upper": ("upper bound on speed", _SPEED),
         "direction": ("forecast direction", _BEARING),
-        "probability": ("chance of level", _CHANCE),
+        "probability": ("chance of", _CHANCE),
     },
     "gust": {
         "speed": ("wind speed", _MEASURED_SPEED),
@@ -39,7 +39,7 @@ _SENSORS = {
         "direction": ("wind direction", _BEARING._replace(state_class="measurement_angle")),
         "forecast": ("forecast gust", _SPEED),
         "upper": ("upper bound on gusts", _SPEED),
-        "probability": ("chance of level", _CHANCE),
+        "probability": ("chance of", _CHANCE),
     },
     "frequency": {"frequency_hz": ("frequency", _Measure("Hz", "frequency", 3, "measurement"))},
 }
@@ -92,10 +92,15 @@ class Discovery:
             keys = [key for key in columns(alone) if key.startswith(field)]
             for number, key in enumerate(keys, 1):
                 value = f"value_json.{key}"
+                name, shown = words, f" {number}" * (len(keys) > 1)
                 if measure is _CHANCE:
+                    levels = self._settings._levels[stage]
+                    horizon, at = divmod(number - 1, len(levels))
+                    name = f"{words} {levels[at]}" + " m/s" * (not isinstance(levels[at], str))
+                    shown = f" {horizon + 1}" * (len(keys) > len(levels))
                     value = f"100 * {value} if {value} is number else None"
                 entity = {
-                    "name": f"{stage} {words}" + f" {number}" * (len(keys) > 1),
+                    "name": f"{stage} {name}{shown}",
                     "value_template": f"{{{{ {value} }}}}",
                     "unit_of_measurement": measure.unit,
                     "device_class": measure.device_class,

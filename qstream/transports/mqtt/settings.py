@@ -36,6 +36,8 @@ class SinkKeys(Broker, SinkSettings):
     _kinds: dict[str, str] = PrivateAttr(default={})
     """For each stage, a forecast's target or else its task."""
 
+    _levels: dict[str, tuple[float | str, ...]] = PrivateAttr(default={})
+
     @model_validator(mode="before")
     @classmethod
     def _discovery_reads_json(cls, table: Any) -> Any:
@@ -49,6 +51,7 @@ class SinkKeys(Broker, SinkSettings):
             raise ValueError('discovery needs format = "json", and a status topic')
         self._rules = rules_of(context.stages)
         self._kinds = {n: getattr(task, "target", task.task) for n, task in context.stages.items()}
+        self._levels = {n: getattr(task, "levels", ()) for n, task in context.stages.items()}
 
     def describe(self) -> str:
         return f"MQTT {self.prefix}# as {self.format} at {super().describe()}"

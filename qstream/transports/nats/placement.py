@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from qstream.errors import InputError
 from qstream.pipeline.graph import Graph
-from qstream.settings import compile_patterns
+from qstream.settings import compile_patterns, share_a_name
 from qstream.stages.task import Task
 from qstream.transports.addresses import is_loopback
 from qstream.transports.link import SourceSettings
@@ -81,16 +81,7 @@ def _overlap(some: set[str], others: set[str]) -> bool:
     """Whether a stream could be among both sets of names and patterns."""
     pairs = [(a, b) for a in some if "*" in a for b in others]
     pairs += [(a, b) for a in others if "*" in a for b in some if "*" not in b]
-    return bool(some & others) or any(_share_a_name(*pair) for pair in pairs)
-
-
-def _share_a_name(pattern: str, other: str) -> bool:
-    if "*" not in other:
-        return bool(compile_patterns((pattern,)).fullmatch(other))
-    # The stars can absorb all that lies between, so only the two ends need agree.
-    (head, *_, tail), (start, *_, end) = pattern.split("*"), other.split("*")
-    heads = head.startswith(start) or start.startswith(head)
-    return heads and (tail.endswith(end) or end.endswith(tail))
+    return bool(some & others) or any(share_a_name(*pair) for pair in pairs)
 
 
 def digest_of(tasks: Mapping[str, Task]) -> str:

@@ -49,6 +49,17 @@ export function troubles(daemon, streams, alarms) {
   ];
 }
 
+/** What no stream can show, since it never became one. */
+function unheard({ links, unmatched }) {
+  const usable = (each) => Object.values(each.rejected).reduce((a, b) => a - b, each.messages);
+  return [
+    ...links
+      .filter((each) => each.role === "source" && each.connected && usable(each) <= 0)
+      .map((each) => ["unknown", `The source ${each.name} has given no samples`]),
+    ...(unmatched ? [["plain", `${plural(unmatched, "sample")} matched no stage`]] : []),
+  ];
+}
+
 export function alarmTable(alarms, { withStream }) {
   const rows = alarms.map((alarm) => [
     badge(alarm.state),
@@ -108,6 +119,7 @@ export class Overview {
 
     const found = troubles(daemon, daemon.streams, alarms);
     if (!daemon.streams.length) found.push(["unknown", "No samples yet"]);
+    else found.push(...unheard(daemon));
     const calm = `${plural(daemon.streams.length, "stream")} live, ${plural(alarms.length, "alarm")} cleared`;
     return found.length
       ? found

@@ -100,7 +100,7 @@ export class StreamView {
     const found = troubles(daemon, [stream], stream.alarms);
     return found.length
       ? found
-      : [["good", stream.alarms.length ? "Live, and every alarm is cleared" : "Live"]];
+      : [["good", stream.alarms.length ? "This stream is live, and its alarms are cleared" : "This stream is live"]];
   }
 }
 
