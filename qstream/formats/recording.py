@@ -70,6 +70,11 @@ class Recording:
         """False if those leave the direction relative to the sensor's own north."""
         self.records = self._joined.records
         """For each stream of disturbance records, its station and its start."""
+        grids = {record.nominal for record in self.records.values()}
+        self.settings = dict(self.orientation)
+        """Those of a stage that the file tells."""
+        if len(grids) == 1 and (0 < (hertz := grids.pop()) < 40 or 70 < hertz <= 1000):
+            self.settings["nominal_hz"] = hertz
         self.progress = 0.0
 
     def __iter__(self) -> Iterator[Frame]:
@@ -91,7 +96,9 @@ class Recording:
         said = dict.fromkeys(remark for sheet in self._joined.sheets for remark in sheet.remarks)
         rates = list(dict.fromkeys(map(_describe_rate, self._intervals)))
         rate = " and ".join(rates[:4]) + " and others" * (len(rates) > 4)
-        rate += " as stated" if self._first.states_rate else " by the stamps"
+        rate += (
+            f" {self._first.table.rate_evidence if self._first.states_rate else 'by the stamps'}"
+        )
         if self._options.rate is not None:
             rate = f"{self._options.rate:g} Hz as given"
         elif not rates:
@@ -100,7 +107,8 @@ class Recording:
 
     @property
     def warnings(self) -> list[str]:
-        return self._joined.passed_over + self._log.warnings
+        doubts = dict.fromkeys(doubt for sheet in self.sheets for doubt in sheet.signal.doubts)
+        return [*self._joined.passed_over, *doubts, *self._log.warnings]
 
     @property
     def dropped(self) -> dict[str, Counter[str]]:

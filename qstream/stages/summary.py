@@ -34,6 +34,10 @@ class Summary:
         """The figures at the end: for one `node` of a ring of separate streams, or for all."""
         return ()
 
+    def last_events(self, stream: "Stream") -> Frame | None:
+        """The task's own events that the end of the recording kept from being published."""
+        return None
+
     def alarm_figures(self, name: str) -> Iterable[Figure]:
         """How well an alarm did."""
         return ()

@@ -203,3 +203,33 @@ def test_a_real_squall_raises_the_alarm(recordings):
     )
     last = entry["alarms"]["high"]["events"][-1]
     assert (last["time"][:16], last["status"]) == ("2021-08-02T22:10", "raised")
+
+
+@pytest.mark.parametrize("rows_a_day", [1, 48])
+def test_a_logger_that_skips_each_night_has_every_event(tmp_path, rows_a_day):
+    row = np.arange(144 * 40)
+    speed = 5 + row % 7 / 10 + 15 * (row % 576 == 144)
+    table = pd.read_csv(write_logger(tmp_path / "mast.csv", speed=speed))
+    table[(row % 144 < rows_a_day) | (row < 144)].to_csv(tmp_path / "mast.csv", index=False)
+    out = tmp_path / "events.csv"
+    replay(tmp_path / "mast.csv", "--alarm-above", 15, "--events", out)
+    told = pd.read_csv(out)
+    assert told["seq"].tolist() == list(range(len(told)))
+    assert (told["status"] == "raised").sum() == 10
+    assert told["status"].iloc[-1] == "cleared"
+
+
+def test_a_storm_raises_though_the_vertical_component_is_missing(tmp_path):
+    wind = breeze(2000)
+    wind[1000:, 0], wind[1000:, 2] = 22, np.nan
+    (entry,) = replay(write_wind(tmp_path / "sonic.csv", wind), "--alarm-above", 15)
+    assert (events(entry)[-1][1], entry["alarms"]["high"]["gusts"]) == ("raised", 1)
+
+
+def test_a_longer_horizon_never_has_the_lower_peak_and_each_has_its_time(tmp_path):
+    path, out = write_logger(tmp_path / "mast.csv", **records(3000)[0].fields), tmp_path / "out.csv"
+    replay(path, "--target", "gust", "--horizon", "1h,6h,10min", "--levels", 12, "--out", out)
+    results = pd.read_csv(out)
+    for name in ("forecast_{}", "upper_{}", "probability_{}_0"):
+        assert np.nanmin(np.diff(results[[name.format(k) for k in (2, 0, 1)]])) >= 0
+    assert results["valid_time_1"][0] == "2024-05-14T06:00:00.000000Z"

@@ -366,3 +366,15 @@ async def test_the_history_is_bounded_but_keeps_each_alarms_newest(folder, monke
         assert [event.number for event in life.checkpointer.history()] == [19, 18, 17, 16, 15]
         with Store(folder) as store:
             assert store.load(Key("echo", "q"))["alarms"]["high"]["state"] == 1
+
+
+@pytest.mark.parametrize("tasks", [{"echo": Echo()}, {"other": Echo()}])
+async def test_an_alarm_that_was_removed_between_two_lives_ends_as_unknown(tmp_path, tasks):
+    async with Life(tmp_path, {"echo": Echo(alarms={"high": {"above": 5}})}) as life:
+        await life.add(1.0)
+    async with Life(tmp_path, tasks) as life:
+        told = []
+        await life.run_until(
+            lambda: told.extend(life.router.tick(time.time()).alarm_events()) or told
+        )
+    assert [(each.alarm, each.number, each.reason) for each in told] == [("high", 1, "removed")]

@@ -19,3 +19,11 @@ def test_a_repeating_warning_is_held_back_then_summed_up():
 
 def test_a_name_can_neither_forge_a_line_nor_steer_the_terminal():
     assert PlainFormat().format(record(0.0, "é\n\x1b[2J")).endswith(r" é\n\x1b[2J")
+
+
+def test_one_purpose_hides_no_other():
+    limit, record = RateLimit(), {"levelno": logging.WARNING, "msg": "can't"}
+    passed = [
+        limit.filter(logging.makeLogRecord(record | {"kind": kind})) for kind in "a" * 20 + "b"
+    ]
+    assert passed[-2:] == [False, True]

@@ -283,3 +283,32 @@ def test_a_level_may_have_a_unit():
 def test_levels_that_make_no_sense_are_refused(wrong, cause):
     with pytest.raises(ValueError, match=cause):
         Echo(alarms={"high": wrong})
+
+
+@pytest.mark.parametrize("numbered", [True, False])
+def test_a_calm_backlog_clears_no_storm(numbered):
+    watch = Watch(now=1e5, clear_hold=5).feed([STORM] * 5, numbered=numbered)
+    watch.send(frame([CALM] * 600, 50_000 if numbered else None, t=5e4, dt=1.0))
+    watch.feed([STORM] * 3, numbered=numbered)
+    assert [state for _, state in watch.told] == ["raised"]
+    assert watch.feed([CALM] * 7, numbered=numbered).state == "cleared"
+
+
+def test_a_clock_that_was_set_back_clears_once_the_storm_is_stale():
+    watch = Watch(now=1e5).feed([STORM] * 5)
+    assert watch.feed([CALM] * 25, clock=lambda now: now - 3600).state == "raised"
+    assert watch.feed([CALM] * 10, clock=lambda now: now - 3600).state == "cleared"
+
+
+def test_a_stream_that_its_source_names_is_unknown_until_it_is_heard():
+    watch = Watch()
+    watch.router.expect(0.0, sure=["sensor"])
+    ((_, first),) = watch.wait(0.1).frames
+    assert (first.stream, first.fields["state"][0]) == ("echo/sensor/alarms/high", -1)
+
+
+@pytest.mark.parametrize("flag", [Flag.MISSING, Flag.SPIKE, Flag.STUCK])
+def test_a_later_stage_takes_no_flagged_row_for_evidence(flag):
+    stages = {"a": Echo(), "b": Echo(streams="a/*", alarms={"high": {"above": 15}})}
+    results = Router(stages).process([series([CALM] * 60, bad=[0] * 10 + [flag] * 50)], 1.0)
+    assert [STATUS[event.state] for event in results.alarm_events()] == ["cleared", "unknown"]

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import qstream
@@ -75,3 +76,9 @@ def test_a_task_that_numba_cannot_compile_gives_numbas_reason():
 def test_a_task_that_cannot_be_loaded_is_refused_by_name(task, cause):
     with pytest.raises(InputError, match=cause):
         Pipeline({"stage": {"task": task}})
+
+
+def test_times_may_be_dates_and_an_interval_a_duration():
+    dates = pd.date_range("2024-05-14 02:00", periods=2, freq="10min", tz="Europe/Berlin")
+    results = Pipeline({"sum": Total()}).run({"x": [1, 2]}, t=dates, dt="10min")["sum/stream"]
+    assert (results.times().tolist(), results.dt) == ([1715644800, 1715645400], 600)

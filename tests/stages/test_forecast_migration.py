@@ -47,7 +47,7 @@ def test_the_weights_carry_over(name):
     now = task.meaning(task.layout(Frame("", ring, dt=cases.CASES[name].dt)))
     ((track, model),) = meaning["tracks"].items()
     assert now["tracks"][track] == model
-    assert meaning | {"tracks": {}} == now | {"tracks": {}}
+    assert meaning | {"tracks": {}, "axes": now["axes"]} == now | {"tracks": {}}
     if archive.weights(name) is not None:
         assert_allclose(saved[f"{track}.filter.weights"], archive.weights(name), atol=1e-14)
 

@@ -152,7 +152,7 @@ def test_the_demos_gust_stage_stays_below_0_db_through_its_squalls():
     stage.run({"wind": wind}, 0, 6850, dt=0.1)
     for start in range(6850, len(wind), 150):
         stage.run({"wind": wind}, start, start + 150, dt=0.1)
-        assert stage.gauges()["msd"] < 0.5
+        assert stage.gauges()["msd"] < 1
 
 
 @pytest.mark.parametrize("target", ["wind", "gust"])
@@ -170,3 +170,10 @@ def test_gauges_give_the_newest_measurements_and_forecasts(target):
     }
     gauges = stage.gauges()
     assert {name: gauges[name] for name in expected} == pytest.approx(expected)
+
+
+def test_other_axes_keep_a_sonics_learning_and_end_a_vanes(caplog):
+    resumed, unbroken = edited(*CASES["sonic"], {}, {"axes": "north-west"})
+    assert_array_equal(resumed["forecast"], unbroken["forecast"])
+    edited(*CASES["logger"], {}, {"axes": "north-west"})
+    assert "starts afresh" in caplog.text

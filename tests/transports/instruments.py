@@ -23,7 +23,12 @@ from tests.cli.calls import breeze
 
 AWKWARD = 'mast 1, "north"\r\nBcc: x@example.org <b>{{ 7 }}</b> $(id) #+'
 STAGES = {
-    "gusts": {"task": "forecast", "target": "gust", "alarms": {"high": {"above": "30 knots"}}}
+    "gusts": {
+        "task": "forecast",
+        "target": "gust",
+        "levels": 15,
+        "alarms": {"high": {"above": "30 knots"}},
+    }
 }
 
 

@@ -207,6 +207,13 @@ async def test_home_assistant_finds_wind_forecast_and_alarm(tmp_path, mosquitto)
         "gusts wind direction": "None",
         "gusts upper bound on gusts 1": "9.0",
         "gusts upper bound on gusts 2": "11.0",
-        "gusts chance of level": "25.0",
+        "gusts chance of 15 m/s": "25.0",
         "gusts high": "ON",
     }
+
+
+@pytest.mark.parametrize("pattern", ["*/alarms/high_wind", "high", "gusts/mast", "wind/*"])
+def test_a_sink_that_no_alarm_can_reach_is_refused(tmp_path, pattern):
+    relay = {"type": "command", "command": "true", "streams": ["gusts/mast/*/high", pattern]}
+    with pytest.raises(InputError, match=re.escape(f"{pattern!r} matches no alarm")):
+        configured(tmp_path, sinks={"relay": relay})

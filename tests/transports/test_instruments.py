@@ -1,6 +1,7 @@
 """From an instrument to results and to people, through the real daemon and the real commands."""
 
 import gzip
+import os
 import re
 import shlex
 import signal
@@ -246,3 +247,19 @@ def test_init_finds_the_wind_on_a_topic(tmp_path, mosquitto):
     paths = {"speed": "wind_avg_km_h", "gust": "wind_max_km_h", "direction": "wind_dir_deg"}
     wanted = {role: f'"roof-top".{key}' for role, key in paths.items()} | {"unit": "km/h"}
     assert tables["sources"]["sensor"]["fields"]["wind"] == wanted
+
+
+@pytest.mark.parametrize(("age", "last"), [(0, "raised"), (7200, "unknown")])
+def test_nothing_is_done_about_the_storms_in_a_files_backlog(tmp_path, age, last):
+    speeds = [4 + n % 3 / 10 + 20 * (n // 500 % 2) for n in range(4000)]
+    rows = (f"{stamp},{speed}\n" for stamp, speed in zip(stamps(4000, 1), speeds, strict=True))
+    (path := tmp_path / "mast.csv").write_text("".join(["time,speed\n", *rows]))
+    os.utime(path, (time.time() - age,) * 2)
+    told = tmp_path / "told"
+    toml = source("mast", type="file", path="mast.csv", payload="delimited") + AHEAD
+    toml += 'rate = 1\nalarms.high.above = 15\n[sinks.relay]\ntype = "command"\n'
+    toml += f'command = ["sh", "-c", "echo $QSTREAM_STATUS >> {told}"]\n'
+    with LiveDaemon(tmp_path, toml) as daemon:
+        wait_until(lambda: daemon.total("received_samples_total") == 4000)
+        time.sleep(1.5)
+    assert told.read_text().split() in ([last], ["unknown", last])

@@ -28,7 +28,7 @@ from sensors.squall import Squalls
 _PUBLISHED = {"taps": 16, "mu": 2.5e-4}
 _STOP = {"field": "upper", "above": "35 knots", "clear": "30 knots"}
 STAGES = {
-    "gusts": {"task": "forecast", "streams": "crane", "target": "gust", "horizon": "10s"}
+    "gusts": {"task": "forecast", "streams": "crane", "target": "gust", "horizon": "5s"}
     | {"levels": ["35 knots"], "alarms": {"stop_crane": _STOP}},
     "forecast": {"task": "forecast", "streams": "mast/*"},
     "qlms": {"task": "forecast", "streams": "mast/*", "filter": {"type": "qlms", **_PUBLISHED}},

@@ -22,6 +22,7 @@ from qstream.frame import Frame
 from qstream.pipeline.results import Rows
 
 _PICTURES = (".png", ".svg", ".pdf")
+_OTHER_FORMATS = (".wav", ".npy", ".npz", ".parquet", ".xlsx", ".json", ".mat", ".gz", ".zip")
 _SIGMF = (".sigmf-data", ".sigmf-meta")
 _PAIRED = (".cfg", ".dat", *_SIGMF)
 """A file with one of these endings is read along with another of the same name."""
@@ -37,6 +38,9 @@ def check_paths(
     """Refuse what could not be written, or would be written over an input."""
     if plot is not None and plot.suffix.lower() not in _PICTURES:
         raise InputError(f"--plot {plot}: the name must end in {', '.join(_PICTURES)}")
+    for option, table in (("--out", out), ("--events", events)):
+        if table is not None and table.suffix.lower() in _OTHER_FORMATS:
+            raise InputError(f"{option} {table}: results are written as CSV, or a beam's as SigMF")
     given = {"--out": out, "--plot": plot, "--events": events}
     for (first, one), (second, other) in itertools.combinations(given.items(), 2):
         if one and other and one.resolve() == other.resolve():
@@ -122,9 +126,11 @@ class _CsvFile(Writer):
             self._write(rows.published)
             return
         for events in filter(None, (*rows.alarms.values(), rows.events)):
-            fields = {
-                name: each for name, each in events.fields.items() if name not in _OF_LIVE_STATES
-            }
+            self.add_events(events)
+
+    def add_events(self, events: Frame) -> None:
+        if self._of_events:
+            fields = {n: each for n, each in events.fields.items() if n not in _OF_LIVE_STATES}
             self._write(dataclasses.replace(events, fields=fields))
 
     def _write(self, result: Frame) -> None:

@@ -99,7 +99,7 @@ class Plan:
             # A file's columns are chosen by --columns and --reference, whatever a feed calls them.
             for key in () if task.roles == "columns" else ("input", "reference"):
                 table.pop(key, None)
-            for key, value in recording.orientation.items():
+            for key, value in recording.settings.items():
                 if key in type(task).model_fields:
                     table.setdefault(key, value)
             if join:

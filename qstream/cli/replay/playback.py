@@ -34,6 +34,9 @@ class Writer(ABC):
     def add(self, rows: Rows) -> None:
         """Take a group's next results."""
 
+    def add_events(self, events: Frame) -> None:  # noqa: B027 - optional
+        """Take the events that were still open at the end."""
+
     @abstractmethod
     def save(self) -> None:
         """Write the file, once the replay has succeeded."""
@@ -92,6 +95,12 @@ class Playback:
         if not played:
             raise InputError("the recording has no samples between --from and --to")
         self._hand_on(self.router.tick(0.0, flush=True), writers)
+        for key, summary in self.summaries.items():
+            group = self.router.groups[key]
+            if (state := group.stream()) and (events := summary.last_events(state)):
+                events.stream = f"{group.name}/events"
+                for writer in writers:
+                    writer.add_events(events)
 
     def _frames(self, start: float, stop: float, title: str) -> Iterator[Frame]:
         with ExitStack() as stack:

@@ -1,5 +1,7 @@
 """The channels of an antenna array, or the nodes of a network, and their wanted signal."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from qstream.arrays import Array
@@ -9,6 +11,7 @@ from qstream.formats.files.options import Options
 from qstream.formats.files.signals import Signal, numeric_columns
 from qstream.formats.files.table import Cells, Log, Table
 from qstream.formats.roles import names
+from qstream.formats.roles.names import Column
 from qstream.formats.roles.role import ASSUMED, GIVEN, NAMED, NotFoundError, Role, given_roles
 
 _PAIRS = (("re", "im"), ("real", "imag"), ("i", "q"))
@@ -33,7 +36,9 @@ class Channels(Signal):
         if both := set(given) & set(wanted):
             raise InputError(f"{names.join(columns, both)} can't be an input and a reference too")
         reference = wanted or [at for at in names.named(columns, _REFERENCE) if at not in given]
-        inputs = given or [at for at in numeric_columns(head) if at not in reference]
+        inputs = given or _likely(
+            columns, [at for at in numeric_columns(head) if at not in reference], pairs
+        )
         x, d = (
             [Role(name, at, evidence) for at in chosen if at not in pairs.values()]
             for name, chosen, evidence in (
@@ -76,6 +81,18 @@ class Channels(Signal):
         if reference.size:
             fields[self.options.reference_field] = reference if self._network else reference[:, 0]
         return fields
+
+
+def _likely(columns: Sequence[Column], numeric: list[int], pairs: dict[int, int]) -> list[int]:
+    """Beside complex channels, a real column is something else. And x9 comes before x10."""
+    found = [at for at in numeric if at in pairs] or numeric
+    words = [names.words(columns[at].name) for at in found]
+    if (
+        words == sorted(words)
+        and len({tuple(w for w in each if not w.isdigit()) for each in words}) == 1
+    ):
+        found.sort(key=lambda at: [word.zfill(20) for word in names.words(columns[at].name)])
+    return found
 
 
 def _imaginary_parts(words: list[tuple[str, ...]]) -> dict[int, int]:

@@ -48,16 +48,18 @@ _TIME = (
 )
 _ZONE = re.compile(r"(?<![a-z])(?:(?:utc|gmt)(?: ?[+-][\d:]+)?|[a-z]{3,4})(?![a-z])", re.IGNORECASE)
 _AREA = re.compile(r"(?:Africa|America|Asia|Atlantic|Australia|Europe|Indian|Pacific)/[\w/-]+")
+_ABOUT_ZONES = re.compile(r"time[ _]?(?:zone|stamps?)|zeitzone|utc[ _]offset", re.IGNORECASE)
+_OFFSET = re.compile(r"(?:utc|gmt) ?[+-] ?[\d:]+", re.IGNORECASE)
 _ZONE_COLUMN = "(?:time)?zone|tz|(?:utc|gmt|tz)offset"
 _SINCE = re.compile(r"since (\d{4}-\d\d?-\d\d?(?:[ t][\d:.]+z?)?)", re.IGNORECASE)
-_PACKED = "time|hhmm(?:ss)?|hourminute|hrmin"
+_PACKED = "time|zeit|uhrzeit|hhmm(?:ss)?|hourminute|hrmin"
 _PARTS = {
-    "year": "year|yyyy|yy|yr|jahr",
+    "year": "year|yyyy|yy|yr|jahr|year.*inyyyy",
     "month": "month|mon|mo|monat",
     "day": "day|dd|dy|tag",
     "day of year": "doy|dayofyear|jday|julianday",
-    "hour": "hour|hh|hr|stunde",
-    "minute": "minute|min|mi|mn",
+    "hour": "hour|hh|hh24|hr|stunde",
+    "minute": "minute|min|mi|mn|miformat.*",
     "second": "second|sec|ss",
 }
 _FRACTIONS = {"nanos(?:econds?)?|nsec": 1e-9, "micros(?:econds?)?|usec": 1e-6}
@@ -75,7 +77,7 @@ class Clock(NamedTuple):
     parts: tuple[tuple[str, int], ...] = ()
     """Columns for the year, the month and so on."""
     packed: tuple[tuple[int, int], ...] = ()
-    """A column such as 2359 or 235900, with what makes it the second of these."""
+    """A column such as 2359, 23.59 or 235900, with what makes it the last of these."""
     origin: float = 0.0
     local: bool = False
     """It is a wall clock, in a zone that it does not state."""
@@ -83,23 +85,28 @@ class Clock(NamedTuple):
     """It has no date, and starts again after this long."""
     odd_zone: str = ""
     """An abbreviation after its stamps that does not tell their offset."""
+    half: tuple[int, ...] = ()
+    """A column of AM and PM."""
 
     @property
     def columns(self) -> list[int]:
         parts = sorted(at for _, at in self.parts)
-        return [*self.stamps, *parts, *dict(self.packed + self.counts)]
+        return [*self.stamps, *parts, *dict(self.packed + self.counts), *self.half]
 
     def read(self, cells: dict[int, Cells], order: str) -> Floats:
         terms = [read_stamps(cells[at], order, not self.odd_zone) for at in self.stamps]
         if self.parts:
             terms.append(_assemble({part: as_floats(cells[at]) for part, at in self.parts}))
         for at, scale in self.packed:
-            digits = as_floats(cells[at]) * scale
+            digits = np.rint(as_floats(cells[at]) * scale)
             terms.append(digits // 10_000 * 3600 + digits // 100 % 100 * 60 + digits % 100)
         for at, unit in self.counts:
             count = as_floats(cells[at])
             terms.append(count * unit if unit >= 1 else count / round(1 / unit))
         seconds: Floats = sum(terms[1:], terms[0]) + self.origin
+        for at in self.half:
+            afternoon = np.asarray(pc.starts_with(as_text(cells[at]), "p", ignore_case=True))
+            seconds = seconds + DAY / 2 * (afternoon - seconds % DAY // (DAY / 2))
         if self.origin and not self.stamps:
             seconds = seconds.round(3)  # A spreadsheet keeps no more.
         return np.where(abs(seconds) < 1e11, seconds, np.nan)
@@ -134,6 +141,15 @@ def find_clock(columns: Sequence[Column], head: dict[int, Cells], options: Optio
         )
 
     clocks = list(_clocks(columns, head, given or range(len(columns)), timely))
+    if clocks and given:
+        clocks = [
+            each for each in clocks + _in_given_order(given, head) if {*given} <= {*each.columns}
+        ]
+        if not clocks:
+            raise InputError(
+                f"can't make one time of {names.join(columns, given)}; give --time a stamp, a date "
+                "and a time of day, or the year, month, day and so on"
+            )
     if clocks:
         clock = max(clocks, key=fineness) if len(clocks) > 1 else clocks[0]
         if clock.odd_zone and options.timezone is None:
@@ -141,6 +157,12 @@ def find_clock(columns: Sequence[Column], head: dict[int, Cells], options: Optio
                 f"the zone {clock.odd_zone.upper()} is unknown, or has several meanings; "
                 "name it with --timezone, as Area/City or as an offset from UTC"
             )
+        for at in timely if clock.period and not given else ():
+            if dates_in(head[at][:_SAMPLE]):
+                raise InputError(
+                    f"only some rows have a date in {columns[at].name!r}; fill it down, or do "
+                    f"without dates by --time {names.spell(columns, clock.columns)}"
+                )
         clock = _in_named_zone(clock, columns, options)
         if clock.local and options.timezone is None:
             _refuse_if_zone_is_stated(clock, columns, head)
@@ -155,9 +177,35 @@ def find_clock(columns: Sequence[Column], head: dict[int, Cells], options: Optio
     return None
 
 
+def _in_given_order(given: list[int], head: dict[int, Cells]) -> list[Clock]:
+    """Columns of any names, if they could be the year, the month, the day and so on."""
+    ranges = {"year": (1900, 2200), "month": (1, 12), "day": (1, 31), "hour": (0, 24)}
+    ranges |= {"minute": (0, 59), "second": (0, 61)}
+    parts = tuple(zip(ranges, given, strict=False))
+    values = {part: as_floats(head[at]) for part, at in parts}
+    fit = (np.mean((v >= ranges[p][0]) & (v <= ranges[p][1])) > 0.9 for p, v in values.items())
+    return [Clock(parts=parts, local=True)] if len(parts) >= 3 and all(fit) else []
+
+
+def zone_in_title(title: str) -> str | None:
+    """The zone that the lines above a header state. One that they only hint at is asked about."""
+    for line in filter(_ABOUT_ZONES.search, title.split("\n")):
+        stated = [*_AREA.findall(line), *_OFFSET.findall(line)]
+        if len(stated) == 1 and _AREA.fullmatch(stated[0]):
+            return str(stated[0])
+        if len(stated) == 1 and np.isfinite(offset := parse_offset(stated[0].replace(" ", ""))):
+            hours, minutes = divmod(round(abs(offset) / 60), 60)
+            return f"{'-' if offset < 0 else '+'}{hours:02}:{minutes:02}"
+        if re.search("zone|offset", line, re.IGNORECASE) and not re.search(r"\b(UTC|GMT)\b", title):
+            option = next(iter(_AREA.findall(title)), "with Area/City or an offset such as +01:00")
+            raise InputError(f"its title speaks of a time zone; add --timezone {option}")
+    return None
+
+
 def _in_named_zone(clock: Clock, columns: Sequence[Column], options: Options) -> Clock:
     """A heading may state the zone, as in `Time (GMT+01:00)`. CET may mean summer time too."""
-    for word in _ZONE.findall(_heading(clock, columns)) if clock.local else ():
+    heading = re.sub(r"(?<=[a-z])(?=UTC|GMT)", " ", _heading(clock, columns))
+    for word in _ZONE.findall(heading) if clock.local else ():
         exact = word.lower().startswith(("utc", "gmt")) or options.timezone is None
         if exact and np.isfinite(offset := parse_offset(word.replace(" ", ""))):
             return clock._replace(local=False, origin=clock.origin - offset)
@@ -204,7 +252,9 @@ def _clocks(
     for at in names.named(columns, "mm"):  # The month, and the minute if there is one already.
         parts.setdefault("minute" if "month" in parts else "month", at)
     if "year" in parts and ("day of year" in parts or {"month", "day"} <= parts.keys()):
-        clocks.append(Clock(parts=tuple(parts.items()), local=True))
+        clocks.append(day := Clock(parts=tuple(parts.items()), local=True))
+        times = (clock for clock in stamps.values() if clock.period and "hour" not in parts)
+        clocks += [day._replace(stamps=t.stamps, local=t.local, odd_zone=t.odd_zone) for t in times]
     elif hours := [(parts[part], unit) for part, unit in _SECONDS_IN.items() if part in parts]:
         clocks += [c._replace(counts=tuple(hours)) for c in clocks if c.stamps and "hour" in parts]
     for at in first(_PACKED):
@@ -215,15 +265,25 @@ def _clocks(
     clocks += [clock for clock in counts if clock and clock not in clocks]
 
     fractions = [(at, unit) for pattern, unit in _FRACTIONS.items() for at in first(pattern)]
+    halves = tuple(at for at in allowed if _is_half_of_day(head[at]))[:1]
     for clock in clocks:
+        if halves and np.all(clock.read(head, "dmy") % DAY < 13 * 3600):
+            clock = clock._replace(half=halves)
         yield clock
         for at, unit in fractions:
             if not np.any(as_floats(head[at]) * unit >= 1):
                 yield clock._replace(counts=(*clock.counts, (at, unit)))
 
 
+def _is_half_of_day(cells: Cells) -> bool:
+    words = () if isinstance(cells, np.ndarray) else as_text(cells[:5]).to_pylist()
+    return bool(words) and all(re.fullmatch(r"[ap]\.?m\.?", w, re.IGNORECASE) for w in words)
+
+
 def _packing(column: Column, cells: Cells) -> int | None:
-    """100 if the column holds hhmm, and 1 if hhmmss."""
+    """100 if the column holds hhmm, 1 if hhmmss, and 10,000 if hh.mm."""
+    if pc.all(pc.match_substring_regex(as_text(cells), r"^[0-2]\d[.,][0-5]\d$")).as_py():
+        return 10_000
     values, digits = as_floats(cells), pc.max(pc.binary_length(as_text(cells))).as_py()
     scale = 100 if digits <= 4 else 1
     values = values[np.isfinite(values)] * scale

@@ -59,7 +59,7 @@ class Comtrade(Table):
             raise ValueError(f"its samples are missing: there is no {file.name.stem}.dat beside it")
         decoded = text.decode(options.encoding, "replace")
         station = re.split("[,\r\n]", decoded.lstrip(), maxsplit=1)[0].strip()
-        self._cfg, stated_zone = read_configuration(decoded)
+        self._cfg, stated_zone = read_configuration(decoded, options.dates)
         self._type = self._cfg.ft.upper()
         self._channels = self._cfg.analog_channels
         self.columns = [Column(c.name, unblank(c.uu), unblank(c.ph)) for c in self._channels]
@@ -109,7 +109,7 @@ class Comtrade(Table):
         if np.ptp(ticks - np.interp(at, at[[0, -1]], ticks[[0, -1]])) <= 2:  # Only rounding.
             at, ticks = at[[0, -1]], ticks[[0, -1]]
         self._rates, self._ends = np.diff(at) / (np.diff(ticks) * self._tick), at[1:] + 1
-        self._stated = True
+        self._stated, self.rate_evidence = True, "by the stamps"
         return float(ticks[0] * self._tick)
 
     def _split_sections(self, text: bytes) -> bytes:

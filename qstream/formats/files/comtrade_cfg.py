@@ -12,7 +12,7 @@ BINARY = {"BINARY": "<i2", "BINARY32": "<i4", "FLOAT32": "<f4"}
 _FILE_TYPE = re.compile(r"^[ \t]*(?:ascii|binary|binary32|float32)[ \t]*$", re.I | re.M)
 
 
-def read_configuration(text: str) -> tuple[comtrade.Cfg, timezone | None]:
+def read_configuration(text: str, dates: str | None = None) -> tuple[comtrade.Cfg, timezone | None]:
     """The configuration and its zone, after filling in what the standard lets a file leave out."""
     text = re.sub("\r\n?", "\n", text.replace("\x1a", "")).lstrip()
     station, _, rest = text.partition("\n")
@@ -25,17 +25,25 @@ def read_configuration(text: str) -> tuple[comtrade.Cfg, timezone | None]:
     multiplier, zones, *_ = [*rest[end.end() + 1 :].split("\n"), ""]
     revision = re.search(r",.*, *(\d{4})[ ,]*$", station)
 
-    body = re.sub(r"(?<=/\d\d/)(\d\d)(?= *,)|(?<=/\d/)(\d\d)(?= *,)", _full_year, rest[: end.end()])
+    is_1991 = not revision or revision[1] == "1991"
+    body, standard = rest[: end.end()], "mdy" if is_1991 else "dmy"
+    if dates:
+        order = "/".join(rf"\{dates.index(part) + 1}" for part in standard)
+        body = re.sub(r"^ *(\d+)/(\d+)/(\d+)", order, body, flags=re.MULTILINE)
+    body = re.sub(r"(?<=/\d\d/)(\d\d)(?= *,)|(?<=/\d/)(\d\d)(?= *,)", _full_year, body)
     body = re.sub(r"(:\d\d?) *$", r"\1.0", body, flags=re.MULTILINE)
     lines = body.split("\n")
     channels = slice(1, 1 + int(counts[1]) + int(counts[2]))
     lines[channels] = [re.sub(r"(?:^|(?<=,)) *(?=,|$)", "0", line) for line in lines[channels]]
     cfg = comtrade.Cfg(ignore_warnings=True)
     try:
-        cfg.read(
-            "\n".join([",,1999" if revision and revision[1] != "1991" else ",", *lines, multiplier])
-        )
+        cfg.read("\n".join(["," if is_1991 else ",,1999", *lines, multiplier]))
     except (ValueError, TypeError, OverflowError) as error:
+        if "month must be" in str(error) and not dates:
+            other = "dmy" if is_1991 else "mdy"
+            raise ValueError(
+                f"its dates are not in the standard's order; add --dates {other}"
+            ) from None
         raise ValueError(f"its configuration is damaged: {error}") from None
     if cfg.ft.upper() not in ("ASCII", *BINARY) or not cfg.sample_rates:
         raise ValueError("its configuration has lines missing, or too many")

@@ -4,6 +4,7 @@ import copy
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from qstream.arrays import Array, Floats, Integers
 from qstream.errors import InputError
 from qstream.formats.files.cells import as_floats, as_numbers, as_text
 from qstream.formats.files.channels import Channels
-from qstream.formats.files.clocks import DAY, Clock, find_clock
+from qstream.formats.files.clocks import DAY, Clock, find_clock, zone_in_title
 from qstream.formats.files.delimited import Delimited
 from qstream.formats.files.options import NONE, Kind, Options
 from qstream.formats.files.signals import Fields, Signal, Voltage, numeric_columns
@@ -35,10 +36,13 @@ _SIGNALS: dict[Kind, type[Signal]] = {
 }
 _TASKS = {"voltage": "frequency", "array": "beamform, --task identify or --task frequency"}
 _VOLTAGES = voltage.PHASES + voltage.LINES
-_EXAMPLES = {"wind": "speed=A,direction=B or --columns u=A,v=B,w=C"}
+_EXAMPLES = {
+    "wind": "speed=A,direction=B or --columns u=A,v=B,w=C",
+    "voltage": "A,B,C or --columns A",
+}
 _COUNTER = r"(?:record|rec|seq|sequence)(?:n|no|nr|nbr|num|number)?"
 _STATION = (
-    r"(?:stations?|stn|site|location|origin|sensor|device|mast|tower|turbine|wtg|meter|stream)"
+    r"(?:stations?|stn|site|location|origin|sensor|device|mast|tower|model|turbine|wtg|meter|stream)"
     r"(?:id|name|code|no|nr|number)?"
 )
 
@@ -66,11 +70,12 @@ class Rows(NamedTuple):
 class Sheet:
     def __init__(self, table: Table, head: Block, options: Options) -> None:
         self.table = table
-        self._options = options
-        self._zone = parse_zone(options.timezone or "UTC")
         columns, cells = table.columns, head.cells
         self.states_rate = bool(np.isfinite(head.dt))
         self.clock = None if self.states_rate else find_clock(columns, cells, options)
+        if self.clock and self.clock.local and options.timezone is None:
+            options = replace(options, timezone=zone_in_title(table.title))
+        self._options, self._zone = options, parse_zone(options.timezone or "UTC")
         self._stamps = self.clock.stamps if self.clock else ()
         self.first_dates = {date for at in self._stamps for date in dates_in(cells[at])}
         self.date_order = options.dates or "ymd"
@@ -221,7 +226,7 @@ def _find_signal(table: Table, head: dict[int, Cells], options: Options) -> tupl
             return kind, _SIGNALS[kind](table, head, options)
     advice = f"Name the right ones, as in --columns {_EXAMPLES.get(kinds[0], 'A,B,C')}"
     holds = table.kind or ("voltage" if sum(map(voltage.is_voltage, columns)) >= 3 else None)
-    if holds is not None and holds not in kinds:
+    if holds is not None and holds not in kinds and kinds != ["voltage"]:
         advice = f"It holds waveforms, which are for --task {_TASKS[holds]}"
     elif any("\\x" in column.name for column in columns):
         advice += "; and as its header is not in UTF-8, see --encoding"

@@ -25,6 +25,8 @@ class Signal:
     """The other columns that `read` needs, with what each is for."""
     orientation: Mapping[str, str | float] = {}
     """The settings that turn a forecast's components to the compass, where the file tells them."""
+    doubts: Sequence[str] = ()
+    """What the user should be warned of."""
     by_compass = True
     """False if directions can only be told from the sensor's own north."""
 
@@ -111,7 +113,13 @@ class Voltage(Signal):
         elif table.numbered and len(numeric) in (1, 3):
             roles = [Role(*pair, ASSUMED) for pair in zip(voltage.PHASES, numeric, strict=False)]
         else:
-            roles = voltage.choose(self.columns, self._swings(head, numeric))
+            roles = voltage.choose(self.columns, swings := self._swings(head, numeric))
+            if others := voltage.passed_over(self.columns, swings, roles):
+                option = names.spell(self.columns, others if len(others) == 3 else others[:1])
+                self.doubts = [
+                    f"the live voltages {names.join(self.columns, others)} are not read, and their "
+                    f"faults do not show; see --columns {option}"
+                ]
         if not roles:
             raise NotFoundError
         self.roles = voltage.with_units(self.columns, roles, options.units)

@@ -81,6 +81,8 @@ class Table(ABC):
     """What stands above the header."""
     remarks: tuple[str, ...] = ()
     """What was assumed in reading it."""
+    rate_evidence = "as stated"
+    """Of the `dt` that its blocks have, if they have one."""
     record: Record | None = None
     sonic: tuple[str, float | None] = ("", None)
     """The anemometer's model and the bearing of its north, where the file states them."""

@@ -14,7 +14,7 @@ from qstream.formats.files.plausibility import Tally, far_codes
 from qstream.formats.files.signals import NOT_NUMBERS, Signal, numeric_columns
 from qstream.formats.files.table import Cells, Log, Table
 from qstream.formats.roles import names, wind
-from qstream.formats.roles.labels import stated_unit
+from qstream.formats.roles.labels import read_label, stated_unit
 from qstream.formats.roles.layouts import recognise
 from qstream.formats.roles.names import Column
 from qstream.formats.roles.quantity import (
@@ -65,7 +65,11 @@ class Wind(Signal):
         self.description = self._describe()
 
     def _find(self, head: dict[int, Cells], numbered: bool) -> list[Role]:
-        readings = wind.readings(self.columns, set(range(len(self.columns))) - head.keys())
+        taken = set(range(len(self.columns))) - head.keys()
+        vanes = [at for at in head if read_label(self.columns[at]).role == "direction"]
+        if len(vanes) > 1 and (finer := numeric_columns({at: head[at] for at in vanes})):
+            taken |= {*vanes} - {*finer}  # Points of the compass, beside degrees.
+        readings = wind.readings(self.columns, taken)
         roles = next(readings, None)
         if roles and [role.name for role in roles] == ["speed", "direction"]:
             return self._sonic_that_agrees(roles, readings, head) or roles

@@ -1,7 +1,9 @@
 """An Excel workbook. Its sheet is read as the text that saving it would give."""
 
 import csv
+import functools
 import io
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +17,7 @@ from qstream.formats.files.archive import File
 from qstream.formats.files.delimited import Delimited
 from qstream.formats.files.options import Options
 from qstream.formats.roles.spelling import is_number
+from qstream.formats.roles.units import find_unit
 
 _FIRST_ROWS = 1000
 
@@ -29,9 +32,9 @@ class Xlsx(Delimited):
                 sheet = _choose_sheet(book, options.sheet)
                 sheet.reset_dimensions()  # Some programs state them wrongly.
                 writer, width = csv.writer(text, delimiter="\t", lineterminator="\n"), 0
-                for row in sheet.values:
+                for row in sheet.iter_rows():
                     width = max(width, len(row))
-                    writer.writerow([*row, *[None] * (width - len(row))])
+                    writer.writerow([*map(_shown, row), *[None] * (width - len(row))])
                     file.require_within_limit(text.tell())
             except (LookupError, TypeError, AttributeError, ParseError) as error:
                 raise ValueError(f"the workbook is damaged: {error}") from None
@@ -42,6 +45,18 @@ class Xlsx(Delimited):
     @contextmanager
     def open(self, file: File) -> Iterator[IO[str]]:
         yield io.StringIO(self._text)
+
+
+def _shown(cell: Any) -> object:
+    """A cell's format may be all that states its unit, as in `0.0" kt"`."""
+    unit = _unit_in(cell.number_format) if isinstance(cell.value, int | float) else None
+    return f"{cell.value} {unit}" if unit else cell.value
+
+
+@functools.lru_cache(256)
+def _unit_in(form: str) -> str | None:
+    units = (find_unit(text, "speed", whole=True) for text in re.findall(r'"([^"]+)"', form))
+    return next((unit.name for unit in units if unit), None)
 
 
 def _choose_sheet(book: Any, name: str | None) -> Any:

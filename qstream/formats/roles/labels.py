@@ -26,7 +26,7 @@ _TERMS = {
     "count samples samp time chill run sound sos rotor generator gen fan shaft motor pump wave "
     "swell water boat vehicle ground nacelle yaw vertical vert forecast rot to toward towards "
     "factor ratio index offset temp temperature voltage power battery batt heater pulses "
-    "unit units",
+    "unit units tmx tmn",
 }
 _MEANINGS = {term: meaning for meaning, terms in _TERMS.items() for term in terms.split()}
 _TERM = re.compile("|".join(sorted(_MEANINGS, key=len, reverse=True)))
@@ -49,6 +49,7 @@ _OTHER_UNIT = re.compile(
 _SCALED = re.compile(
     r"(?:(?<![a-z])(?:bft|beaufort|tenths?|x10+|sector)|[*×] ?10+)(?![a-z\d])", re.IGNORECASE
 )
+_SERIAL = re.compile(r"\([^()]*S/N[^()]*\)", re.IGNORECASE)
 _LETTER = r"[^\W\d_]"
 _RATIO = re.compile(
     rf"(?<!{_LETTER})(?:{_LETTER}{{1,3}}/{_LETTER}{{1,3}}|[kcd]m[a-z]?)(?!{_LETTER})", re.IGNORECASE
@@ -86,6 +87,10 @@ def read_label(column: Column) -> Label:
         meanings |= {"other"}
     role = _role(meanings, terms, unknown, column)
     metres = float(height[1].replace(",", ".")) if height else None
+    if metres and re.search(
+        rf"{height and height[1]}[ _]?(?:ft|feet)(?![a-z/])", name, re.IGNORECASE
+    ):
+        metres *= 0.3048
     return Label(role, "wind" in meanings, metres, terms, meanings, unknown)
 
 
@@ -112,7 +117,7 @@ def _role(
         terms
     )
     bare = "wind" in meanings and not unknown and {"sonic", "vent"}.isdisjoint(terms)
-    if "direction" in meanings or (angle and bare):
+    if "direction" in meanings or (angle and bare) or terms == ("wind", "from"):
         fits = not meanings & {"gust", "peak", "deviation"}
         return "direction" if fits and not (unit and unit.dimension == "speed") else None
     if angle or not (meanings & {"speed", "gust"} or bare):
@@ -131,6 +136,7 @@ def stated_unit(column: Column, dimension: Dimension) -> Unit | None:
 
 def strange_unit(column: Column, dimension: Dimension) -> str | None:
     """What looks like a unit in a heading, but is no known one of this dimension."""
+    column = column._replace(name=_SERIAL.sub("", column.name))
     if scaled := _SCALED.search(names.BRACKETED.sub(" ", column.name[:200])):
         return scaled[0]
     if stated_unit(column, dimension):

@@ -20,6 +20,8 @@ _PER = r"(?:\+1)?[ _./·*]*(?:per|p)?[ _]*"
 _INVERSE = r"(?:[ ^*]*[-−]1|⁻¹)?"
 _SECOND = rf"{_PER}s(?:ec(?:ond)?)?{_INVERSE}"
 _HOUR = rf"{_PER}(?:h(?:r|our)?|(?<=/)[ut]){_INVERSE}"
+_METRES = r"met(?:er|re)s?(?!s\b)"
+"""Not "meter" with its plural for the second."""
 _NOT_HEAT = r"(?![ _.]*(?:[cfk]|celsius|fahrenheit|kelvin)(?![a-z]))"
 
 METRES_A_SECOND = Unit("m/s", "speed", 1.0)
@@ -27,14 +29,14 @@ DEGREES = Unit("deg", "angle", 1.0)
 VOLTS = Unit("V", "voltage", 1.0)
 USUAL_SPEEDS = ("m/s", "km/h", "mph", "knots")
 _SPELLINGS = {
-    Unit("cm/s", "speed", 0.01): rf"(?:cm|centimet(?:er|re)s?){_SECOND}",
+    Unit("cm/s", "speed", 0.01): rf"(?:cm|centi{_METRES}){_SECOND}",
     Unit("mm/s", "speed", 0.001): rf"mm{_SECOND}",
     Unit("km/h", "speed", 1 / 3.6): rf"(?:km?|kilomet(?:er|re)s?){_HOUR}",
     Unit("mph", "speed", 0.44704): rf"(?:mi?|miles?){_HOUR}",
     Unit("knots", "speed", 1852 / 3600): r"kno(?:ts?|ten|pen|p)|n(?:oe|œ)uds|nudos|kts?|kn",
     Unit("ft/s", "speed", 0.3048): rf"(?:ft?|feet){_SECOND}",
     Unit("ft/min", "speed", 0.3048 / 60): rf"(?:ft|feet){_PER}min|fpm",
-    METRES_A_SECOND: rf"(?:m|met(?:er|re)s?){_SECOND}",
+    METRES_A_SECOND: rf"(?:m|{_METRES}){_SECOND}",
     Unit("rad", "angle", 180 / math.pi): r"rad(?:ians?)?(?!/)",
     DEGREES: rf"(?:[°º]|\\xb0|deg(?:rees?)?|grad(?:en)?){_NOT_HEAT}[tnm]?",
     Unit("kV", "voltage", 1e3): r"kv|kilovolts?",

@@ -79,6 +79,25 @@ def choose(columns: Sequence[Column], swings: Mapping[int, float]) -> list[Role]
     return [Role("a", at, NAMED) for at, size in swings.items() if size >= _ALIVE * strongest][:1]
 
 
+def passed_over(
+    columns: Sequence[Column], swings: Mapping[int, float], roles: Sequence[Role]
+) -> list[int]:
+    """The other live voltages, but for residual ones, and line voltages beside their phases."""
+    least = _ALIVE * max((swings[role.column] for role in roles), default=np.inf)
+    others = (at for at, size in swings.items() if size >= least > 0)
+    return [
+        at
+        for at in others
+        if all(role.column != at for role in roles)
+        and not _RESIDUAL.search(" ".join(names.words(columns[at].name)))
+        and not (len(roles) == 3 and roles[0].name in PHASES and _is_line(columns[at]))
+    ]
+
+
+def _is_line(column: Column) -> bool:
+    return len(next(iter(_labels(column)), "")) == 2
+
+
 def with_units(columns: Sequence[Column], roles: list[Role], units: str | None) -> list[Role]:
     given = given_units(units, {role.name: "voltage" for role in roles})
 

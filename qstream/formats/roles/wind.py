@@ -4,6 +4,7 @@ No choice depends on the order of the columns. Where two are equally good, the u
 """
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
@@ -44,6 +45,7 @@ _AXES = (
 )
 _COMMON_AXES = 4
 """From here on, other things have such axes too, so the rest of a name must speak of wind."""
+_TOWARDS = re.compile(r"towards?\b|\bto dir|(?:dir|direction|blowing) to$")
 _ROLE_TERMS = {"wind", "speed", "avg", "mean"}
 """Two names that share these need not be of one sensor."""
 
@@ -263,6 +265,11 @@ def with_units(
         if role.name in given:
             return given[role.name], GIVEN
         if strange := strange_unit(column, dimension):
+            if strange.lower() in ("bft", "beaufort"):
+                raise InputError(
+                    f"{names.printable(column.name)} is a force on Beaufort's scale, and no speed; "
+                    "convert it first, as by 0.836 × force^1.5 m/s"
+                )
             usual = ("deg", "rad") if dimension == "angle" else (*USUAL_SPEEDS, "0.1m/s")
             options = " or ".join(f"--units {role.name}={unit}" for unit in usual)
             raise InputError(
@@ -274,6 +281,12 @@ def with_units(
         known = publisher.unit(column)
         return (parse_unit(known), f"as {publisher.name} states") if known else (None, "")
 
+    for column in (columns[role.column] for role in roles if role.name == "direction"):
+        if _TOWARDS.search(" ".join(names.words(column.name))):
+            raise InputError(
+                f"{names.printable(column.name)} is where the wind blows to, and a direction is "
+                "where it comes from; turn it by 180° and rename it, or leave it out"
+            )
     own = [own_unit(role) for role in roles]
     shared = next((pair for pair in own if pair[0] and pair[0].dimension == "speed"), None)
     if shared is None and publisher.units_vary:

@@ -83,6 +83,9 @@ class DirectionSummary(Summary):
         if dead := np.flatnonzero(~live_channels(whole.covariance(finder.gains))).tolist():
             findings.append(f"the channels {dead}, counted from 0, are silent and were left out")
         if (known := finder.task.known_angle) is not None:
+            if len(sources) > 1 and np.argmin(_apart(_angles(estimate), known)) > 0:
+                other = f"the one at {sources[0].angle:.0f}° is stronger than the known one"
+                yield Figure("refusal", f"calibrating takes one source, and {other}")
             yield _calibration(raw, finder.music.steer(np.array([known]))[0])
         elif estimate.unexplained:
             findings.append(

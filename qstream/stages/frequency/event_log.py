@@ -60,6 +60,18 @@ class EventLog:
         return sorted((e for e in events if node in (None, e.node)), key=lambda e: e.start)
 
 
+def unpublished_frame(state: State) -> Frame | None:
+    """The events that no row has carried, with a column that says which are still open."""
+    if not (events := list(_unpublished(state))):
+        return None
+    coded = (e._replace(kind=KINDS.index(e.kind), phases=PHASES.index(e.phases)) for e in events)  # type: ignore[arg-type]
+    fields = dict(zip(Event._fields, map(np.array, zip(*coded, strict=True)), strict=True))
+    if len(state.levels) == 1:
+        del fields["node"]
+    t, words = fields["start"] + fields["duration"], {"kind": KINDS, "phases": PHASES}
+    return Frame("", fields, t=t, is_event=True, words=words)
+
+
 def _unpublished(state: State) -> Iterator[Event]:
     clock = state.clock[0]
     yield from map(Event.from_codes, state.ended[: clock["ended"]])

@@ -11,7 +11,7 @@ import numpy as np
 from qstream.arrays import Array, Floats
 from qstream.frame import Frame
 from qstream.stages.counters import Flag
-from qstream.stages.frequency.event_log import Event, EventLog
+from qstream.stages.frequency.event_log import Event, EventLog, unpublished_frame
 from qstream.stages.frequency.median import Median
 from qstream.stages.frequency.sequences import SEQUENCE_FIELDS
 from qstream.stages.summary import Figure, Summary
@@ -46,7 +46,7 @@ class FrequencySummary(Summary):
         self._frequency, self._coarse = _Series(), _Series()
         self._meters: defaultdict[int, defaultdict[str, _Series]]
         self._meters = defaultdict(lambda: defaultdict(_Series))
-        self._last_row, self._seconds = math.nan, 0.0
+        self._first_row, self._last_row, self._seconds = math.inf, math.nan, 0.0
         self._disturbed: Any = 0.0  # Seconds at each meter.
 
     def add(self, results: Frame, alarms: dict[str, Frame], events: Frame | None) -> None:
@@ -54,6 +54,7 @@ class FrequencySummary(Summary):
         if not len(results):
             return
         fields, t = results.fields, results.times()
+        self._first_row = min(self._first_row, t[0])
         self._frequency.add(fields["steady_hz"])
         self._coarse.add(fields["coarse_hz"])
         in_event = fields["in_event"].reshape(len(t), -1) > 0
@@ -70,13 +71,16 @@ class FrequencySummary(Summary):
             series, unflagged = self._meters[node], fields["flag"] == 0
             for name in ("lowest_rms", "highest_rms", *["unbalance"] * three_phases):
                 series[f"any_{name}"].add(at(node, name).ravel())
+            for phase, rms in zip("abc", at(node, "rms").T, strict=False):
+                series[f"rms_{phase}"].add(rms)
             for name in ("thd", *(SEQUENCE_FIELDS if three_phases else ["magnitude"])):
                 series[name].add(at(node, name)[unflagged].max(axis=1))
 
     def figures(self, stream: Stream, node: int | None) -> Iterator[Figure]:
         nodes = range(stream.layout.nodes) if node is None else [node]
         events = self.events.at_end(stream.state, node)
-        if abs(began := float(stream.state.clock[0]["began"])) > _YEAR:
+        # A change of rate starts the state again.
+        if abs(began := float(min(stream.state.clock[0]["began"], self._first_row))) > _YEAR:
             yield Figure("time", _write_time(began), "s")
         yield from self._frequency_figures()
         yield from self._voltage_figures(list(nodes))
@@ -90,6 +94,9 @@ class FrequencySummary(Summary):
             yield Figure("refusal", f"{self._task.input!r} {cause}: frequency needs the waveform")
         elif finding := self.finding(stream, node):
             yield Figure("finding", finding, text=finding)
+
+    def last_events(self, stream: Stream) -> Frame | None:
+        return unpublished_frame(stream.state)
 
     def _frequency_figures(self) -> Iterator[Figure]:
         series = self._frequency
@@ -143,7 +150,8 @@ class FrequencySummary(Summary):
         band, coarse = self._task.band, self._coarse
         if not math.isnan(self._frequency.last):
             nodes = range(stream.layout.nodes) if node is None else [node]
-            return "; ".join(filter(None, (self._wiring(stream, each) for each in nodes)))
+            findings = (f(stream, each) for each in nodes for f in (self._wiring, self._level))
+            return "; ".join(filter(None, findings))
         rate = f"if {1 / stream.layout.dt:.6g} Hz is the sampling rate"
         if (hertz := coarse.median.value) > 0:
             grid = next((grid for grid in _GRIDS if abs(hertz / grid - 1) < 0.05), round(hertz, 1))
@@ -158,6 +166,21 @@ class FrequencySummary(Summary):
             return f"no frequency from {band}, {rate}: found {found}"
         seconds = band.seconds + 0.052 / band.scale
         return f"no estimate: it takes {seconds:.2g} s of steady waveform without a gap"
+
+    def _level(self, stream: Stream, node: int) -> str:
+        """Why the events may mislead, given the level that they go by."""
+        rms = {phase: self._meters[node][f"rms_{phase}"] for phase in "abc"}
+        usual = max(
+            each.median.value for each in rms.values() if each is rms["a"] or each.high >= 0
+        )
+        if nominal := self._task.nominal:
+            if abs(usual * math.sqrt(3) / nominal - 1) < 0.1:
+                return "'nominal' looks like a line voltage, and these are phases: divide it by √3"
+        elif dead := [phase for phase, each in rms.items() if each.high < 0.1 * usual]:
+            return f"phase {' and '.join(dead)} is dead throughout; for events, set 'nominal'"
+        elif any(e.open and e.kind == "swell" for e in self.events.at_end(stream.state, node)):
+            return "a swell lasts to the end; if the record began within a sag, set 'nominal'"
+        return ""
 
     def _wiring(self, stream: Stream, node: int) -> str:
         """What to invert, given the phase that looks backwards after those already inverted."""

@@ -343,7 +343,7 @@ def test_where_two_readings_remain_a_suggested_option_gives_the_right_one(
 @pytest.mark.parametrize(
     ("columns", "options", "cause"),
     [
-        ({"speed (Bft)": 4}, {}, "'Bft'.*--units"),
+        ({"speed (Bft)": 4}, {}, "Beaufort's scale"),
         ({"speed (m/s x 10)": 40}, {}, "not known"),
         ({"wind_speed_x10": 40}, {}, "not known"),
         ({"speed dm/s": 40}, {}, "'dm/s'"),

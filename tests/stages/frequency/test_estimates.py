@@ -91,7 +91,7 @@ def test_a_reversed_phase_is_named_and_invert_corrects_it(phase):
 @pytest.mark.parametrize("live", [[1, 1, 0], [0, 1, 0], [1, 0.3, 1]])
 def test_a_dead_or_weak_phase_is_unbalance_and_not_a_reversal(live):
     summary = Run(record() * live).summary()
-    assert "finding" not in summary
+    assert "backwards" not in summary.get("finding", "")
     assert summary["frequency_hz"] == pytest.approx(50, abs=1e-3)
     assert summary["unbalance"] > 0.25
 
