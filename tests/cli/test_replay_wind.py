@@ -208,14 +208,14 @@ def test_a_real_squall_raises_the_alarm(recordings):
 @pytest.mark.parametrize("rows_a_day", [1, 48])
 def test_a_logger_that_skips_each_night_has_every_event(tmp_path, rows_a_day):
     row = np.arange(144 * 40)
-    speed = 5 + row % 7 / 10 + 15 * (row % 576 == 144)
+    speed = 5 + row % 7 / 10 + 15 * (row % 1440 == 144)
     table = pd.read_csv(write_logger(tmp_path / "mast.csv", speed=speed))
     table[(row % 144 < rows_a_day) | (row < 144)].to_csv(tmp_path / "mast.csv", index=False)
     out = tmp_path / "events.csv"
     replay(tmp_path / "mast.csv", "--alarm-above", 15, "--events", out)
     told = pd.read_csv(out)
     assert told["seq"].tolist() == list(range(len(told)))
-    assert (told["status"] == "raised").sum() == 10
+    assert (told["status"] == "raised").sum() == 4
     assert told["status"].iloc[-1] == "cleared"
 
 

@@ -96,7 +96,10 @@ class Discovery:
                 if measure is _CHANCE:
                     levels = self._settings._levels[stage]
                     horizon, at = divmod(number - 1, len(levels))
-                    name = f"{words} {levels[at]}" + " m/s" * (not isinstance(levels[at], str))
+                    level = levels[at]
+                    name = (
+                        f"{words} {level}" if isinstance(level, str) else f"{words} {level:g} m/s"
+                    )
                     shown = f" {horizon + 1}" * (len(keys) > len(levels))
                     value = f"100 * {value} if {value} is number else None"
                 entity = {
