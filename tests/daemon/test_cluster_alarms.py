@@ -91,7 +91,8 @@ async def test_a_subscribers_last_word_is_true_through_handovers(program, mosqui
             assert CLEARED not in [row["state"] for _, row in heard]
 
             first.stop(signal.SIGKILL)
-            sensing.cancel()
+            while sensing.cancel():  # Python 3.11's `wait_for` can swallow one.
+                await asyncio.sleep(0.01)
             heard.clear()
             await until(lambda: len(fleet.owned(second)) == 2)
             await last_words("brief", UNKNOWN)

@@ -179,7 +179,7 @@ class LogReader:
         self._entries: deque[LogEntry] = deque()
         self._readable = asyncio.Event()
         self._delivered = self._outstanding = 0
-        self._last_reply = 0.0
+        self._last_reply = self._pulled_at = 0.0
         self._broken = False
 
     async def receive(self, message: Msg) -> None:
@@ -216,6 +216,10 @@ class LogReader:
         )
         if self._broken or overdue or self._connection != self._client.stats["reconnects"]:
             raise ConnectionError("the consumer is gone")
+        now = time.monotonic()
         if self._outstanding <= 0:
-            self._outstanding, self._last_reply = _PULL_MESSAGES, time.monotonic()
+            self._last_reply = now
+        # NATS 2.9 may end a request in silence, if a message comes just as it expires.
+        if self._outstanding <= 0 or now - self._pulled_at > 1.2 * _PULL_SECONDS:
+            self._outstanding, self._pulled_at = _PULL_MESSAGES, now
             await self._client.publish(self._source, _PULL, reply=self.inbox)
