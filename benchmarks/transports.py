@@ -1,8 +1,6 @@
-"""What the transports cost with no stage between them: `python -m benchmarks.transports`."""
+"""What the transports cost: `python -m benchmarks.transports`."""
 
 import asyncio
-import getpass
-import shutil
 import subprocess
 import tempfile
 import time
@@ -10,7 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.live import free_port
+from benchmarks.alarm_drill import Broker
+from benchmarks.live import FORECAST, PULL_AND_PUSH, LiveDaemon, free_port
+from benchmarks.load import Sensors
 from qstream.daemon.ports import Outlet
 from qstream.frame import Frame
 from qstream.transports.link import Link, SinkSettings
@@ -50,18 +50,28 @@ async def drain(name: str, settings: SinkSettings) -> None:
     await outlet.close()
 
 
-async def mqtt(folder: Path) -> None:
-    port, path = free_port(), folder / "mosquitto.conf"
-    path.write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\nuser {getpass.getuser()}\n")
-    program = shutil.which("mosquitto") or "/usr/sbin/mosquitto"
-    broker = await asyncio.create_subprocess_exec(program, "-c", path, stderr=subprocess.DEVNULL)
-    try:
-        await asyncio.sleep(0.5)
-        await drain("MQTT, JSON at QoS 1", MqttSink(type="mqtt", port=port, format="json"))
-        await drain("MQTT, msgpack at QoS 1", MqttSink(type="mqtt", port=port))
-    finally:
-        broker.kill()
-        await broker.wait()
+async def mqtt(port: int) -> None:
+    await drain("MQTT, JSON at QoS 1", MqttSink(type="mqtt", port=port, format="json"))
+    await drain("MQTT, msgpack at QoS 1", MqttSink(type="mqtt", port=port))
+
+
+def through_a_daemon(folder: Path, port: int, streams: int = 200, seconds: int = 20) -> None:
+    """Streams at 20 Hz to a JSON sink, and what `mosquitto_sub` gets of them."""
+    sink = f'[sinks.broker]\ntype = "mqtt"\nport = {port}\nformat = "json"\n'
+    sensors, heard = Sensors(streams, 20, seconds), folder / "heard"
+    command = ["mosquitto_sub", "-p", str(port), "-t", "ahead/#", "-F", "%U"]
+    with LiveDaemon(folder, PULL_AND_PUSH + FORECAST + sink) as daemon, heard.open("w") as file:
+        subscriber = subprocess.Popen(command, stdout=file)
+        time.sleep(0.5)
+        offset, cpu = time.time() - time.perf_counter(), daemon.cpu_seconds
+        sensors.play(daemon.source, daemon.sink)
+        cores = (daemon.cpu_seconds - cpu) / seconds
+        subscriber.terminate()
+        subscriber.wait()
+    times, (sent, _) = np.loadtxt(heard), sensors.times()
+    lag = 1e3 * (times[-1] - offset - sent[-1])
+    print(f"{streams} streams as JSON: {len(times):,} of {len(sent):,} rows heard, ", end="")
+    print(f"the last {lag:.0f} ms after its sample; {cores:.2f} of a core")
 
 
 async def zeromq() -> None:
@@ -82,6 +92,7 @@ async def zeromq() -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        asyncio.run(mqtt(Path(scratch)))
+    with tempfile.TemporaryDirectory() as scratch, Broker(Path(scratch)) as broker:
+        asyncio.run(mqtt(broker.port))
+        through_a_daemon(Path(scratch), broker.port)
     asyncio.run(zeromq())

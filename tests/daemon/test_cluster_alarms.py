@@ -91,8 +91,7 @@ async def test_a_subscribers_last_word_is_true_through_handovers(program, mosqui
             assert CLEARED not in [row["state"] for _, row in heard]
 
             first.stop(signal.SIGKILL)
-            while sensing.cancel():  # Python 3.11's `wait_for` can swallow one.
-                await asyncio.sleep(0.01)
+            await until(lambda: not sensing.cancel())  # Python 3.11's `wait_for` can swallow one.
             heard.clear()
             await until(lambda: len(fleet.owned(second)) == 2)
             await last_words("brief", UNKNOWN)

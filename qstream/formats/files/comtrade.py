@@ -64,7 +64,8 @@ class Comtrade(Table):
         self._channels = self._cfg.analog_channels
         self.columns = [Column(c.name, unblank(c.uu), unblank(c.ph)) for c in self._channels]
 
-        self._rates, self._ends = np.transpose(self._cfg.sample_rates)
+        stated = [(rate, min(max(end, -1), 2**53)) for rate, end in self._cfg.sample_rates]
+        self._rates, self._ends = np.array(stated, float).T
         self._stated = not self._cfg.timestamp_critical and bool(np.all(self._rates > 0))
         if not np.all((self._rates < 1e12) & (np.diff(self._ends, prepend=0) >= 0)):
             raise ValueError(f"its rates and last samples make no sense: {self._cfg.sample_rates}")
