@@ -82,10 +82,10 @@ def rows() -> Iterator[Row]:
     ]:
         (now, busy), (then, was_busy) = rates(toml, vectors, [released.CHECKOUT, released.folder()])
         measured = (
-            f"{now / then:.2f} x ({busy / was_busy:.2f} by CPU time): {now / 1e6:.1f} million "
+            f"{now / then:.2f} × ({busy / was_busy:.2f} by CPU time): {now / 1e6:.1f} million "
             f"samples/s, where a KrakenSDR gives {KRAKEN_RATE / 1e6}"
         )
-        yield at_least(work, "1.5 x the release", measured, now / then, 1.5)
+        yield at_least(work, "1.5 × the release", measured, now / then, 1.5)
     ((now, busy),) = rates(FOLLOWING, x, [released.CHECKOUT])
     measured = f"{now / 1e6:.1f} million samples/s ({busy / 1e6:.1f} by CPU time)"
     yield at_least(
