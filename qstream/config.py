@@ -21,7 +21,7 @@ from qstream.settings import Limits, LocalPath, Seconds, Section, explain, sugge
 from qstream.stages.registry import task_class
 from qstream.stages.task import Task
 from qstream.transports import SINKS, SOURCES
-from qstream.transports.addresses import split_listen as split_listen
+from qstream.transports.addresses import split_listen
 from qstream.transports.link import Context, SinkSettings, SourceSettings
 from qstream.transports.nats.settings import ClusterSettings, NodeSettings
 from qstream.transports.token import TokenSettings

@@ -7,10 +7,11 @@ from contextlib import asynccontextmanager, suppress
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from qstream.config import MetricsSettings, split_listen
+from qstream.config import MetricsSettings
 from qstream.daemon.page.routes import Page
 from qstream.monitoring.collector import collect
 from qstream.monitoring.status import Status
+from qstream.transports.addresses import split_listen
 
 SLOWEST_READER = 60.0
 _TEXT_FORMAT = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}

@@ -15,13 +15,14 @@ from multiprocessing.process import BaseProcess
 from qstream.cli import feeds
 from qstream.cli.live.display import follow, run_until_stopped
 from qstream.cli.terminal import busy, say
-from qstream.config import Config, LogSettings, parse, split_listen
+from qstream.config import Config, LogSettings, parse
 from qstream.daemon import logs
 from qstream.daemon.service import Daemon
 from qstream.daemon.warmup import rehearse
 from qstream.frame import Frame
 from qstream.settings import Limits
 from qstream.stages.task import Task
+from qstream.transports.addresses import split_listen
 from qstream.transports.client import Publisher, pace
 from sensors.squall import Squalls
 

@@ -10,14 +10,14 @@ from pathlib import PurePath
 from aiohttp import web
 from pydantic_core import to_json
 
-from qstream.config import MetricsSettings, split_listen
+from qstream.config import MetricsSettings
 from qstream.monitoring import documents
 from qstream.monitoring.documents import Document
 from qstream.monitoring.status import Status
 from qstream.monitoring.turns import in_turns
 from qstream.pipeline.snapshot import Key
 from qstream.settings import parse_duration
-from qstream.transports.addresses import is_loopback
+from qstream.transports.addresses import is_loopback, split_listen
 from qstream.transports.token import is_authorised
 
 CPU_SHARE = 0.005
