@@ -3,13 +3,14 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from qstream.config import StateSettings
 from qstream.daemon.store import Store
 from qstream.formats import checkpoint
+from qstream.monitoring.turns import in_turns
 from qstream.pipeline.group import Group
 from qstream.pipeline.judge import UNKNOWN
 from qstream.pipeline.router import Router
@@ -22,7 +23,6 @@ T = TypeVar("T")
 
 RECORD_SECONDS = 0.25
 """How long alarm events wait for the disk before they are published anyway."""
-_TURN_SECONDS = 0.001
 _WRITE_BYTES = 2**22
 
 
@@ -97,7 +97,7 @@ class Checkpointer:
 
     async def _resume(self, store: Store, router: Router) -> None:
         """Bring streams back before their next frames, so that a dead sensor is noticed."""
-        async for key in _in_turns(store.events.keys()):
+        async for key in in_turns(store.events.keys()):
             for last in {event.alarm: event for event in store.events.newest(key)}.values():
                 if last.state != UNKNOWN:
                     router.withdraw_if_removed(last, time.time())
@@ -115,7 +115,7 @@ class Checkpointer:
 
     async def _resume_while_room(self, router: Router, keys: list[Key]) -> None:
         room = router.limits.streams * len(router.tasks)
-        async for key in _in_turns(keys):
+        async for key in in_turns(keys):
             if len(router.groups) + len(router.evicted) < room:
                 self._resume_one(router, key)
 
@@ -125,7 +125,7 @@ class Checkpointer:
             router.resume(saved, time.time())
 
     async def _evict_idle(self, router: Router) -> None:
-        async for key in _in_turns(list(router.groups)):
+        async for key in in_turns(list(router.groups)):
             group = router.groups.get(key)
             if group and group.is_idle(time.time()) and not (self._store and group.unsaved):
                 router.evict(key)
@@ -140,7 +140,7 @@ class Checkpointer:
             failure = await self._save_changed(store, router)
             if store.counts.damaged != self._damage_seen:  # What it cost is still in memory.
                 self._damage_seen = store.counts.damaged
-                async for group in _in_turns(list(router.groups.values())):
+                async for group in in_turns(list(router.groups.values())):
                     if router.groups.get(group.key) is group:
                         group.unsaved = True
                 failure = await self._save_changed(store, router)
@@ -160,7 +160,7 @@ class Checkpointer:
         size, committed = 0, False
         writing = self._in_writer(files.repair)
         try:
-            async for key in _in_turns(list(router.groups)):
+            async for key in in_turns(list(router.groups)):
                 if (group := router.groups.get(key)) is None or not group.unsaved:
                     continue
                 if isinstance(data := _encode(group), Exception):
@@ -228,13 +228,3 @@ def _migrate(store: Store, stems: list[str]) -> list[Key]:
         store.counts.failed += len(batch)
         log.error("can't migrate checkpoints, so their old files are used: %s", error)
     return list(batch)
-
-
-async def _in_turns(items: Iterable[T]) -> AsyncIterator[T]:
-    """The items, with a pause for other tasks whenever a turn's time is spent."""
-    end = time.perf_counter() + _TURN_SECONDS
-    for item in items:
-        if time.perf_counter() > end:
-            await asyncio.sleep(0)
-            end = time.perf_counter() + _TURN_SECONDS
-        yield item
