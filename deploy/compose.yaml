@@ -10,6 +10,7 @@ x-qstream: &qstream
   <<: *confined
   build: {context: .., dockerfile: deploy/Dockerfile}
   init: true
+  stop_grace_period: 90s  # A stop works off the queues before it saves.
   read_only: true
   cap_drop: [ALL]
   tmpfs: [/tmp]

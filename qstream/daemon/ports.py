@@ -2,36 +2,35 @@
 
 import asyncio
 import logging
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import TypeAlias
+from contextlib import contextmanager
+from typing import TypeAlias, TypeVar
 
 from qstream.config import Config
 from qstream.errors import InputError
 from qstream.frame import Frame
 from qstream.monitoring.status import Status
 from qstream.settings import compile_patterns
-from qstream.transports.link import (
-    BATCH_BYTES,
-    Link,
-    Received,
-    SinkSettings,
-    SourceSettings,
-)
+from qstream.transports.link import Link, Received, SinkSettings, SourceSettings
 from qstream.transports.outbox import Outbox
 from qstream.transports.retry import retry
 from qstream.transports.tasks import until
 
 log = logging.getLogger(__name__)
 
+P = TypeVar("P", bound="Port")
 Take: TypeAlias = Callable[[Received], Awaitable[None]]
 """Accepts a source's batch. The source waits meanwhile, which is its back-pressure."""
 
+BACKLOG_SECONDS = 30.0
+"""How long a closing source or sink may work off its queue."""
 DRAIN_SECONDS = 1.0
-FLUSH_SECONDS = 1.5
-RELOAD_SECONDS = 30.0
-"""A reload has no deadline of its own, so it can wait for a source's whole queue."""
+"""How long a closing source goes on with messages that keep coming."""
+STALL_SECONDS = 1.5
+"""A closing sink that delivers nothing for so long is given up."""
+_BRIEF_SECONDS = 2.0
 _QUIET_SECONDS = 0.05
 
 
@@ -40,6 +39,8 @@ class Ports:
 
     def __init__(self, status: Status) -> None:
         self.ready = asyncio.Event()
+        self.hurried = False
+        """Once set, whatever closes waits for no backlog."""
         self._status = status
         self._inlets: dict[str, Inlet] = {}
         self._outlets: dict[str, Outlet] = {}
@@ -65,8 +66,8 @@ class Ports:
 
         # All close before any opens, since two may be trading addresses.
         stale = [name for name in inlets if name in sources or name not in config.sources]
-        await _all(inlets.pop(name).close(RELOAD_SECONDS) for name in stale)
-        await _all(outlets.pop(name).close() for name in outlets.keys() - config.sinks.keys())
+        await self._close(inlets, stale)
+        await self._close(outlets, outlets.keys() - config.sinks.keys())
         await _all(outlets[name].suspend() for name in outlets.keys() & sinks.keys())
 
         status.sources = {name: status.sources.get(name) or Link(name) for name in config.sources}
@@ -87,10 +88,17 @@ class Ports:
                 await inlets[name].opened()
 
     async def close_sources(self) -> None:
-        await _all(inlet.close() for inlet in self._inlets.values())
+        await self._close(self._inlets, self._inlets)
 
     async def close_sinks(self) -> None:
-        await _all(outlet.close() for outlet in self._outlets.values())
+        await self._close(self._outlets, self._outlets)
+
+    async def _close(self, ports: dict[str, P], names: Iterable[str]) -> None:
+        """They stay in `ports` until closed, so that a stop during a reload still finds them."""
+        closing = list(names)
+        await _all(ports[name].close(lambda: self.hurried) for name in closing)
+        for name in closing:
+            del ports[name]
 
 
 class Port(ABC):
@@ -105,6 +113,14 @@ class Port(ABC):
     @abstractmethod
     async def _serve(self) -> None:
         """Open the transport, call `_report_open`, and work until cancelled."""
+
+    @abstractmethod
+    async def _finish(self) -> None:
+        """Work off the queue."""
+
+    @abstractmethod
+    async def _abandon(self) -> None:
+        """Stop, and count and log what is left. When a daemon stops, only its log can tell."""
 
     def _report_open(self) -> None:
         if not self._opened.done():
@@ -129,9 +145,20 @@ class Port(ABC):
         """Wait for the first opening, and raise what kept it from succeeding."""
         await self._opened
 
+    async def close(self, hurried: Callable[[], bool] = lambda: False) -> None:
+        """Work off the queue, unless that takes too long or it is `hurried`, and then stop."""
+        async with asyncio.TaskGroup() as tasks:
+            finishing = tasks.create_task(self._finish())
+            await until(finishing.done, _BRIEF_SECONDS)
+            if not finishing.done():
+                log.info("%r works off its queue before it closes", self.link.name)
+            await until(lambda: finishing.done() or hurried(), BACKLOG_SECONDS - _BRIEF_SECONDS)
+            finishing.cancel()
+        await self._abandon()
+
     async def _stop(self) -> None:
         while self._task.cancel():  # A failure while closing would have it opened again.
-            await asyncio.wait([self._task], timeout=2 * FLUSH_SECONDS)
+            await asyncio.wait([self._task], timeout=2 * STALL_SECONDS)
 
 
 class Inlet(Port):
@@ -143,7 +170,8 @@ class Inlet(Port):
         self, settings: SourceSettings, link: Link, take: Take, ready: asyncio.Event
     ) -> None:
         self.settings, self.link, self._take, self._ready = settings, link, take, ready
-        self._busy = asyncio.Lock()
+        self._batches = 0
+        self._in_hand = self._is_last = False
         link.closing = False
         self._start()
 
@@ -153,25 +181,40 @@ class Inlet(Port):
             await self._ready.wait()
             async for frames in batches:
                 if frames:
-                    async with self._busy:
+                    self._in_hand = True
+                    try:
                         await self._take(frames)
+                    finally:
+                        self._in_hand, self._batches = False, self._batches + 1
+                if self._is_last:
+                    await asyncio.Event().wait()  # To read another batch would be to lose it.
 
-    async def close(self, patience: float = 0.0) -> None:
-        """Take what has arrived, then stop between two batches. `patience` adds to the time."""
+    async def _finish(self) -> None:
+        """Take what has arrived, and hold the source between two batches."""
         link = self.link
         link.closing = True
-        await until(lambda: link.queued_bytes < BATCH_BYTES or not self._ready.is_set(), patience)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(DRAIN_SECONDS):
-                seen = -1
-                while seen != link.messages or self._busy.locked() or link.queued_bytes:
-                    seen = link.messages
-                    await asyncio.sleep(_QUIET_SECONDS)
-        try:
-            await asyncio.wait_for(self._busy.acquire(), DRAIN_SECONDS + patience)
-        except TimeoutError:
+        if not self._ready.is_set():
+            return
+        await until(lambda: not link.queued_bytes)
+        deadline = time.monotonic() + DRAIN_SECONDS
+        while True:
+            accepted, batches = link.accepted, self._batches
+            await asyncio.sleep(_QUIET_SECONDS)
+            if accepted != link.accepted:
+                if time.monotonic() > deadline:
+                    break
+            elif not (link.queued_bytes or self._in_hand or batches != self._batches):
+                break
+        self._is_last = True
+        await until(lambda: not self._in_hand)
+
+    async def _abandon(self) -> None:
+        link, unread = self.link, self.link.rejected["closed"]
+        if self._in_hand:
             log.warning("source %r closes in the middle of its messages", link.name)
         await self._stop()
+        if unread := link.rejected["closed"] - unread:
+            log.warning("source %r closes with %d messages unread", link.name, unread)
 
 
 class Outlet(Port):
@@ -217,7 +260,7 @@ class Outlet(Port):
     async def suspend(self) -> None:
         """Close the sink once it has finished what it took. Results go on being queued."""
         self.outbox.paused = True
-        await until(lambda: not self.outbox.in_flight, 4 * FLUSH_SECONDS)
+        await until(lambda: not self.outbox.in_flight, 4 * STALL_SECONDS)
         await self._stop()
 
     def resume(self, settings: SinkSettings) -> None:
@@ -228,13 +271,23 @@ class Outlet(Port):
         self._queue_latest()
         self._start()
 
-    async def close(self) -> None:
-        """Deliver what is queued, for a moment, and count the rest as missed."""
+    async def _finish(self) -> None:
         self._queue_latest()
-        outbox = self.outbox
-        await until(lambda: not (self.is_running and (outbox or outbox.in_flight)), FLUSH_SECONDS)
+        link, outbox, sent = self.link, self.outbox, -1
+
+        def is_done() -> bool:
+            return not (self.is_running and (outbox or outbox.in_flight))
+
+        while sent != link.messages and not is_done():
+            sent = link.messages
+            await until(is_done, STALL_SECONDS)
+
+    async def _abandon(self) -> None:
+        missed = self.link.missed
         await self._stop()
-        outbox.discard()
+        self.outbox.discard()
+        if rows := self.link.missed - missed:
+            log.warning("sink %r closes with %d rows undelivered", self.link.name, rows)
 
 
 def _serves(port: Port | None, settings: SourceSettings | SinkSettings) -> bool:

@@ -40,6 +40,8 @@ async def _serve(config: Config, path: Path) -> None:
         await stop.wait()
         log.info("stopping")
         operator.cancel()
+        loop.add_signal_handler(signal.SIGINT, daemon.hurry)
+        loop.add_signal_handler(signal.SIGTERM, daemon.hurry)
     log.info("stopped")
     os._exit(0)  # All is saved and sent. A compilation in progress would only delay the exit.
 

@@ -73,6 +73,10 @@ class Daemon:
         self._show_addresses()
         self._hand_over_history()
 
+    def hurry(self) -> None:
+        """Let a stop give up what is queued. It still saves."""
+        self._ports.hurried = True
+
     def _show_addresses(self) -> None:
         self.status.addresses = {
             (role, name): settings.describe()

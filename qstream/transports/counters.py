@@ -40,6 +40,10 @@ class Link:
     """
 
     @property
+    def accepted(self) -> int:
+        return self.messages - self.rejected.total()
+
+    @property
     def most_names(self) -> int:
         """The bound on whatever a sink remembers by the names of results."""
         return max(8 * self.limits.streams, 10_000)

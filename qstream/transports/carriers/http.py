@@ -55,6 +55,8 @@ class HttpSource(TokenSettings, Carrier):
                 body = await request.read()
             except web.HTTPRequestEntityTooLarge:
                 return refuse(request, 413, "size", f"a body has at most {longest} bytes")
+            if inbox.link.closing:
+                return refuse(request, 503, "closed", "the source is closing")
             return web.Response(status=200 if inbox.put_whole(request.remote or "", body) else 503)
 
         app = web.Application(client_max_size=longest)

@@ -1,0 +1,151 @@
+"""What a stop or a reload does with all that is still queued."""
+
+import asyncio
+import json
+import re
+import signal
+import time
+from contextlib import suppress
+from types import SimpleNamespace
+
+import aiohttp
+import numpy as np
+import pytest
+
+from benchmarks.live import LiveDaemon
+from qstream import Frame, Subscriber
+from qstream.daemon import ports as module
+from qstream.daemon.ports import Inlet, Outlet, Ports
+from qstream.daemon.store import Store
+from qstream.monitoring.status import Status
+from qstream.settings import Limits
+from qstream.transports.link import Link
+from qstream.transports.zeromq import ZeroMQSink
+from tests.transports.instruments import configured
+from tests.transports.test_carriers import post, speeds
+from tests.transports.test_mqtt import reading, source
+from tests.transports.waiting import until
+
+
+@pytest.fixture(autouse=True)
+def short_waits(monkeypatch):
+    """So that a backlog of a second is a long one."""
+    monkeypatch.setattr(module, "DRAIN_SECONDS", 0.1)
+    monkeypatch.setattr(module, "STALL_SECONDS", 0.5)
+
+
+class SlowStage:
+    """Takes nothing until it may `go`, and then a tenth of a second for each batch."""
+
+    def __init__(self):
+        self.frames, self.go = [], asyncio.Event()
+
+    async def __call__(self, batch):
+        await self.go.wait()
+        await asyncio.sleep(0.1)
+        self.frames += batch
+
+
+async def with_backlog(mosquitto, stage):
+    """Ports whose MQTT source has acknowledged 900 messages, and a way to reload them without."""
+    ports = Ports(status := Status())
+    ports.ready.set()
+
+    async def configure(**sources):
+        config = SimpleNamespace(sources=sources, sinks={}, limits=Limits())
+        await ports.configure(config, lambda *_: stage)
+
+    await configure(broker=source(mosquitto.start(), seq="u"))
+    link = status.sources["broker"]
+    await until(lambda: link.connected)
+    await asyncio.to_thread(
+        mosquitto.publish, "mast/1", *(reading(u) + " " * 1000 for u in range(900))
+    )
+    await until(lambda: link.messages == 900)
+    stage.go.set()
+    return ports, link, configure
+
+
+@pytest.mark.parametrize("during_a_reload", [False, True])
+async def test_a_stop_uses_every_message_that_was_acknowledged(mosquitto, during_a_reload):
+    ports, link, configure = await with_backlog(mosquitto, stage := SlowStage())
+    if during_a_reload:
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(configure(), 0.15)
+    await ports.close_sources()
+    assert [frame.seq for frame in stage.frames] == list(range(900))
+    assert not link.rejected
+
+
+async def test_a_post_is_used_if_and_only_if_it_was_answered_with_200(free_port, tmp_path):
+    port, stage, ready = free_port(), SlowStage(), asyncio.Event()
+    ready.set()
+    keys = {"bind": f"127.0.0.1:{port}", "payload": "json", "fields": {"speed": "s"}}
+    config = configured(tmp_path, sources={"in": {"type": "http", **keys}})
+    inlet = Inlet(config.sources["in"], Link("in"), stage, ready)
+    await inlet.opened()
+    answers = [await post(port, f'{{"s": {n}}}') for n in range(8)]
+    stage.go.set()
+    closing = asyncio.create_task(inlet.close())
+    with suppress(aiohttp.ClientError):  # The port closes.
+        while not closing.done():
+            answers.append(await post(port, f'{{"s": {len(answers)}}}'))
+    await closing
+    assert 503 in answers
+    assert speeds(stage.frames) == [n for n, status in enumerate(answers) if status == 200]
+
+
+async def test_a_sink_delivers_for_as_long_as_its_reader_reads(free_port):
+    sink = ZeroMQSink(type="zeromq", socket="push", bind=f"tcp://127.0.0.1:{free_port()}")
+    outlet, count = Outlet(sink, link := Link("out")), 900
+    await outlet.opened()
+    outlet.offer([Frame("a/b", {"x": np.zeros((400, 8))}, 400 * n) for n in range(count)])
+
+    def read_slowly():
+        with Subscriber(sink.bind) as subscriber:
+            for _ in range(count):
+                time.sleep(0.002)
+                yield subscriber.receive(timeout=30).seq
+
+    reading = asyncio.create_task(asyncio.to_thread(list, read_slowly()))
+    await until(lambda: link.messages)
+    await outlet.close()
+    assert link.missed == 0
+    assert await reading == list(range(0, 400 * count, 400))
+
+
+async def test_a_sink_with_no_reader_is_given_up_and_says_so(free_port, caplog):
+    sink = ZeroMQSink(type="zeromq", socket="push", bind=f"tcp://127.0.0.1:{free_port()}")
+    outlet = Outlet(sink, link := Link("out"))
+    await outlet.opened()
+    outlet.offer([Frame("a/b", {"x": np.zeros((7, 1))}, 0)])
+    await outlet.close()
+    assert link.missed == 7 and "sink 'out' closes with 7 rows undelivered" in caplog.text
+
+
+HEAVY = """
+[sources.in]
+type = "http"
+bind = "127.0.0.1:$port"
+payload = "json"
+records = "@"
+fields = { x = "u", d = "v" }
+
+[stages.heavy]
+task = "identify"
+filter = { type = "rls", taps = 1000 }
+"""
+
+
+async def test_a_second_signal_gives_up_the_backlog_and_still_saves(tmp_path, free_port):
+    port, noise = free_port(), np.random.default_rng(0).normal(size=(500, 2))
+    body = json.dumps([{"u": x, "v": d} for x, d in noise])
+    with LiveDaemon(tmp_path, HEAVY.replace("$port", str(port))) as daemon:
+        assert {await post(port, body) for _ in range(100)} == {200}
+        daemon.process.send_signal(signal.SIGTERM)
+        await until(lambda: "works off its queue" in daemon.log)
+        assert daemon.stop() == 0
+    (unread,) = map(int, re.findall(r"closes with (\d+) messages unread", daemon.log))
+    with Store(daemon.state) as store:
+        (saved,) = map(store.load, store.find())
+    assert 0 < saved["nodes"]["given"][0] <= (100 - unread) * len(noise)
