@@ -1,4 +1,4 @@
-"""A billion samples in half an hour, on streams that come and go. Does memory grow?
+"""A billion samples in half an hour, on streams that come and go. Does memory grow, or a row go?
 
 python -m benchmarks.soak [MINUTES]
 """
@@ -24,7 +24,8 @@ def soak(daemon: LiveDaemon, seconds: float) -> bool:
     wind, positions, names = gusty_wind(2**18), [0] * STREAMS, [""] * STREAMS
     memory: list[float] = []
     frames, streams, began = 0, 0, time.monotonic()
-    with connected(zmq.PUSH, daemon.source) as push, connected(zmq.PULL, daemon.sink) as pull:
+    # The reader's queue has no limit, so that it takes results even while sending blocks.
+    with connected(zmq.PUSH, daemon.source) as push, connected(zmq.PULL, daemon.sink, 0) as pull:
         while (due := frames * ROWS / RATE) < seconds:
             if due > time.monotonic() - began:
                 time.sleep(0.02)
@@ -46,11 +47,13 @@ def soak(daemon: LiveDaemon, seconds: float) -> bool:
     sixth = max(len(memory) // 6, 1)
     warm, last = statistics.mean(memory[sixth : 2 * sixth]), statistics.mean(memory[-sixth:])
     received, imbalance = daemon.total("received_samples_total"), daemon.imbalance()
+    missed = daemon.total("sink_missed_rows_total")
     print(f"{frames * ROWS:,} samples on {streams} streams in {time.monotonic() - began:.0f} s")
     print(f"received {received:,.0f}; accounts out of balance by {imbalance}")
+    print(f"rows missed by the sink: {missed:,.0f}")
     print(f"memory: {warm:.1f} MB in the second sixth of the run, {last:.1f} MB in the last")
     print(f"growth: {last / warm - 1:+.1%}; by the minute:", *map(round, memory[::4]))
-    return last < 1.05 * warm and received == frames * ROWS and imbalance == 0
+    return last < 1.05 * warm and received == frames * ROWS and imbalance == missed == 0
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from qstream.monitoring.status import Status
 from qstream.settings import compile_patterns
 from qstream.transports.link import Link, Received, SinkSettings, SourceSettings
 from qstream.transports.outbox import Outbox
+from qstream.transports.pieces import detached
 from qstream.transports.retry import retry
 from qstream.transports.tasks import until
 
@@ -231,7 +232,9 @@ class Outlet(Port):
         if "*" not in self.settings.streams:
             results = [result for result in results if self._wanted(result.stream)]
         if self.settings.every:
-            self._latest.update((r.stream, r) for r in results if not r.is_event)
+            for frame in (each for each in results if len(each) and not each.is_event):
+                last = len(frame) - 1
+                self._latest[frame.stream] = detached(frame.cut(last)) if last else frame
             results = [result for result in results if result.is_event]
         self._queue(results)
 
@@ -244,7 +247,7 @@ class Outlet(Port):
 
     def _queue_latest(self) -> None:
         latest, self._latest = self._latest.values(), {}
-        self._queue([result.cut(len(result) - 1) for result in latest if len(result)])
+        self._queue(list(latest))
 
     async def _serve(self) -> None:
         try:

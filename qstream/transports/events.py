@@ -9,6 +9,7 @@ import numpy as np
 
 from qstream.frame import Frame
 from qstream.transports.counters import Link
+from qstream.transports.pieces import detached
 
 MOST_EVENTS = 10_000
 
@@ -43,9 +44,7 @@ class EventQueue:
         if not len(frame):
             self._forget(frame.stream)
         for row in range(len(frame)):
-            event = frame.cut(row, row + 1)
-            # A view would keep its whole batch in memory.
-            event.fields = {name: values.copy() for name, values in event.fields.items()}
+            event = detached(frame.cut(row, row + 1))
             if event.is_alarm:
                 self._remember(event)
             if is_repeat(event):

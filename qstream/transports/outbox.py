@@ -8,7 +8,7 @@ from qstream.frame import Frame
 from qstream.pipeline.results import Results
 from qstream.transports.counters import Link
 from qstream.transports.events import EventQueue, is_repeat
-from qstream.transports.pieces import footprint, pieces
+from qstream.transports.pieces import detached, footprint, pieces
 from qstream.transports.queue import BATCH_BYTES, BoundedQueue
 from qstream.transports.tasks import wait_for_event
 
@@ -47,11 +47,11 @@ class Outbox:
             if self.rows.is_full:
                 self.link.miss(frame)
             elif (size := footprint(frame)) <= BATCH_BYTES:
-                self.rows.put(frame, size)
+                self.rows.put(detached(frame), size)
             else:
                 # Small pieces keep each turn of the work on them short.
                 for piece in pieces(frame, size, BATCH_BYTES):
-                    self.rows.put(piece, footprint(piece))
+                    self.rows.put(detached(piece), footprint(piece))
         self._wake()
 
     def announce(self, prefixes: tuple[bytes, ...] = (b"",)) -> None:

@@ -1,6 +1,9 @@
-"""Cutting a frame down to a size."""
+"""The memory that a frame holds, and cutting it down to a size."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
 
 from qstream.frame import Frame
 from qstream.transports.queue import OBJECT_BYTES
@@ -11,10 +14,16 @@ def footprint(frame: Frame) -> int:
     return sum([values.nbytes + OBJECT_BYTES for values in frame.fields.values()]) + 8 * len(frame)
 
 
+def detached(frame: Frame) -> Frame:
+    """A copy to keep. A result is a view, which would hold its whole batch in memory."""
+    fields = {name: values.copy() for name, values in frame.fields.items()}
+    t = frame.t.copy() if isinstance(frame.t, np.ndarray) else frame.t
+    return replace(frame, fields=fields, t=t)
+
+
 def pieces(frame: Frame, size: int, most: int) -> list[Frame]:
     """A frame of `size`, in any unit, as pieces of about `most`. One row is never cut.
 
-    >>> import numpy as np
     >>> [(p.seq, len(p)) for p in pieces(Frame("a", {"x": np.ones(5)}, seq=0), 5, 2)]
     [(0, 2), (2, 2), (4, 1)]
     """

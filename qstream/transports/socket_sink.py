@@ -62,6 +62,7 @@ class _Sender(ABC):
 
     def __init__(self, outbox: Outbox, encode: Encode) -> None:
         self._outbox, self._link, self._encode = outbox, outbox.link, encode
+        self._left_queued = outbox.link.queued_bytes
 
     @abstractmethod
     def on_peers(self, peers: int) -> None:
@@ -71,11 +72,8 @@ class _Sender(ABC):
         """Send until the socket would block, and return the rest."""
         # Messages this small keep ZeroMQ's own queue within the limit too.
         largest = self._link.limits.queue_bytes // SEND_QUEUE
-        send, socket, link = (
-            zmq.backend.Socket.send,
-            self.socket,
-            self._link,
-        )  # Unwrapped is faster.
+        send = zmq.backend.Socket.send  # Unwrapped is faster.
+        socket, link = self.socket, self._link
         # All are encoded first, so that one waking of ZeroMQ's thread serves many.
         for index, parts in enumerate(self._encode(frames)):
             if not parts:
@@ -96,8 +94,22 @@ class _Sender(ABC):
         return ()
 
     def _send_queued(self, budget: int = BATCH_BYTES) -> bool:
-        """Send a batch from the outbox. Returns whether the socket took it all."""
+        """Send what has been queued since the last time, and a batch more, unless it blocks.
+
+        A turn of the stages can make several batches, so at one a turn a queue would only grow.
+        """
+        link, goal = self._link, max(self._left_queued - BATCH_BYTES, 0)
+        flowing = self._send_batch(budget)
+        while flowing and link.queued_bytes > goal and not self._outbox.paused:
+            flowing = self._send_batch(budget)
+        self._left_queued = link.queued_bytes
+        return flowing
+
+    def _send_batch(self, budget: int) -> bool:
+        """Returns whether the socket took it all."""
         outbox = self._outbox
+        if not self.socket.poll(0, zmq.POLLOUT):
+            return False
         frames = outbox.take(budget)
         unsent = self.send(frames)
         outbox.settle(sum(map(len, frames)) - sum(map(len, unsent)))
@@ -133,7 +145,7 @@ class _Pusher(_Sender):
             await self._outbox.wait()
             # A repeat's copies must follow it at once, so among several peers events go singly.
             budget = 1 if self._peers > 1 and self._outbox.events else BATCH_BYTES
-            if not (self.socket.poll(0, zmq.POLLOUT) and self._send_queued(budget)):
+            if not self._send_queued(budget):
                 await asyncio.sleep(_BLOCKED_SECONDS)
 
     def _after_state(self, state: Frame) -> None:

@@ -1,4 +1,5 @@
 import random
+import weakref
 
 import numpy as np
 import pytest
@@ -43,6 +44,15 @@ def test_an_empty_frame_makes_a_sink_forget_an_alarm():
     outbox.offer([alarm("a", 1, 0, repeat=1), alarm("b", 1, 0, repeat=1), alarm("a", 1, 0).cut(1)])
     outbox.announce()
     assert everything(outbox) == [("b", 1, 0, 1)]
+
+
+@pytest.mark.parametrize("rows", [10, 100_000])
+def test_queued_rows_do_not_hold_their_batch_in_memory(rows):
+    outbox, batch = Outbox(Link("out")), np.ones((4, rows))
+    outbox.offer([Frame("a/b", {"x": batch[0]}, 0, batch[1])])
+    batch = weakref.ref(batch)
+    assert batch() is None
+    assert sum(frame.fields["x"].sum() for frame in outbox.take(np.inf)) == rows
 
 
 def test_the_table_of_states_is_bounded():

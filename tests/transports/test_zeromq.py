@@ -76,6 +76,24 @@ async def test_a_connecting_source_returns_after_a_huge_message(address, context
     assert link.rejected == {"protocol": 1}
 
 
+async def test_a_backlog_goes_however_much_each_turn_of_the_stages_makes(address, context):
+    sink, link = ZeroMQSink(type="zeromq", socket="push", bind=address), Link("out")
+    turn = [Frame("a/b", {"x": np.zeros((400, 8))}, 0)] * 20
+    async with offering(sink, link) as offer:
+        offer(turn * 4)
+        reader = context.socket(zmq.PULL)
+        reader.rcvhwm = 0
+        reader.connect(address)
+        while not link.messages:  # noqa: ASYNC110
+            await asyncio.sleep(0)
+        backlog = link.queued_bytes
+        for _ in range(40):
+            offer(turn)
+            await asyncio.sleep(0)
+        assert link.queued_bytes == 0 < backlog
+        reader.close()
+
+
 async def test_a_push_sink_keeps_what_fits_for_a_late_reader_and_counts_the_rest(address):
     link = Link("out", Limits(queue_bytes=2**20))
     async with offering(ZeroMQSink(type="zeromq", bind=address, socket="push"), link) as offer:

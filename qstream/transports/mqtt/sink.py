@@ -26,7 +26,8 @@ log = logging.getLogger(__name__)
 
 _WINDOWS = (256, 256, 20)
 """Unconfirmed messages, by QoS. At 2, Mosquitto allows a client no more than 20."""
-_WINDOW_BYTES = 8 * BATCH_BYTES
+_WINDOW_BYTES = 32 * BATCH_BYTES
+"""More than the stages make in the few turns of the loop that a confirmation takes."""
 _ATTEMPTS = 3
 """A message that the broker answers by hanging up must not block those behind it for ever."""
 
@@ -106,7 +107,8 @@ class _Publisher:
 
     def _take(self, room: int) -> list[Frame]:
         """Frames for at most `room` messages."""
-        frames, budget, by_row = [], BATCH_BYTES, self._settings.format == "json"
+        frames, by_row = [], self._settings.format == "json"
+        budget = max(_WINDOW_BYTES - self._bytes, BATCH_BYTES)
         while room > 0 and budget > 0 and (frame := self._outbox.pop()) is not None:
             if by_row and len(frame) > room:
                 self._outbox.put_back([frame.cut(room)])
