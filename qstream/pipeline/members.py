@@ -1,5 +1,6 @@
 """The order and the counters of each stream that one stage takes."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -46,8 +47,10 @@ class Members:
         """Put a batch in order, by the values of its `main` field. Its slots are ours."""
         segments, rows = batch.segments, len(batch.t)
         if rows * FRAMES_REMEMBERED > PAGE and rows > len(segments):
+            new = Counter[int]()
             for slot, count in segments[["slot", "count"]].tolist():
-                ever = self.orders[slot]["samples"] + self.counters[slot]["lost"] + rows
+                new[slot] += count
+                ever = self.orders[slot]["samples"] + self.counters[slot]["lost"] + new[slot]
                 wanted = min(FRAMES_REMEMBERED * count, MOST_PAGES * PAGE, ever)
                 while self.orders[slot]["remembered"] < wanted:
                     self._remember(slot, np.tile(self._recall(slot), 2))  # Each keeps its `seq`.

@@ -164,3 +164,12 @@ def test_a_poor_clock_makes_no_gap(clock, dt):
 def test_any_disorder_balances(messages):
     _, report, _ = run(*(frame(x, seq, t=t, dt=dt, run=r) for x, seq, t, dt, r in messages))
     assert report.received == sum(len(message[0]) for message in messages)
+
+
+def test_what_a_stream_remembers_does_not_grow_with_the_others_in_its_batch():
+    alone, together = echo(), echo()
+    frames = [frame(np.ones(1000), 0, f"s{n}") for n in range(50)]
+    alone.process(frames[:1], 0.0)
+    together.process(frames, 0.0)
+    saved = (router.groups["echo", "s0"].snapshot() for router in (alone, together))
+    np.testing.assert_array_equal(*(each["members"]["s0"]["hashes"] for each in saved))
