@@ -43,6 +43,11 @@ def arrays(state: Any, name: str = "") -> Iterator[tuple[str, Array]]:
         yield from arrays(part, f"{name}.{field}" if name else str(field))
 
 
+def by_field(saved: Mapping[str, Array]) -> dict[str, Array]:
+    """Saved arrays, with each field of a record array under its own dotted name."""
+    return dict(field for name, values in saved.items() for field in arrays(values, name))
+
+
 def fill(state: Any, saved: Mapping[str, Array], name: str = "") -> None:
     """Copy saved arrays into those of the same name. An array that was not saved stays as it is."""
     for key, values in arrays(state, name):

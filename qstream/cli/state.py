@@ -80,21 +80,23 @@ def export(
     """Export the weights of one stage on one stream."""
     import numpy as np
 
+    from qstream import named
+
     if out and out.suffix.lower() not in (".npz", ".json"):
         raise InputError(f"--out must end in .npz or .json, got {out.name!r}")
     with _open(place) as store:
         keys = _find(store, stream, stage, required=True)
         if len(keys) > 1:
             raise InputError(f"name one stream and --stage; there are {_some(keys)}")
-        arrays = ((store.load(keys[0]) or {}).get("learned") or {}).get("state", {})
-    if not arrays:
+        learned = (store.load(keys[0]) or {}).get("learned") or {}
+    if not (arrays := named.by_field(learned.get("state", {}))):
         raise InputError(f"{_some(keys)} has learned nothing")
     weights = {name: a for name, a in arrays.items() if name.rpartition(".")[2] in _WEIGHTS}
     if not (chosen := arrays if everything else weights):
         raise InputError(f"{_some(keys)} has no weights; --all exports {', '.join(arrays)}")
     if out and out.suffix.lower() == ".npz":
         with out.open("wb") as file:
-            np.savez(file, **chosen)
+            np.savez(file, **chosen)  # type: ignore[arg-type]
         return
     text = json.dumps({name: _as_lists(np.asarray(values)) for name, values in chosen.items()})
     if out:

@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 RECORD_SECONDS = 0.25
 """How long alarm events wait for the disk before they are published anyway."""
-_WRITE_BYTES = 2**22
+_WRITE_BYTES = 2**23
 
 
 class Checkpointer:
@@ -153,12 +153,22 @@ class Checkpointer:
         return failure
 
     async def _save_changed(self, store: Store, router: Router) -> Exception | None:
-        """One pass, in one transaction. Groups are encoded while those before them are written."""
+        """One pass, a batch at a time. Groups are encoded while those before them are written.
+
+        In a single transaction, SQLite would read its whole log again to correct the checksums.
+        """
         files, failure = store.checkpoints, None
-        taken: list[Key] = []
+        sent: dict[Key, bytes] = {}
         batch: dict[Key, bytes] = {}
-        size, committed = 0, False
-        writing = self._in_writer(files.repair)
+        size, writing = 0, self._in_writer(files.repair)
+
+        async def hand_over() -> None:
+            nonlocal sent, batch, size, writing
+            await writing
+            store.counts.written += len(sent)
+            sent, batch, size = batch, {}, 0
+            writing = self._in_writer(files.write, sent, time.time())
+
         try:
             async for key in in_turns(list(router.groups)):
                 if (group := router.groups.get(key)) is None or not group.unsaved:
@@ -167,24 +177,19 @@ class Checkpointer:
                     store.counts.failed, failure = store.counts.failed + 1, data
                     continue
                 batch[key], size, group.unsaved = data, size + len(data), False
-                taken.append(key)
                 if size >= _WRITE_BYTES:
-                    await writing
-                    writing, batch, size = self._in_writer(files.write, batch, time.time()), {}, 0
+                    await hand_over()
+            while sent or batch:
+                await hand_over()
             await writing
-            await self._in_writer(files.write, batch, time.time())
-            await self._in_writer(files.commit)
             await self._in_writer(files.repair)  # The folder may have been removed meanwhile.
-            store.counts.written, committed = store.counts.written + len(taken), True
         except OSError as error:
-            store.counts.failed, failure = store.counts.failed + max(len(taken), 1), error
-            log.error("can't write checkpoints, and filtering goes on: %s", error)
+            store.counts.failed += max(len(sent) + len(batch), 1)
+            log.error("can't write checkpoints, and filtering goes on: %s", failure := error)
         finally:
-            if not committed:
-                writing.cancel()
-                self._writer.submit(files.rollback)
-                for key in router.groups.keys() & taken:
-                    router.groups[key].unsaved = True
+            writing.cancel()
+            for key in router.groups.keys() & {*sent, *batch}:
+                router.groups[key].unsaved = True
         return failure
 
     def _in_writer(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
@@ -222,9 +227,7 @@ def _migrate(store: Store, stems: list[str]) -> list[Key]:
     try:
         files.repair()
         files.write(batch, time.time())
-        files.commit()
     except OSError as error:
-        files.rollback()
         store.counts.failed += len(batch)
         log.error("can't migrate checkpoints, so their old files are used: %s", error)
     return list(batch)

@@ -182,17 +182,17 @@ class FilterBase:
 
     def start(self) -> FilterState:
         """The state of a stream that has learned nothing."""
-        return FilterState(*(aligned_zeros(*shape) for shape in self._state_shapes))
+        return FilterState(*(aligned_zeros(*shape) for shape in self.state_shapes))
 
     @property
     def state_bytes(self) -> int:
         """The memory that `start` takes, with the scratch."""
-        return 8 * sum(map(math.prod, (*self._state_shapes, *self._scratch.values())))
+        return 8 * sum(map(math.prod, (*self.state_shapes, *self._scratch.values())))
 
     def constants(self) -> FilterConstants:
         """The rule and its parameters, as `qstream.filters.steps` takes them."""
         built_in = self._rule.update.__module__.startswith(f"{__package__}.")
-        if not built_in and (key := (self._rule, self._state_shapes)) not in _TRIED:
+        if not built_in and (key := (self._rule, self.state_shapes)) not in _TRIED:
             self._try_in_python()
             _TRIED.add(key)
         if isinstance(function := compile_rule(self._rule), str):
@@ -269,7 +269,8 @@ class FilterBase:
         return Rule(type(self).update, self.model.planes, normalised, kinds, *arrays)
 
     @property
-    def _state_shapes(self) -> tuple[tuple[int, ...], ...]:
+    def state_shapes(self) -> tuple[tuple[int, ...], ...]:
+        """Those of the weights and the memory that `start` gives."""
         sets = 1 if self.cooperative else self.nodes
         return (sets, *self.shape), (self.nodes, places(self._memory)[1])
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgpack
 import numpy as np
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from qstream.arrays import Array
 from qstream.errors import InputError
@@ -18,7 +19,10 @@ _MARK = b"qstream checkpoint\n"
 _HEADER = struct.Struct(f"<{len(_MARK)}sH32s")
 HEADER_BYTES = _HEADER.size
 _ARRAY = ""
-"""The only key of a map that stands for an array: its type, such as "<f8", shape and bytes."""
+"""The only key of a map that stands for an array: its type, shape and bytes.
+
+The type is as in a `.npy` file: a text such as "<f8", or for records a list of their fields.
+"""
 
 
 class NewerFormatError(OSError):
@@ -64,21 +68,21 @@ def decode(data: bytes) -> Snapshot:
 
 def _pack_array(values: Any) -> Any:
     if isinstance(values, np.ndarray):
-        return {_ARRAY: (_type_name(values.dtype), values.shape, values.tobytes())}
+        return {_ARRAY: (_describe(values.dtype), values.shape, values.tobytes())}
     if isinstance(values, np.generic):
         return values.item()
     raise TypeError(f"a checkpoint holds plain values and arrays of them, not {type(values)}")
 
 
 @functools.cache
-def _type_name(dtype: np.dtype[Any]) -> str:
-    if dtype.kind not in "biufcSU":
+def _describe(dtype: np.dtype[Any]) -> Any:
+    if dtype.hasobject or not (dtype.kind in "biufcSU" or dtype.names):
         raise TypeError(f"a checkpoint holds plain values and arrays of them, not of {dtype}")
-    return dtype.str
+    return dtype_to_descr(dtype)
 
 
 def _unpack_array(values: dict[Any, Any]) -> dict[Any, Any] | Array:
     if len(values) != 1 or not isinstance(values.get(_ARRAY), list):
         return values
     kind, shape, raw = values[_ARRAY]
-    return np.frombuffer(raw, kind).reshape(shape).copy()
+    return np.frombuffer(raw, descr_to_dtype(kind)).reshape(shape).copy()

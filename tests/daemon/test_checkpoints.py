@@ -1,11 +1,12 @@
 import asyncio
+import itertools
 import random
 import resource
 import shutil
 import sqlite3
 import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 
 import numpy as np
 import pytest
@@ -64,6 +65,7 @@ def test_arrays_and_plain_values_come_back_as_they_were():
         np.zeros((0, 3), np.uint32),
         np.array(True),
         np.arange(3, dtype=">i2"),
+        np.array([(1, ([2, 3], 4))], [("a", "i8"), ("b", [("c", "f4", 2), ("d", "f8")])]),
     ]
     plain = {"": 1, "Tromsø": [None, 2**63, -np.inf], "by number": {1: "a"}}
     back = checkpoint.decode(checkpoint.encode(plain | {"arrays": arrays}))
@@ -256,6 +258,25 @@ async def test_a_pass_that_is_cancelled_is_made_up_for(folder, monkeypatch):
         assert set(await life.add(10, MANY)) == {11}
 
 
+@pytest.mark.parametrize("failing", range(4))
+async def test_a_pass_that_fails_midway_is_made_up_for(folder, monkeypatch, failing):
+    calls, write = itertools.count(), CheckpointStore.write
+
+    def write_but_one(*given):
+        with full_disk() if next(calls) == failing else nullcontext():
+            write(*given)
+
+    monkeypatch.setattr(checkpointer, "_WRITE_BYTES", 1)
+    monkeypatch.setattr(CheckpointStore, "write", write_but_one)
+    async with Life(folder) as life:
+        await life.add(1, "abcd", save=False)
+        assert isinstance(await life.save(), OSError)
+        assert life.counts.written == failing
+    assert life.counts.written == 4
+    async with Life(folder) as life:
+        assert await life.add(10, "abcd") == [11] * 4
+
+
 async def test_an_idle_stream_leaves_memory_only_once_it_is_saved(folder):
     async with Life(folder, limits=Limits(idle=1)) as life:
         await life.take([frame([1])], now=1000.0)
@@ -313,10 +334,10 @@ async def test_an_unknown_state_is_announced_after_a_crash_with_no_checkpoint(fo
 
 
 async def test_events_do_not_wait_for_a_pass(folder, monkeypatch):
-    reached, free, commit = threading.Event(), threading.Event(), CheckpointStore.commit
+    reached, free, write = threading.Event(), threading.Event(), CheckpointStore.write
     monkeypatch.setattr(checkpointer, "RECORD_SECONDS", 60)
     monkeypatch.setattr(
-        CheckpointStore, "commit", lambda s: (reached.set(), free.wait(), commit(s))
+        CheckpointStore, "write", lambda *given: (reached.set(), free.wait(), write(*given))
     )
     async with Life(folder, ALARMED) as life:
         await changes(life, 4)

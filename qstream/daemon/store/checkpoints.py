@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from qstream.daemon.store import old_files
-from qstream.daemon.store.database import Database, Row
+from qstream.daemon.store.database import Database
 from qstream.daemon.store.folder import Folder, damaged_name
 from qstream.errors import InputError
 from qstream.formats import checkpoint
@@ -25,7 +25,7 @@ _OF_KEY = "FROM checkpoints WHERE stage = ? AND stream = ?"
 class CheckpointStore:
     """A stream's checkpoints are numbered, and the number's parity chooses the file.
 
-    Any thread may `load`. One at a time may write: `repair`, `write`, then `commit` or `rollback`.
+    Any thread may `load`. One at a time may write: `repair`, then `write`.
     """
 
     def __init__(self, folder: Folder, counts: CheckpointCounts) -> None:
@@ -35,7 +35,6 @@ class CheckpointStore:
         """The stems of format 1 that have no checkpoint here yet, newest first."""
         self._newest: dict[Key, tuple[int, float]] = {}
         """The serial and the time of each stream's newest checkpoint."""
-        self._written: dict[Key, tuple[int, float]] = {}
         self._damaged: dict[tuple[Key, int], bytes | None] = {}
         """The rows to set aside, by stream and file."""
 
@@ -119,29 +118,20 @@ class CheckpointStore:
         self._read_index()
 
     def write(self, checkpoints: Mapping[Key, bytes], now: float) -> None:
-        """Add checkpoints to the transaction, each in place of its stream's older one."""
-        rows: tuple[list[Row], list[Row]] = [], []
-        for key, data in checkpoints.items():
-            serial = self._newest[key][0] + 1 if key in self._newest else 0
-            rows[serial % 2].append((*key, serial, now, data))
-            self._written[key] = serial, now
-        for file, own in zip(self._files, rows, strict=True):
-            if own:
-                file.replace("checkpoints", own)
-                file.sync_log()
-
-    def commit(self) -> None:
+        """Store each in place of its stream's older one, with one transaction on each file."""
+        serials = {key: self._newest.get(key, (-1,))[0] + 1 for key in checkpoints}
         for index, file in enumerate(self._files):
-            file.commit()
-            done = {key: place for key, place in self._written.items() if place[0] % 2 == index}
-            self._newest.update(done)
-            self._mark_migrated(done)
-        self._written.clear()
-
-    def rollback(self) -> None:
-        self._written.clear()
-        for file in self._files:
-            file.rollback()
+            own = [key for key, serial in serials.items() if serial % 2 == index]
+            try:
+                file.replace(
+                    "checkpoints", [(*key, serials[key], now, checkpoints[key]) for key in own]
+                )
+                file.commit()
+            except OSError:
+                file.rollback()
+                raise
+            self._newest.update({key: (serials[key], now) for key in own})
+            self._mark_migrated(own)
 
     def merge_logs(self) -> None:
         for file in self._files:
@@ -155,7 +145,8 @@ class CheckpointStore:
                 file.replace("forgotten", [(old_files.stem_of(key),)])
             self._newest.pop(key, None)
             self._mark_migrated([key])
-        self.commit()
+        for file in self._files:
+            file.commit()
 
     def close(self) -> None:
         for file in self._files:

@@ -119,14 +119,6 @@ class Database:
             values = ",".join([_placeholders(rows[0])] * len(some))
             self.execute(f"REPLACE INTO {table} VALUES {values}", *(v for row in some for v in row))
 
-    def sync_log(self) -> None:
-        """Let the disk catch up with a long transaction, so that no other write queues behind it.
-
-        SQLite holds no lock on the log, which closing a second descriptor would release.
-        """
-        with suppress(FileNotFoundError):
-            sync(self._log)
-
     def commit(self) -> None:
         with self._guarded():
             if self._writer:

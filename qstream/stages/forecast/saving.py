@@ -28,7 +28,8 @@ def describe(track: Track) -> str:
 
 
 def save(state: State, tracks: tuple[Track, ...]) -> dict[str, Array]:
-    saved = dict(named.arrays(_shared(state)))
+    """Records are left whole, since to save each field alone takes twice as long."""
+    saved = _shared(state)
     saved["windows"] = state.windows[..., : SLOTS + state.sensors["window"].max()]
     for k, track in enumerate(tracks):
         prefix = f"{track.name}."
@@ -57,7 +58,9 @@ def load(
     for key in ("input", "nodes", "components", *(() if kept else ["tracks"])):
         if was[key] != now[key]:
             raise StateMismatchError(f"it was learned with {key} {was[key]}, not {now[key]}")
-    named.fill(_shared(state), saved)
+    saved = named.by_field(saved)
+    for name, values in _shared(state).items():
+        named.fill(values, saved, name)
     if was.get("axes", now["axes"]) != now["axes"] and state.screens["readings"][:, VANE].any():
         raise StateMismatchError("a vane's directions were turned into components on other axes")
     if (size := saved["windows"].shape[-1]) <= state.windows.shape[-1]:
@@ -83,10 +86,9 @@ def load(
         state.tracks["errors"]["factor"][k] *= after / before
 
 
-def _shared(state: State) -> Any:
-    """The state without its tracks."""
-    rest: dict[str, Any] = dict.fromkeys(state._fields[state._fields.index("windows") :], ())
-    return state._replace(**rest)
+def _shared(state: State) -> dict[str, Array]:
+    """The live arrays that belong to no track, and are saved as they are."""
+    return {"position": state.position, "sensors": state.sensors, "screens": state.screens}
 
 
 def _pending(state: State, track: Track) -> Array:
@@ -108,8 +110,8 @@ def _whole(state: State, k: int, tracks: tuple[Track, ...]) -> dict[str, Array]:
         arrays |= {"pending.scale": issued["scale"], "histogram": state.histograms[k]}
     if track.model in (MEAN, DELAY_LINE):
         arrays["lines"] = state.lines[k, :, : track.size if track.model == MEAN else 2]
-    arrays |= named.arrays(state.tracks[k])
-    return {f"{track.name}.{name}": values for name, values in arrays.items()}
+    prefixed = {f"{track.name}.{name}": values for name, values in arrays.items()}
+    return prefixed | {track.name: state.tracks[k]}
 
 
 def _steady(state: State, track: Track) -> dict[str, Array]:
