@@ -149,3 +149,28 @@ async def test_a_second_signal_gives_up_the_backlog_and_still_saves(tmp_path, fr
     with Store(daemon.state) as store:
         (saved,) = map(store.load, store.find())
     assert 0 < saved["nodes"]["given"][0] <= (100 - unread) * len(noise)
+
+
+@pytest.mark.parametrize(("subscribed", "published"), [(1, 1), (2, 1), (2, 2)])
+async def test_what_comes_while_a_source_closes_is_used_once(mosquitto, subscribed, published):
+    settings = source(mosquitto.start(), client_id="qstream-1", seq="u", qos=subscribed)
+    stage, link, ready = SlowStage(), Link("broker"), asyncio.Event()
+    ready.set()
+
+    def publish(numbers):
+        lines = (reading(u) + " " * 1000 for u in numbers)
+        return asyncio.to_thread(mosquitto.publish, "mast/1", *lines, qos=published)
+
+    inlet = Inlet(settings, link, stage, ready)
+    await until(lambda: link.connected)
+    await publish(range(200))
+    await until(lambda: link.messages == 200)
+    closing = asyncio.create_task(inlet.close())
+    await publish(range(200, 900))
+    assert link.messages <= 220  # The broker's window is 20.
+    stage.go.set()
+    await closing
+    inlet = Inlet(settings, link, stage, ready)
+    await until(lambda: len(stage.frames) >= 900)
+    await inlet.close()
+    assert [frame.seq for frame in stage.frames] == list(range(900))

@@ -75,8 +75,10 @@ class _Inbox:
         self.subscribed.set()
 
     def _receive(self, packet: MQTTMessage) -> None:
-        if self._link.closing and packet.qos == 1 and self._settings.client_id:
-            return  # Unacknowledged, it comes again in the next session.
+        if leaving := self._link.closing and self._settings.client_id:
+            self._acknowledge_no_more()
+            if packet.qos == 1:
+                return  # It comes again in the next session. One at QoS 2 would not.
         topic, payload, limits = packet.topic, packet.payload, self._link.limits
         self._link.messages += 1
         try:
@@ -93,9 +95,15 @@ class _Inbox:
             self._queue.put(delivery, len(topic) + len(payload))
         except RefusalError as refusal:
             self._link.reject(refusal, topic)
-        if packet.qos:
+        if packet.qos and not leaving:
             self._unacknowledged.append((packet.mid, packet.qos))
         self._control_flow()
+
+    def _acknowledge_no_more(self) -> None:
+        """At QoS 2 paho has been acknowledging by itself, even what is listed as waiting."""
+        if self._connection and self._settings.qos == 2:
+            self._connection.client.manual_ack_set(True)
+            self._unacknowledged.clear()
 
     def _control_flow(self) -> None:
         if (connection := self._connection) is None:
