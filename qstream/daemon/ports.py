@@ -119,10 +119,6 @@ class Port(ABC):
     async def _finish(self) -> None:
         """Work off the queue."""
 
-    @abstractmethod
-    async def _abandon(self) -> None:
-        """Stop, and count and log what is left. When a daemon stops, only its log can tell."""
-
     def _report_open(self) -> None:
         if not self._opened.done():
             self._opened.set_result(None)
@@ -150,16 +146,21 @@ class Port(ABC):
         """Work off the queue, unless that takes too long or it is `hurried`, and then stop."""
         async with asyncio.TaskGroup() as tasks:
             finishing = tasks.create_task(self._finish())
-            await until(finishing.done, _BRIEF_SECONDS)
-            if not finishing.done():
-                log.info("%r works off its queue before it closes", self.link.name)
-            await until(lambda: finishing.done() or hurried(), BACKLOG_SECONDS - _BRIEF_SECONDS)
-            finishing.cancel()
-        await self._abandon()
+            await asyncio.sleep(0)
 
-    async def _stop(self) -> None:
+            def is_over() -> bool:
+                return finishing.done() or hurried()
+
+            await until(is_over, _BRIEF_SECONDS)
+            if not is_over():
+                log.info("%r works off its queue before it closes", self.link.name)
+            await until(is_over, BACKLOG_SECONDS - _BRIEF_SECONDS)
+            finishing.cancel()
+        await self._stop()
+
+    async def _stop(self, patience: float = 2 * STALL_SECONDS) -> None:
         while self._task.cancel():  # A failure while closing would have it opened again.
-            await asyncio.wait([self._task], timeout=2 * STALL_SECONDS)
+            await asyncio.wait([self._task], timeout=patience)
 
 
 class Inlet(Port):
@@ -209,12 +210,14 @@ class Inlet(Port):
         self._is_last = True
         await until(lambda: not self._in_hand)
 
-    async def _abandon(self) -> None:
+    async def _stop(self, patience: float = 2 * STALL_SECONDS) -> None:
         link, unread = self.link, self.link.rejected["closed"]
+        self._is_last = True
+        await until(lambda: not self._in_hand, patience)
         if self._in_hand:
             log.warning("source %r closes in the middle of its messages", link.name)
-        await self._stop()
-        if unread := link.rejected["closed"] - unread:
+        await super()._stop(patience)
+        if unread := link.rejected["closed"] - unread:  # At a stop, only the log can tell.
             log.warning("source %r closes with %d messages unread", link.name, unread)
 
 
@@ -263,7 +266,7 @@ class Outlet(Port):
     async def suspend(self) -> None:
         """Close the sink once it has finished what it took. Results go on being queued."""
         self.outbox.paused = True
-        await until(lambda: not self.outbox.in_flight, 4 * STALL_SECONDS)
+        await self._while_delivering(lambda: self.outbox.in_flight, 4 * STALL_SECONDS)
         await self._stop()
 
     def resume(self, settings: SinkSettings) -> None:
@@ -274,23 +277,26 @@ class Outlet(Port):
         self._queue_latest()
         self._start()
 
+    async def close(self, hurried: Callable[[], bool] = lambda: False) -> None:
+        missed = self.link.missed
+        await super().close(hurried)
+        self.outbox.discard()
+        if rows := self.link.missed - missed:  # At a stop, only the log can tell.
+            log.warning("sink %r closes with %d rows undelivered", self.link.name, rows)
+
     async def _finish(self) -> None:
         self._queue_latest()
-        link, outbox, sent = self.link, self.outbox, -1
+        outbox = self.outbox
+        await until(lambda: not (outbox and outbox.has_sure_reader))
+        await self._while_delivering(lambda: outbox or outbox.in_flight, STALL_SECONDS)
+        await self._stop(BACKLOG_SECONDS)  # The transport may have a queue of its own.
 
-        def is_done() -> bool:
-            return not (self.is_running and (outbox or outbox.in_flight))
-
-        while sent != link.messages and not is_done():
-            sent = link.messages
-            await until(is_done, STALL_SECONDS)
-
-    async def _abandon(self) -> None:
-        missed = self.link.missed
-        await self._stop()
-        self.outbox.discard()
-        if rows := self.link.missed - missed:
-            log.warning("sink %r closes with %d rows undelivered", self.link.name, rows)
+    async def _while_delivering(self, left: Callable[[], object], stall: float) -> None:
+        """Wait until nothing is `left`, or no message has gone for `stall` seconds."""
+        sent = -1
+        while sent != self.link.messages and self.is_running and left():
+            sent = self.link.messages
+            await until(lambda: not (self.is_running and left()), stall)
 
 
 def _serves(port: Port | None, settings: SourceSettings | SinkSettings) -> bool:

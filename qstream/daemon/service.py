@@ -75,6 +75,7 @@ class Daemon:
 
     def hurry(self) -> None:
         """Let a stop give up what is queued. It still saves."""
+        log.info("signalled again, so what is queued is given up")
         self._ports.hurried = True
 
     def _show_addresses(self) -> None:

@@ -1,6 +1,7 @@
 """What waits for one sink. It outlives the sink's connections, and a reload that reopens it."""
 
 import asyncio
+import logging
 import math
 from collections.abc import Callable, Iterable, Sequence
 
@@ -11,6 +12,8 @@ from qstream.transports.events import EventQueue, is_repeat
 from qstream.transports.pieces import detached, footprint, pieces
 from qstream.transports.queue import BATCH_BYTES, BoundedQueue
 from qstream.transports.tasks import wait_for_event
+
+log = logging.getLogger(__name__)
 
 
 class Outbox:
@@ -28,6 +31,8 @@ class Outbox:
         """Rows that the sink has taken, and has neither settled nor put back."""
         self.paused = False
         """While its sink closes, it hands out nothing."""
+        self.has_sure_reader = False
+        """Whether a reader is there that takes everything, though it may seem still for long."""
         self.send_now: Callable[[Sequence[Frame]], Sequence[Frame]] | None = None
         """A way past the empty queue, for a sink that never waits. It returns what is unsent."""
         self._ready = asyncio.Event()
@@ -43,6 +48,7 @@ class Outbox:
                 self.events.put(event)
         if self.send_now and not (self or self.paused):
             frames = self.send_now(frames)
+        missed = self.link.missed
         for frame in filter(len, frames):
             if self.rows.is_full:
                 self.link.miss(frame)
@@ -52,6 +58,8 @@ class Outbox:
                 # Small pieces keep each turn of the work on them short.
                 for piece in pieces(frame, size, BATCH_BYTES):
                     self.rows.put(detached(piece), footprint(piece))
+        if self.link.missed > missed:
+            log.warning("sink %r is dropping rows, since its queue is full", self.link.name)
         self._wake()
 
     def announce(self, prefixes: tuple[bytes, ...] = (b"",)) -> None:

@@ -90,9 +90,9 @@ async def _record(files: "_Files", outbox: Outbox) -> None:
     link = outbox.link
     while True:
         await outbox.wait()
-        frames = outbox.take(_WRITE_BYTES)
+        frames = _take(outbox)
+        took_all = not outbox
         failed, error = await in_thread(partial(files.write, frames))
-        link.messages += len(frames) - len(failed)
         link.connected = error is None
         if error:
             log.error("sink %r can't write, and counts the rows: %s", link.name, error)
@@ -100,8 +100,18 @@ async def _record(files: "_Files", outbox: Outbox) -> None:
         link.missed += sum(map(len, failed)) - len(events)
         outbox.settle(sum(map(len, frames)) - len(events))
         outbox.put_back(events)
-        if error or not outbox:
+        if error or took_all:
             await asyncio.sleep(_GATHER_SECONDS)
+
+
+def _take(outbox: Outbox) -> list[Frame]:
+    """Frames by the size of their values alone. A file costs as much as dozens of rows, so many
+    streams of single samples keep up only if each has many in a batch."""
+    frames, size = [], 0
+    while size < _WRITE_BYTES and (frame := outbox.pop()) is not None:
+        frames.append(frame)
+        size += sum(values.nbytes for values in frame.fields.values())
+    return frames
 
 
 class _Files:
@@ -122,6 +132,7 @@ class _Files:
                 run = list(alike)
                 try:
                     self._current(stream, shape).append(run)
+                    self._link.messages += len(run)
                 except OSError as error:
                     failed += run
                     cause = error

@@ -53,7 +53,7 @@ async def sending(
         try:
             yield
         finally:
-            outbox.send_now = None
+            outbox.send_now, outbox.has_sure_reader = None, False
 
 
 class _Sender(ABC):
@@ -136,7 +136,7 @@ class _Pusher(_Sender):
     _peers = 0
 
     def on_peers(self, peers: int) -> None:
-        self._peers = peers
+        self._peers, self._outbox.has_sure_reader = peers, peers > 0
         if peers:  # One that has left may have taken a state with it.
             self._outbox.announce()
 

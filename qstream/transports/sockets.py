@@ -1,6 +1,7 @@
 """ZeroMQ sockets for the daemon: where they listen, whom they admit, and how they reconnect."""
 
 import asyncio
+import logging
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -17,7 +18,9 @@ from qstream.settings import LocalPath, Section
 from qstream.transports import keys
 from qstream.transports.addresses import check_address, check_folder, is_loopback
 from qstream.transports.link import Link
-from qstream.transports.tasks import running
+from qstream.transports.tasks import in_thread, running
+
+log = logging.getLogger(__name__)
 
 Socket: TypeAlias = zmq.Socket[bytes]
 Parts: TypeAlias = Sequence[bytes]
@@ -30,7 +33,7 @@ OVERSIZE = 4
 POLL_SECONDS = 0.1
 # Plain integers, since the arithmetic of enumerations costs more than a send.
 NOW, MORE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
-_LINGER_MILLISECONDS = 1000
+_LINGER_MILLISECONDS, _PUSH_LINGER_MILLISECONDS = 1000, 60_000
 _OPENED = zmq.EVENT_ACCEPTED | zmq.EVENT_CONNECTED
 _CHANGED = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED
 
@@ -103,11 +106,12 @@ async def opened(
     async with AsyncExitStack() as stack:
         # A context of its own has its own list of allowed keys, and frees the port when it ends.
         context: zmq.Context[Socket] = zmq.Context()
-        stack.push_async_callback(asyncio.to_thread, context.term)
+        stack.push_async_callback(_end, context, link)
         if endpoint.allowed_keys:
             stack.enter_context(keys.admitting(context, endpoint.allowed_keys))
         socket = context.socket(kind)
-        stack.callback(socket.close, linger=_LINGER_MILLISECONDS)
+        linger = _PUSH_LINGER_MILLISECONDS if kind == zmq.PUSH else _LINGER_MILLISECONDS
+        stack.callback(socket.close, linger=linger)
         socket.rcvhwm, socket.sndhwm = RECEIVE_QUEUE, SEND_QUEUE
         socket.maxmsgsize = OVERSIZE * link.limits.message_bytes
         socket.ipv6 = "[" in endpoint.address
@@ -135,6 +139,15 @@ async def opened(
         link.connected = bool(endpoint.bind)
         async with running(_follow(socket, monitor, endpoint.connect, link, on_peers)):
             yield socket
+
+
+async def _end(context: zmq.Context[Socket], link: Link) -> None:
+    """Wait for ZeroMQ to send what it still holds, which it does not let anyone count."""
+    try:
+        await in_thread(context.term)
+    except asyncio.CancelledError:
+        log.warning("%r closes before its readers have its last messages", link.name)
+        raise
 
 
 async def _follow(

@@ -120,6 +120,17 @@ async def test_a_station_posts_with_its_token(tmp_path, free_port, caplog):
         assert await post(port, ECOWITT, Origin="https://example.org") == 403
 
 
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [('{"s": 1}\r\n\r\n{"s": 2}', [1, 2]), ('{"a":\n{"s": 1}\n, "s": 3}\n', [3])],
+)
+async def test_a_post_holds_one_document_or_one_on_each_line(tmp_path, free_port, body, expected):
+    source = {"bind": f"127.0.0.1:{(port := free_port())}", "fields": {"speed": "s"}}
+    async with opened(tmp_path, type="http", payload="json", **source) as (batches, _):
+        assert await post(port, body) == 200
+        assert speeds(await take(batches, len(expected))) == expected
+
+
 class Logger:
     """Writes numbered rows, and rotates its file in one of the usual ways."""
 

@@ -11,16 +11,20 @@ from types import SimpleNamespace
 import aiohttp
 import numpy as np
 import pytest
+import zmq
 
 from benchmarks.live import LiveDaemon
-from qstream import Frame, Subscriber
+from benchmarks.load import connected
+from qstream import Frame
 from qstream.daemon import ports as module
 from qstream.daemon.ports import Inlet, Outlet, Ports
 from qstream.daemon.store import Store
 from qstream.monitoring.status import Status
 from qstream.settings import Limits
+from qstream.transports.csv_files import CsvSink
 from qstream.transports.link import Link
-from qstream.transports.zeromq import ZeroMQSink
+from qstream.transports.rotation import Volume
+from qstream.transports.zeromq import ZeroMQSink, read_parts
 from tests.transports.instruments import configured
 from tests.transports.test_carriers import post, speeds
 from tests.transports.test_mqtt import reading, source
@@ -46,7 +50,7 @@ class SlowStage:
         self.frames += batch
 
 
-async def with_backlog(mosquitto, stage):
+async def with_backlog(mosquitto, stage, padding=1000):
     """Ports whose MQTT source has acknowledged 900 messages, and a way to reload them without."""
     ports = Ports(status := Status())
     ports.ready.set()
@@ -59,7 +63,7 @@ async def with_backlog(mosquitto, stage):
     link = status.sources["broker"]
     await until(lambda: link.connected)
     await asyncio.to_thread(
-        mosquitto.publish, "mast/1", *(reading(u) + " " * 1000 for u in range(900))
+        mosquitto.publish, "mast/1", *(reading(u) + " " * padding for u in range(900))
     )
     await until(lambda: link.messages == 900)
     stage.go.set()
@@ -95,23 +99,42 @@ async def test_a_post_is_used_if_and_only_if_it_was_answered_with_200(free_port,
     assert speeds(stage.frames) == [n for n, status in enumerate(answers) if status == 200]
 
 
-async def test_a_sink_delivers_for_as_long_as_its_reader_reads(free_port):
+@pytest.mark.parametrize("count", [1000, 3000])
+async def test_a_push_sink_waits_for_a_reader_that_pauses(free_port, count):
+    """1,000 messages fit in ZeroMQ's own queue, and 3,000 do not."""
     sink = ZeroMQSink(type="zeromq", socket="push", bind=f"tcp://127.0.0.1:{free_port()}")
-    outlet, count = Outlet(sink, link := Link("out")), 900
+    outlet = Outlet(sink, link := Link("out"))
     await outlet.opened()
-    outlet.offer([Frame("a/b", {"x": np.zeros((400, 8))}, 400 * n) for n in range(count)])
+    with connected(zmq.PULL, sink.bind, 1) as reader:
+        await until(lambda: outlet.outbox.has_sure_reader)
+        outlet.offer([Frame("a/b", {"x": np.zeros((1, 2000))}, n) for n in range(count)])
+        closing = asyncio.create_task(outlet.close())
+        await asyncio.sleep(1.5)
+        assert not closing.done()
+        reader.rcvtimeo = 10_000
+        messages = await asyncio.to_thread(lambda: [reader.recv_multipart() for _ in range(count)])
+        await closing
+    assert [read_parts(parts, Limits()).seq for parts in messages] == list(range(count))
+    assert link.missed == 0
 
-    def read_slowly():
-        with Subscriber(sink.bind) as subscriber:
-            for _ in range(count):
-                time.sleep(0.002)
-                yield subscriber.receive(timeout=30).seq
 
-    reading = asyncio.create_task(asyncio.to_thread(list, read_slowly()))
-    await until(lambda: link.messages)
+async def test_a_sink_delivers_for_as_long_as_messages_go(tmp_path, monkeypatch):
+    write = Volume._write
+    monkeypatch.setattr(Volume, "_write", lambda *both: (time.sleep(0.1), write(*both)))
+    outlet = Outlet(CsvSink(type="csv", directory=tmp_path), link := Link("out"))
+    await outlet.opened()
+    outlet.offer([Frame(f"a/{n}", {"x": np.ones(1)}, 0) for n in range(12)])
     await outlet.close()
     assert link.missed == 0
-    assert await reading == list(range(0, 400 * count, 400))
+    assert [len(path.read_text().splitlines()) for path in tmp_path.rglob("*.csv")] == [2] * 12
+
+
+async def test_a_source_that_is_hurried_counts_each_message_that_it_gives_up(mosquitto):
+    ports, link, _ = await with_backlog(mosquitto, stage := SlowStage(), padding=0)
+    await until(lambda: stage.frames)
+    ports.hurried = True
+    await ports.close_sources()
+    assert 0 < link.rejected["closed"] == 900 - len(stage.frames)
 
 
 async def test_a_sink_with_no_reader_is_given_up_and_says_so(free_port, caplog):
@@ -148,7 +171,7 @@ async def test_a_second_signal_gives_up_the_backlog_and_still_saves(tmp_path, fr
     (unread,) = map(int, re.findall(r"closes with (\d+) messages unread", daemon.log))
     with Store(daemon.state) as store:
         (saved,) = map(store.load, store.find())
-    assert 0 < saved["nodes"]["given"][0] <= (100 - unread) * len(noise)
+    assert 0 < saved["nodes"]["given"][0] // len(noise) == 100 - unread
 
 
 @pytest.mark.parametrize(("subscribed", "published"), [(1, 1), (2, 1), (2, 2)])

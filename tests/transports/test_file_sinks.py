@@ -107,6 +107,15 @@ async def test_a_full_disk_costs_counted_rows_and_leaves_no_half_row(tmp_path):
     assert positions(tmp_path / "ahead/mast") == [[0, 4001]]
 
 
+async def test_many_streams_of_single_samples_cost_few_writes(tmp_path, monkeypatch):
+    writes, write = [], Volume._write
+    monkeypatch.setattr(Volume, "_write", lambda *both: writes.append(write(*both)))
+    fields = {name: np.ones(1) for name in "abcdefghi"}
+    async with offering(CsvSink(type="csv", directory=tmp_path), link := Link("files")) as offer:
+        offer([Frame(f"a/{n}", fields, seq) for seq in range(20) for n in range(200)])
+    assert (link.messages, link.missed, len(writes)) == (4000, 0, 200)
+
+
 async def test_a_hung_disk_stalls_nothing_and_every_row_is_counted(tmp_path, monkeypatch):
     link, thaw = Link("files", Limits(queue_bytes=10_000)), threading.Event()
     monkeypatch.setattr(Volume, "_write", lambda *_: thaw.wait())

@@ -94,11 +94,11 @@ async def test_a_backlog_goes_however_much_each_turn_of_the_stages_makes(address
         reader.close()
 
 
-async def test_a_push_sink_keeps_what_fits_for_a_late_reader_and_counts_the_rest(address):
+async def test_a_push_sink_keeps_what_fits_for_a_late_reader_and_counts_the_rest(address, caplog):
     link = Link("out", Limits(queue_bytes=2**20))
     async with offering(ZeroMQSink(type="zeromq", bind=address, socket="push"), link) as offer:
         offer([Frame("r", {"x": np.arange(n, n + 10)}, n) for n in range(0, 100_000, 10)])
-        assert 0 < link.missed < 100_000
+        assert 0 < link.missed < 100_000 and "its queue is full" in caplog.text
         assert link.queued_bytes <= 2**20 + 1000
 
         def read():

@@ -25,6 +25,10 @@ class Document(DeviceMapping, Payload):
         return partial(DeviceFeed(self, limits).read, topic)
 
     def messages_in(self, data: bytes) -> list[bytes | RefusalError]:
+        # One document can't have an object on each of several lines.
+        lines = list(filter(None, map(bytes.strip, data.splitlines())))
+        if lines[1:] and all(line.startswith(b"{") and line.endswith(b"}") for line in lines):
+            return super().messages_in(data)
         return [data.strip()]
 
     def shows_its_start(self, message: bytes) -> bool:

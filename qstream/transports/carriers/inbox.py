@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from bisect import bisect_left
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -41,6 +42,8 @@ class Inbox:
         self.queue: BoundedQueue[_Delivery] = BoundedQueue(link)
         self._parsers: OrderedDict[str, Parser] = OrderedDict()
         self._pacers: OrderedDict[str, Pacer] = OrderedDict()
+        self._in_hand = 0
+        """Messages that have left the queue, have yet to be given, and can't be read again."""
 
     def topic_of(self, sender: str | None) -> str:
         """Each machine that sends to a listener has a stream of its own."""
@@ -90,34 +93,38 @@ class Inbox:
     async def batches(self) -> Batches:
         while True:
             await self.queue.wait()
-            delivery, frames = self.queue.pop(), list[Frame]()
+            delivery, read = self.queue.pop(), list[tuple[int, Frame]]()
+            self._in_hand = 0 if delivery.place else len(delivery.messages)
             for first in range(0, len(delivery.messages), BATCH_MESSAGES):
                 if first:
                     await asyncio.sleep(0)
-                frames += self._read(delivery, first)
+                read += self._read(delivery, first)
+            frames = [frame for _, frame in read]
             self._pace(frames, delivery)
+            lasts = sorted({at: n for n, (at, _) in enumerate(read)}.values())  # Of each message.
             for first in range(0, len(frames), BATCH_MESSAGES):
-                yield Received(
-                    frames[first : first + BATCH_MESSAGES], delivery.arrival, delivery.written
-                )
+                end = first + BATCH_MESSAGES
+                self._in_hand = 0 if delivery.place else len(lasts) - bisect_left(lasts, end)
+                yield Received(frames[first:end], delivery.arrival, delivery.written)
+            self._in_hand = 0
             if place := delivery.place:
                 counts = {stream: pacer.seq for stream, pacer in self._pacers.items()}
                 self.link.place = Saved(place.path, place.content | {"seq": counts})
 
     def close(self) -> None:
-        if unread := sum(
-            len(each.messages) for each in self.queue.take(math.inf) if not each.place
-        ):
+        queued = (len(each.messages) for each in self.queue.take(math.inf) if not each.place)
+        if unread := sum(queued) + self._in_hand:
             self.link.rejected["closed"] += unread
 
-    def _read(self, delivery: _Delivery, first: int) -> Iterator[Frame]:
+    def _read(self, delivery: _Delivery, first: int) -> Iterator[tuple[int, Frame]]:
+        """Frames, each with the index of its message."""
         for at, message in enumerate(delivery.messages[first : first + BATCH_MESSAGES], first):
             cut = delivery.doubtful and not at and not self.payload.shows_its_start(message)
             for outcome in self._outcomes(delivery.topic, message, delivery.arrival):
                 if cut:
                     outcome = RefusalError("cut_line", "a line may have lost its beginning")
                 if isinstance(outcome, Frame):
-                    yield outcome
+                    yield at, outcome
                 else:
                     self.link.reject(outcome, delivery.topic)
 

@@ -5,6 +5,7 @@ import itertools
 import logging
 import math
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from typing import NamedTuple
@@ -57,6 +58,7 @@ class _Inbox:
     def __init__(self, settings: SourceKeys, link: Link) -> None:
         self._settings, self._link = settings, link
         self._queue: BoundedQueue[_Delivery] = BoundedQueue(link)
+        self._in_hand: deque[_Delivery] = deque()
         self._devices = DeviceFeed(settings, link.limits)
         self._connection: Connection | None = None
         self._unacknowledged: list[tuple[int, int]] = []
@@ -118,7 +120,7 @@ class _Inbox:
 
     async def batches(self) -> Batches:
         while True:
-            deliveries = self._queue.take()
+            self._in_hand = deliveries = deque(self._queue.take())
             self._control_flow()
             read_at = deliveries[0].arrival if deliveries else time.monotonic()
             steps = self._decode_all(deliveries)
@@ -129,12 +131,14 @@ class _Inbox:
             await self._queue.wait(self._devices.deadline)
 
     def close(self) -> None:
-        if unread := len(self._queue.take(math.inf)) + self._devices.unfinished:
+        waiting = len(self._queue.take(math.inf)) + len(self._in_hand)
+        if unread := waiting + self._devices.unfinished:
             self._link.rejected["closed"] += unread
 
-    def _decode_all(self, deliveries: list[_Delivery]) -> Iterator[Frame | None]:
+    def _decode_all(self, deliveries: deque[_Delivery]) -> Iterator[Frame | None]:
         """A step for each record, usable or not."""
-        for delivery in deliveries:
+        while deliveries:
+            delivery = deliveries.popleft()
             yield from self._count_refusals(self._decode(delivery), delivery.topic)
         if not self._queue:
             yield from self._count_refusals(self._devices.expire(time.monotonic()), "")
