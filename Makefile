@@ -8,8 +8,9 @@ install: .venv/with-cluster
 demo: .venv/with-cluster
 	$(BIN)/qstream demo
 
+# Many tests wait for a server, so three workers are quicker than two even on two cores.
 test: .venv/with-dev
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(BIN)/pytest -n 3
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .
