@@ -185,7 +185,8 @@ class Checkpointer:
             await self._in_writer(files.repair)  # The folder may have been removed meanwhile.
         except OSError as error:
             store.counts.failed += max(len(sent) + len(batch), 1)
-            log.error("can't write checkpoints, and filtering goes on: %s", failure := error)
+            failure = error
+            log.error("can't write checkpoints, and filtering goes on: %s", error)
         finally:
             writing.cancel()
             for key in router.groups.keys() & {*sent, *batch}:

@@ -89,12 +89,14 @@ class Outbox:
         self.in_flight += len(frame)
         return frame
 
-    def take(self, budget: float = BATCH_BYTES) -> list[Frame]:
-        """The next frames, until they fill `budget` bytes."""
+    def take(
+        self, budget: float = BATCH_BYTES, size: Callable[[Frame], int] = footprint
+    ) -> list[Frame]:
+        """The next frames, until their `size` fills `budget` bytes."""
         frames = []
         while budget > 0 and (frame := self.pop()):
             frames.append(frame)
-            budget -= footprint(frame)
+            budget -= size(frame)
         return frames
 
     def settle(self, rows: int) -> None:

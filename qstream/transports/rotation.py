@@ -90,7 +90,7 @@ async def _record(files: "_Files", outbox: Outbox) -> None:
     link = outbox.link
     while True:
         await outbox.wait()
-        frames = _take(outbox)
+        frames = outbox.take(_WRITE_BYTES, _value_bytes)
         took_all = not outbox
         failed, error = await in_thread(partial(files.write, frames))
         link.connected = error is None
@@ -104,14 +104,10 @@ async def _record(files: "_Files", outbox: Outbox) -> None:
             await asyncio.sleep(_GATHER_SECONDS)
 
 
-def _take(outbox: Outbox) -> list[Frame]:
-    """Frames by the size of their values alone. A file costs as much as dozens of rows, so many
-    streams of single samples keep up only if each has many in a batch."""
-    frames, size = [], 0
-    while size < _WRITE_BYTES and (frame := outbox.pop()) is not None:
-        frames.append(frame)
-        size += sum(values.nbytes for values in frame.fields.values())
-    return frames
+def _value_bytes(frame: Frame) -> int:
+    """Without Python's overhead. A file costs as much as dozens of rows, so many streams of single
+    samples keep up only if each has many in a batch."""
+    return sum(values.nbytes for values in frame.fields.values())
 
 
 class _Files:

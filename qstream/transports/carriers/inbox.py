@@ -101,7 +101,7 @@ class Inbox:
                 read += self._read(delivery, first)
             frames = [frame for _, frame in read]
             self._pace(frames, delivery)
-            lasts = sorted({at: n for n, (at, _) in enumerate(read)}.values())  # Of each message.
+            lasts = list({at: n for n, (at, _) in enumerate(read)}.values())  # Of each message.
             for first in range(0, len(frames), BATCH_MESSAGES):
                 end = first + BATCH_MESSAGES
                 self._in_hand = 0 if delivery.place else len(lasts) - bisect_left(lasts, end)
