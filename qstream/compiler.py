@@ -1,8 +1,15 @@
-"""The one way in which code is compiled and cached."""
+"""The one way in which code is compiled and cached.
 
+Every kernel is also plain Python, and runs as that inside `plain_python()`, or while it is
+`awaited`. Code for kernels must mean the same in both: see `kernel`.
+"""
+
+import functools
 import hashlib
 import inspect
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from enum import Enum
 from numbers import Number
 from pathlib import Path
@@ -23,6 +30,27 @@ _OPTIONS = {
 }
 _LIBRARIES = ("numba", "llvmlite", "numpy", "scipy", "math", "builtins")
 _COMPILED: set[Callable[..., Any]] = set()
+_PLAIN: ContextVar[bool | None] = ContextVar("plain", default=None)
+
+EVERYTHING = object()
+awaited: list[object] = []
+"""The tasks whose machine code is not yet loaded, or `EVERYTHING`. They run as plain Python."""
+
+
+@contextmanager
+def plain_python(plain: bool = True) -> Iterator[None]:
+    """Run this thread's kernels as plain Python; or with False, compiled whatever is `awaited`."""
+    token = _PLAIN.set(plain)
+    try:
+        yield
+    finally:
+        _PLAIN.reset(token)
+
+
+def is_plain(task: object = EVERYTHING) -> bool:
+    """Whether kernels now run as plain Python: all of them, or those of one task."""
+    chosen = _PLAIN.get()
+    return (EVERYTHING in awaited or task in awaited) if chosen is None else chosen
 
 
 def kernel(function: Function, uses: Iterable[Any] = ()) -> Function:
@@ -30,7 +58,24 @@ def kernel(function: Function, uses: Iterable[Any] = ()) -> Function:
 
     It counts no references, which made a small loop 3.7 times as slow and the forecaster twice. So
     it can't make an array. An `allocating` helper can, and so can a user's `compiled` one.
+
+    As plain Python its floats are NumPy's, which give inf and NaN as machine code does. Literals
+    and the results of `math` are Python's, and raise on 0.0 / 0.0, `sqrt(-1.0)` or an overflow.
     """
+    machine_code = always_compiled(function, uses)
+
+    @functools.wraps(function)
+    def run(*arguments: Any) -> Any:
+        if not is_plain():
+            return machine_code(*arguments)
+        with np.errstate(all="ignore"):
+            return function(*map(_as_numba_sees, arguments))
+
+    return cast(Function, run)
+
+
+def always_compiled(function: Function, uses: Iterable[Any] = ()) -> Function:
+    """A `kernel` of the library, which waits for its machine code and is quicker to call."""
     # As a decorator, this runs before the helpers below the function exist. Numba itself notices
     # a change to those, and what they call from other files has been imported by now.
     imported = [each for each in function.__globals__.values() if _is_compiled_code(each)]
@@ -73,6 +118,18 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(inline="always")(function))
 
 
+def without_inlining(function: Function) -> Function:
+    """A copy of a function that reaches its `inlined` callees as plain Python."""
+    python = getattr(function, "py_func", function)
+    reached: dict[str, Any] = {
+        name: python.__globals__.get(name) for name in _names(python.__code__)
+    }
+    callees = {name: without_inlining(f) for name, f in reached.items() if _is_compiled_code(f)}
+    names = python.__globals__ | callees
+    copy = FunctionType(python.__code__, names, None, python.__defaults__, python.__closure__)
+    return cast(Function, copy)
+
+
 def compiled_as(
     function: Callable[..., Any], choose: Callable[..., Callable[..., Any]], counted: bool = False
 ) -> None:
@@ -90,12 +147,27 @@ def is_compiled(function: Callable[..., Any]) -> bool:
     return function in _COMPILED
 
 
+def _as_numba_sees(value: Any) -> Any:
+    """An argument whose records have their fields as attributes, and whose floats never raise."""
+    if isinstance(value, np.ndarray):
+        return value.view(_record(value.dtype)) if value.dtype.names else value
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(map(_as_numba_sees, value))
+    return np.float64(value) if isinstance(value, float) else value
+
+
+@functools.cache
+def _record(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype((np.record, dtype))
+
+
 def _cached(function: Callable[..., Any], uses: Iterable[Any], options: dict[str, Any]) -> Any:
     # Numba's cache misses a change to a callee in another file. It names its files after the
     # function, so a digest of all that the function reaches goes into that name.
     flags = sorted(cast(set[str], _OPTIONS["fastmath"])), numba.config.BOUNDSCHECK
     parts = _describe((function, *uses, *flags), set())
-    function.__qualname__ += "_" + hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
+    digest = hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
+    function.__qualname__ = f"{function.__name__}_{digest}"
     cache = Path(inspect.getfile(function)).is_file()
     return numba.njit(cache=cache, **options, **_OPTIONS)(function)
 

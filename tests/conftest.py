@@ -1,5 +1,6 @@
 import os
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,26 @@ from benchmarks import live
 # Tests run side by side, and small matrices gain nothing from threads.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+from qstream.compiler import plain_python
+
 RECORDINGS = Path(__file__).parents[2] / "shared" / "data"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--plain", action="store_true", help="run the stages as plain Python")
+
+
+@pytest.fixture(autouse=True)
+def _plain_if_asked(request):
+    with plain_python() if request.config.getoption("plain") else nullcontext():
+        yield
+
+
+@pytest.fixture(params=["compiled", "plain"])
+def both_ways(request):
+    """Runs a test twice: with compiled kernels, and as plain Python, as a daemon begins."""
+    with plain_python(request.param == "plain"):
+        yield
 
 
 @pytest.fixture(scope="session")

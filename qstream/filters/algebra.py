@@ -9,14 +9,14 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-from numba import carray, types
+from numba import types
 
 from qstream.arrays import Floats
 from qstream.compiler import compiled, compiled_as
 from qstream.filters.limits import flush
 from qstream.filters.matrices import multiply
 from qstream.filters.models import SIGNS
-from qstream.filters.native import advance, restrict
+from qstream.filters.native import carray, pointer, restrict
 from qstream.filters.qlms import qlms_output, qlms_update
 
 Regressor: TypeAlias = Any
@@ -126,12 +126,12 @@ def _write_equations(x: tuple[Floats, ...], Z: Floats) -> None:
 
 
 def _real_already(w: Floats, x: Floats, Z: Floats) -> tuple[Floats, Floats]:
-    return w, carray(advance(x.ctypes, 0), (1, len(x)))
+    return w, carray(pointer(x), (1, len(x)))
 
 
 def _made_real(w: Floats, x: tuple[Floats, ...], Z: Floats) -> tuple[Floats, Floats]:
     _write_equations(x, Z)
-    return carray(advance(w.ctypes, 0), (1, w.size)), Z  # `reshape` would be a call into C.
+    return carray(pointer(w), (1, w.size)), Z  # `reshape` would be a call into C.
 
 
 compiled_as(

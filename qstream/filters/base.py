@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qstream.arrays import Array, Floats, State
+from qstream.compiler import is_plain
 from qstream.errors import InputError, StateMismatchError
 from qstream.filters import loop, models
 from qstream.filters.deviation import Deviation, deviation
-from qstream.filters.interpreted import Interpreter, interpreting_loop
+from qstream.filters.interpreted import Interpreter, interpreting_loop, plain_interpreting_loop
 from qstream.filters.level import LEVELS
 from qstream.filters.parameters import SIZES, Parameter, declared
 from qstream.filters.rule import (
@@ -28,6 +29,7 @@ from qstream.filters.rule import (
     outline,
     pack,
     places,
+    plain_rule,
 )
 from qstream.filters.samples import as_numbers
 from qstream.filters.steps import FilterConstants, FilterState
@@ -190,11 +192,16 @@ class FilterBase:
         return 8 * sum(map(math.prod, (*self.state_shapes, *self._scratch.values())))
 
     def constants(self) -> FilterConstants:
-        """The rule and its parameters, as `qstream.filters.steps` takes them."""
+        """The rule and its parameters, as `qstream.filters.steps` takes them.
+
+        Those that are made for plain Python must never reach compiled code.
+        """
         built_in = self._rule.update.__module__.startswith(f"{__package__}.")
         if not built_in and (key := (self._rule, self.state_shapes)) not in _TRIED:
             self._try_in_python()
             _TRIED.add(key)
+        if is_plain():
+            return (plain_rule(self._rule), self._pack()) if built_in else self._plain()
         if isinstance(function := compile_rule(self._rule), str):
             return self._interpreted(_stage_interpreter((type(self), *self._parameters.items())))
         return function.address, self._pack()
@@ -246,6 +253,11 @@ class FilterBase:
         return {name: getattr(self, name) for name in self._declared}
 
     @property
+    def _numbers(self) -> dict[str, Any]:
+        """The parameters as compiled code sees them."""
+        return {name: math.nan if v is None else v for name, v in self._parameters.items()}
+
+    @property
     def _scale_free(self) -> bool:
         return getattr(self, "delta", 0.0) is None
 
@@ -279,7 +291,7 @@ class FilterBase:
         rows = self.outputs * self.model.forms
         return (*((rows,) if rows > 1 else ()), self.taps, *self.model.number_shape)
 
-    def _pack(self) -> Floats:
+    def _pack(self, owner: int = 0) -> Floats:
         header = {
             loop.ROWS: self.shape[0],
             loop.COLUMNS: self.shape[1],
@@ -287,16 +299,22 @@ class FilterBase:
             loop.WEIGHTS_APART: 0 if self.cooperative else math.prod(self.shape),
             loop.REDUNDANCY: 0 if self.frozen else self.model.redundancy,
             loop.SCALE_FREE: self._scale_free,
+            loop.OWNER: owner,
         }
-        values = [math.nan if value is None else value for value in self._parameters.values()]
+        values = list(self._numbers.values())
         return pack(header, values, self._memory, self._scratch, self.model.planes)
 
     def _interpreted(self, interpreter: Interpreter) -> FilterConstants:
         """The constants of a rule that Numba can't compile."""
-        rule, numbers = self._rule, self._pack()
+        rule, numbers = self._rule, self._pack(id(interpreter))
         _warn(rule.update.__qualname__, compile_rule(rule))
-        numbers.view(np.int64)[loop.OWNER] = id(interpreter)
         return interpreting_loop(rule.planes, rule.normalised, rule.takes).address, numbers
+
+    def _plain(self) -> FilterConstants:
+        """The constants of a user's rule as plain Python, whether or not Numba can compile it."""
+        rule, interpreter = self._rule, _stage_interpreter((type(self), *self._numbers.items()))
+        address = plain_interpreting_loop(rule.planes, rule.normalised, rule.takes)
+        return address, self._pack(id(interpreter))
 
     def _memory_views(self, rows: Floats) -> State:
         """The rule's arrays within one node's memory, or within each one's."""
@@ -324,7 +342,7 @@ class FilterBase:
         """Make one update where a wrong index raises an error: compiled code doesn't check."""
         (w, memory), planes = self.start(), self.model.planes
         x, e = np.ones((planes, self.shape[1])), np.ones(self.targets)
-        trial = self._with(**{k: math.nan for k, v in self._parameters.items() if v is None})
+        trial = self._with(**self._numbers)
         given = e.copy(), np.float64(x.size), x.size if self._scale_free else math.nan, 1.0
         with np.errstate(all="ignore"):
             trial._update_in_python(memory[0], w[0], tuple(x) if planes > 1 else x[0], e, *given)

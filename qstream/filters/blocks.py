@@ -7,15 +7,15 @@ and passes through them.
 import numpy as np
 
 from qstream.arrays import Floats, Integers
-from qstream.compiler import compiled, kernel
+from qstream.compiler import always_compiled, compiled
 from qstream.filters.loop import FAILED
-from qstream.filters.native import Pointer, advance, at, call
+from qstream.filters.native import Pointer, advance, at, call, pointer
 
 BLOCK = 256
 """Samples that a delay line takes in at once, so that each regressor is a slice and none moves."""
 
 
-@kernel
+@always_compiled
 def run_samples(
     address: int,
     numbers: Floats,
@@ -37,7 +37,7 @@ def run_samples(
     `tape` (node, plane, float) is scratch. Unless they are empty, `mus` has each sample's step
     size, and `history` gets the weights before each sample.
     """
-    own = numbers.ctypes, numbers.ctypes, weights.ctypes, memory.ctypes
+    own = pointer(numbers), pointer(numbers), pointer(weights), pointer(memory)
     (samples, nodes, width), (_, planes, length) = x.shape, tape.shape
     forms = weights.shape[2] * planes // lines.shape[1]
     size, singly = nodes * d.shape[2], len(mus) > 0 or len(history) > 0
@@ -46,10 +46,10 @@ def run_samples(
         if width < lines.shape[1]:
             stride = width // planes * forms
             _fill_tape(tape, x[first : first + count], lines, forms)
-            start = advance(tape.ctypes, (count - 1) * stride)
+            start = advance(pointer(tape), (count - 1) * stride)
             apart = -stride, planes * length, length
         else:
-            start, apart = advance(x.ctypes, first * nodes * width), (nodes * width, width, 0)
+            start, apart = advance(pointer(x), first * nodes * width), (nodes * width, width, 0)
         for n in range(first, first + (count if singly else 1)):
             if len(mus):
                 numbers[mu_place] = mus[n]
@@ -58,8 +58,8 @@ def run_samples(
             xs = advance(start, (n - first) * apart[0])
             block = (
                 xs,
-                advance(d.ctypes, n * size),
-                advance(y.ctypes, n * size),
+                advance(pointer(d), n * size),
+                advance(pointer(y), n * size),
                 1 if singly else count,
             )
             if call(address, (*own, *block, 0, nodes, *apart, weight)) == FAILED:
@@ -77,8 +77,8 @@ def _fill_tape(tape: Floats, x: Floats, lines: Floats, forms: int) -> None:
     stride = width // planes * forms
     for k in range(nodes):
         for part in range(width):
-            row = advance(tape[k, part].ctypes, 0) if planes > 1 else advance(tape[k].ctypes, part)
-            newest, line = advance(x[count - 1, k].ctypes, part), advance(lines[k].ctypes, part)
+            row = pointer(tape[k, part]) if planes > 1 else advance(pointer(tape[k]), part)
+            newest, line = advance(pointer(x[count - 1, k]), part), advance(pointer(lines[k]), part)
             _copy(row, stride, newest, -nodes * width, count, 1.0)
             _copy(advance(row, count * stride), stride, line, width, taps, 1.0)
             _copy(line, width, row, stride, taps, 1.0)
@@ -92,7 +92,7 @@ def _copy(to: Pointer, to_step: int, source: Pointer, step: int, count: int, sig
         to[n * to_step] = sign * source[n * step]
 
 
-@kernel
+@always_compiled
 def step_sample(places: Integers, x: Floats, first_target: float) -> float:
     """The same for one time. It gives the first output, or NaN if the rule raised an exception.
 

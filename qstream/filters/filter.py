@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qstream.arrays import Array, Floats, Integers, State
+from qstream.compiler import plain_python
 from qstream.errors import InputError
 from qstream.filters import format_1, loop
 from qstream.filters.base import FilterBase
@@ -276,7 +277,8 @@ class Filter(FilterBase):
 
     @cached_property
     def _constants(self) -> FilterConstants:
-        return self._interpreted(self._interpreter) if self._interpreter else self.constants()
+        with plain_python(False):  # The library's kernels are always compiled.
+            return self._interpreted(self._interpreter) if self._interpreter else self.constants()
 
     @cached_property
     def _stepping(self) -> tuple[Integers, Floats, Floats, tuple[int, ...]]:

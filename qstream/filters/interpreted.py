@@ -5,13 +5,13 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from numba import carray, objmode
+from numba import objmode
 
 from qstream.arrays import Floats
 from qstream.compiler import allocating
 from qstream.filters.loop import MEMORY_APART, OWNER
-from qstream.filters.native import Pointer
-from qstream.filters.rule import compile_loop
+from qstream.filters.native import Pointer, carray
+from qstream.filters.rule import compile_loop, plain_loop
 
 _RUNNING: weakref.WeakValueDictionary[int, "Interpreter"] = weakref.WeakValueDictionary()
 
@@ -42,6 +42,12 @@ class Interpreter:
 def interpreting_loop(planes: int, normalised: bool, takes: frozenset[str]) -> Any:
     """A C function that calls the `Interpreter` whose `id` is its `sizes[OWNER]`."""
     return compile_loop(_call_python, planes, normalised, takes)
+
+
+@functools.cache
+def plain_interpreting_loop(planes: int, normalised: bool, takes: frozenset[str]) -> int:
+    """The same as plain Python."""
+    return plain_loop(_call_python, planes, normalised, takes)
 
 
 @allocating

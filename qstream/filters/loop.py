@@ -7,13 +7,11 @@ each of the rule's arrays, and then scratch. The loop sees it as integer `sizes`
 import math
 from typing import Any
 
-from numba import carray
-
 from qstream.compiler import compiled
 from qstream.filters.algebra import product
 from qstream.filters.level import CLEAR, HOLD, LEVEL_FLOATS, bursting, follow, judge
 from qstream.filters.limits import HUGE, TINY
-from qstream.filters.native import Pointer, advance, restrict
+from qstream.filters.native import Pointer, advance, carray, pointer, restrict
 
 ROWS, COLUMNS = 0, 1  # Of w.
 FORMS = 2  # 2 if the regressor is [x; x*].
@@ -109,7 +107,7 @@ def adapt_block(
             if verdict == HOLD:
                 continue
             if verdict == CLEAR:
-                _erase(advance(w.ctypes, 0), w.size)
+                _erase(pointer(w), w.size)
                 _erase(memory, sizes[MEMORY_APART])
                 continue
             power = follow(levels, energy)

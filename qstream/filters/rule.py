@@ -12,14 +12,13 @@ from types import FunctionType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numba import carray
 from numba.core.errors import NumbaError
 
 from qstream.arrays import Floats
-from qstream.compiler import callback, compiled, inlined
+from qstream.compiler import callback, compiled, inlined, without_inlining
 from qstream.filters import loop
 from qstream.filters.level import LEVEL_FLOATS
-from qstream.filters.native import SIGNATURE, advance
+from qstream.filters.native import SIGNATURE, advance, carray, plain_address
 
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 GIVEN = ("d", "energy", "power", "weight")
@@ -124,12 +123,31 @@ def compile_loop(
     update: Callable[..., None], planes: int, normalised: bool, takes: frozenset[str]
 ) -> Any:
     """A copy of `loop.adapt_block` round this update, as a C function."""
+    return callback(_copy_loop(update, planes, normalised, takes), SIGNATURE)
+
+
+@functools.cache
+def plain_rule(rule: Rule) -> int:
+    """The address of the rule's loop as plain Python."""
+    return plain_loop(inlined(_binding(rule)), rule.planes, rule.normalised, rule.takes)
+
+
+def plain_loop(
+    update: Callable[..., None], planes: int, normalised: bool, takes: frozenset[str]
+) -> int:
+    """The address of a copy of `loop.adapt_block` round this update, as plain Python."""
+    return plain_address(without_inlining(_copy_loop(update, planes, normalised, takes)))
+
+
+def _copy_loop(
+    update: Callable[..., None], planes: int, normalised: bool, takes: frozenset[str]
+) -> Callable[..., int]:
     own = {"PLANES": planes, "NORMALISED": normalised, "update": update}
     own |= {"TAKES_ENERGY": "energy" in takes, "TAKES_WEIGHT": "weight" in takes}
     own["regressor"] = inlined(loop.REGRESSORS[planes])
     # Numba takes globals for constants. A closure would do too, but its cache key is a pickle of
     # the closure's contents, which differs between processes.
-    return callback(FunctionType(loop.adapt_block.__code__, vars(loop) | own), SIGNATURE)
+    return FunctionType(loop.adapt_block.__code__, vars(loop) | own)
 
 
 def _binding(rule: Rule) -> Callable[..., None]:
@@ -138,7 +156,9 @@ def _binding(rule: Rule) -> Callable[..., None]:
     Numba can't build a call of varying form, so this one is written out, as `dataclasses` does.
     """
     given, place = {name: name for name in GIVEN}, itertools.count(loop.HEADER)
-    values = [f"{kind.__name__}(numbers[{next(place)}])" for _, kind in rule.parameters]
+    # A float stays NumPy's, since Python's own raises an exception when it is divided by zero.
+    casts = ("" if kind is float else kind.__name__ for _, kind in rule.parameters)
+    values = [f"{cast}(numbers[{next(place)}])" for cast in casts]
     for home, arrays in (("memory", rule.memory), ("numbers", rule.scratch)):
         for name, axes in arrays:
             start, *lengths = (f"sizes[{next(place)}]" for _ in range(1 + len(axes)))

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 from qstream.arrays import Floats
 from qstream.compiler import compiled
 from qstream.filters.loop import PREDICT, USABLE
-from qstream.filters.native import call
+from qstream.filters.native import call, pointer
 
 FilterConstants: TypeAlias = tuple[int, Floats]
 """The address of the rule's loop, and the array that describes the filter to it."""
@@ -40,9 +40,9 @@ def adapt(
     It gives False, and changes nothing, if the sample is not finite or the filter has diverged.
     """
     address, numbers = constants
-    own = numbers.ctypes, numbers.ctypes, state.weights.ctypes, state.memory.ctypes
-    status = call(address, (*own, x.ctypes, d.ctypes, y.ctypes, 1, node, 1, 0, 0, 0, weight))
-    return status == USABLE  # type: ignore[no-any-return]
+    own = pointer(numbers), pointer(numbers), pointer(state.weights), pointer(state.memory)
+    sample = pointer(x), pointer(d), pointer(y)
+    return call(address, (*own, *sample, 1, node, 1, 0, 0, 0, weight)) == USABLE
 
 
 @compiled
@@ -51,8 +51,8 @@ def predict(
 ) -> None:
     """Write the output for x into `y`."""
     address, numbers = constants
-    own = numbers.ctypes, numbers.ctypes, state.weights.ctypes, state.memory.ctypes
-    call(address, (*own, x.ctypes, y.ctypes, y.ctypes, 1, node, 1, 0, 0, 0, PREDICT))
+    own = pointer(numbers), pointer(numbers), pointer(state.weights), pointer(state.memory)
+    call(address, (*own, pointer(x), pointer(y), pointer(y), 1, node, 1, 0, 0, 0, PREDICT))
 
 
 @compiled

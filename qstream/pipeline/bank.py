@@ -12,7 +12,7 @@ import numpy as np
 from qstream import named
 from qstream.arrays import Array, Floats, Integers
 from qstream.batch import EACH_TIME, Batch
-from qstream.compiler import compiled, is_compiled, kernel
+from qstream.compiler import compiled, is_compiled, is_plain, kernel, plain_python
 from qstream.errors import InputError, RefusalError
 from qstream.pipeline.slots import Slots, select
 from qstream.stages.counters import NODE_COUNTERS
@@ -43,9 +43,15 @@ class Bank:
             self._edges[-1] * (self._rows or (1,))[0],
         )
         self.most_rows = int(_MOST_FLOATS / made) if made > _MOST_GROWTH * given else sys.maxsize
-        self._constants = task.constants(layout)
+        self._make_constants()
         self._loop = _loop_for(task.run)
         self.slots = Slots((state, np.zeros(self.nodes, NODE_COUNTERS)))
+
+    def _make_constants(self) -> None:
+        """They hold the addresses of rules, which differ between plain Python and machine code."""
+        plain = is_plain(self.task)
+        with plain_python(plain):
+            self._constants, self._plain = self.task.constants(self.layout), plain
 
     def stream(self, slot: int, truth: dict[str, Array]) -> Stream:
         state, counters = select(self.slots.arrays, slot)
@@ -69,6 +75,8 @@ class Bank:
         """
         (share, extra), segments = self._rows or (1.0, 0), batch.segments.copy()
         inputs = self.read(batch.fields, len(batch.t))
+        if self._plain != is_plain(self.task):
+            self._make_constants()
         room = math.ceil(share * len(batch.t)) + extra * len(segments)
         block = np.full(room * self._edges[-1], np.nan)
         outputs = tuple(
@@ -80,7 +88,8 @@ class Bank:
         while progress[_INDEX] < len(segments):
             try:
                 work = self._constants, *self.slots.arrays, segments, inputs, batch.t
-                self._loop(*work, outputs, flag, t, float(share), extra, progress)
+                with plain_python(self._plain):
+                    self._loop(*work, outputs, flag, t, float(share), extra, progress)
                 break
             except Exception:
                 failed(int(progress[_INDEX]))

@@ -13,11 +13,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pydantic import ValidationError
 
 import qstream
-from qstream.compiler import kernel
+from qstream.compiler import always_compiled, kernel, plain_python
 from qstream.filters import models
 from qstream.filters.steps import adapt, clear, predict
 from qstream.stages.filter_choice import FilterChoice
-from tests.filters.plain import noise
+from tests.filters.plain import KINDS, noise
 
 X, D = np.random.default_rng(0).normal(size=(2, 200))
 
@@ -123,12 +123,26 @@ def test_a_python_rule_runs_in_a_stage_where_its_exception_costs_one_stream(capl
     assert "OverflowError: too large" in caplog.text
 
 
-@kernel
-def task_loop(constants, state, x, d, weights, before, y):
+def _task_loop(constants, state, x, d, weights, before, y):
     for n in range(len(x)):
         predict(constants, state, 0, x[n], before[n])
         if not adapt(constants, state, 0, x[n], d[n], y[n], weights[n]):
             clear(constants, state, 0)
+
+
+task_loop = always_compiled(_task_loop)
+
+
+@pytest.mark.parametrize("kind", [*KINDS, Momentum, Uncompilable])
+def test_every_rule_learns_the_same_as_plain_python(kind):
+    learner, rng = kind(taps=3, nodes=1), np.random.default_rng(0)
+    x, d = rng.normal(size=(60, learner.inputs)), rng.normal(size=(60, learner.targets))
+    x[20:30] = 0.0
+    outputs = np.empty((2, 2, *d.shape))
+    task_loop(learner.constants(), learner.start(), x, d, np.ones(60), *outputs[0])
+    with plain_python():
+        kernel(_task_loop)(learner.constants(), learner.start(), x, d, np.ones(60), *outputs[1])
+    assert_allclose(outputs[1], outputs[0], atol=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import pytest
 
 from qstream import Frame, named
 from qstream.cli import feeds
+from qstream.compiler import plain_python
 from qstream.config import parse
 from qstream.formats import checkpoint
 from qstream.pipeline.router import Router
@@ -102,6 +103,30 @@ def test_an_unusable_sample_is_counted_and_never_reaches_the_weights(case, bad):
         assert report.dropped["missing"] == len(rows)
         assert report.received == SAMPLES == report.used + sum(report.dropped.values())
         assert report.events["diverged"] == 0
+
+
+def test_plain_python_gives_the_same_flags_and_hands_over_its_state(case):
+    stages, whole = case
+    for rows, value in [
+        (0, np.nan),
+        (slice(200, 230), 0.0),
+        (300, 1e300),
+        (350, 1e6),
+        (400, np.inf),
+    ]:
+        whole = replaced(whole, rows, value)
+    pieces = whole.cut(0, 600), whole.cut(600)
+    switched, compiled = Router(stages), Router(stages)
+    with plain_python():
+        results = frames_of(switched.process(pieces[:1], 0.0))
+    results += frames_of(switched.process(pieces[1:], 0.0))
+    expected = [row for piece in pieces for row in frames_of(compiled.process([piece], 0.0))]
+    for ours, theirs in zip(results, expected, strict=True):
+        np.testing.assert_equal((ours.seq, ours.t), (theirs.seq, theirs.t))
+        np.testing.assert_array_equal(ours.fields["flag"], theirs.fields["flag"])
+        for name, values in theirs.fields.items():
+            np.testing.assert_allclose(ours.fields[name], values, 1e-3, 1e-3, err_msg=name)
+    assert [r.dropped for r in switched.reports()] == [r.dropped for r in compiled.reports()]
 
 
 def test_it_works_after_silence_and_a_long_gap_in_the_same_memory(case):

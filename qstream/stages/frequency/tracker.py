@@ -247,4 +247,5 @@ def _pool(meters: Array, flag: int) -> tuple[int, bool, float, float]:
         weights += weight
         h += weight * meter["h"]
         slope += weight * meter["slope"]
-    return span, steady and weights > 0, h / weights, slope / weights
+    total = weights or math.nan
+    return span, steady and weights > 0, h / total, slope / total
