@@ -1,7 +1,6 @@
 """What other releases left on a real NATS server."""
 
 import asyncio
-import json
 from contextlib import asynccontextmanager
 from hashlib import sha256
 
@@ -24,15 +23,7 @@ from qstream.settings import Limits
 from qstream.transports.nats.connection import connected
 from qstream.transports.zeromq import read_parts, write_parts
 from tests.released import archive, cases
-
-
-def as_toml(tables, prefix=""):
-    return "".join(
-        as_toml(value, f"{prefix}{key}.")
-        if isinstance(value, dict)
-        else f"{prefix}{key} = {json.dumps(value)}\n"
-        for key, value in tables.items()
-    )
+from tests.released.sites import as_toml
 
 
 @asynccontextmanager

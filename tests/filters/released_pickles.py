@@ -1,16 +1,23 @@
-"""Writes `format_1.pickle`. Run it with commit f0098b4 on the path, and never with a later one.
+"""Writes the pickles of a release. Run it with that commit on the path, and never a later one:
+
+PYTHONPATH=CHECKOUT_OF_f0098b4 python tests/filters/released_pickles.py 0.1.0
+PYTHONPATH=CHECKOUT_OF_a94310c python tests/filters/released_pickles.py 0.2.0
 
 Each entry has a filter pickled midway, its weights, the next samples, and the errors on those.
 """
 
 import pickle
+import sys
 from pathlib import Path
 
 import numpy as np
 
 import qstream
 
-PATH = Path(__file__).with_name("format_1.pickle")
+PATHS = {
+    "0.1.0": Path(__file__).with_name("format_1.pickle"),
+    "0.2.0": Path(__file__).with_name("release_0_2.pickle"),
+}
 CHOSEN = {"nodes": 2, "mu": 0.05, "order": 3, "forgetting": 0.98, "leakage": 0.001}
 
 
@@ -30,9 +37,11 @@ def entry(kind, *, frozen=False, **changes):
 
 
 if __name__ == "__main__":
-    kinds = [kind for kind in vars(qstream.filters).values() if hasattr(kind, "rule")]
+    path = PATHS[sys.argv[1]]
+    exported = (getattr(qstream.filters, name) for name in qstream.filters.__all__)
+    kinds = [kind for kind in exported if qstream.Filter in getattr(kind, "__mro__", ())[1:]]
     entries = {kind.__name__: entry(kind) for kind in kinds}
     entries["outputs"] = entry(qstream.APA, outputs=3, delta=0.5)
     entries["bounded"] = entry(qstream.RLS, outputs=2, delta=5.0, bounded=True)
     entries["frozen"] = entry(qstream.QLMS, frozen=True)
-    PATH.write_bytes(pickle.dumps(entries))
+    path.write_bytes(pickle.dumps(entries))

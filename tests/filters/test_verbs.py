@@ -13,7 +13,11 @@ from tests.filters import released_pickles
 from tests.filters.plain import delayed
 
 X, D = np.random.default_rng(0).normal(size=(2, 300))
-RELEASED = pickle.loads(released_pickles.PATH.read_bytes())
+RELEASED = {
+    f"{release}-{name}": entry
+    for release, path in released_pickles.PATHS.items()
+    for name, entry in pickle.loads(path.read_bytes()).items()
+}
 
 
 @pytest.mark.parametrize(
@@ -124,7 +128,7 @@ def test_another_rule_on_the_same_model_takes_the_weights_and_another_model_refu
 
 
 @pytest.mark.parametrize("name", RELEASED)
-def test_a_pickle_of_format_1_goes_on(name):
+def test_a_released_pickle_goes_on(name):
     pickled, shown, weights, x, d, errors = RELEASED[name]
     learner = pickle.loads(pickled)
     assert repr(learner) == shown

@@ -1,22 +1,18 @@
 """What release 1 stored for each of `cases.CASES`, and what it went on to give."""
 
-import functools
 import io
 import json
-import tarfile
-from pathlib import Path
 
 import numpy as np
 
 from qstream.migration import format_1
+from tests.released import tarball
 
 _HEADER_BYTES = 53
 
 
-@functools.cache
 def _files():
-    with tarfile.open(Path(__file__).with_name("format_1.tar.xz")) as archive:
-        return {member.name: archive.extractfile(member).read() for member in archive}
+    return tarball.read("format_1")
 
 
 def _state_files(*names):

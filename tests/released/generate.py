@@ -5,14 +5,13 @@ PYTHONPATH=/tmp/release python tests/released/generate.py
 """
 
 import asyncio
-import io
 import json
-import tarfile
 import tempfile
 from pathlib import Path
 
 import cases
 import numpy as np
+import tarball
 from qstream.daemon.cluster.part import Part
 from qstream.daemon.cluster.replica import Replica
 from qstream.daemon.cluster.turns import Turns
@@ -116,11 +115,7 @@ def main():
         write_partition(root / "partition")
         for name, case in cases.CASES.items():
             write_case(name, case, store, root / "expected")
-        with tarfile.open(Path(__file__).with_name("format_1.tar.xz"), "w:xz", preset=9) as archive:
-            for path in sorted(root.glob("*/*")):
-                member = tarfile.TarInfo(str(path.relative_to(root)))
-                member.size = path.stat().st_size
-                archive.addfile(member, io.BytesIO(path.read_bytes()))
+        tarball.write("format_1", root)
 
 
 if __name__ == "__main__":
