@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import padasip
 
-from benchmarks import beside_released, peers
+from benchmarks import beside_released, peers, research
 from benchmarks.measure import Row, at_least, at_most, best_seconds, show
 from qstream.arrays import Array
 from qstream.filters import APA, NLMS, QLMS, RLS, Filter, IncAAPA
@@ -36,7 +36,7 @@ class OwnNLMS(Filter):
 
 def rows() -> list[Row]:
     peered = [*_qlms(), *_nlms(), *_rls(), *_incaapa(), *_step(), *_own_rule()]
-    return [*peered, *beside_released.kernels(), *_growth(), *_silence()]
+    return [*peered, *research.rows(), *beside_released.kernels(), *_growth(), *_silence()]
 
 
 def _qlms() -> Iterator[Row]:
@@ -57,6 +57,13 @@ def _nlms() -> Iterator[Row]:
     singles = x.astype(np.float32), d.astype(np.float32)
     times = _race(ours, lambda *_: peers.liquid_nlms(*singles, 48, 0.1), x, d, tolerance=1e-4)
     yield _faster(work, "liquid-dsp", 9, *times)
+    # liquid-dsp has no such regulariser, so these outputs can't be compared.
+    jobs = (
+        partial(_outputs(NLMS(taps=48, outputs=3)), x, d),
+        partial(peers.liquid_nlms, *singles, 48, 0.1),
+    )
+    default, liquid = 1e9 * np.array(best_seconds(*jobs, rounds=40)) / len(x)
+    yield _faster(f"{work}, default settings", "liquid-dsp", 7, default, liquid)
     regressors = peers.delayed(x, 48)[:500].copy()
     times = _race(ours, lambda _, d: peers.padasip_nlms(regressors, d, 0.1, 0.0), x, d, 500)
     yield _faster(work, "padasip", 300, *times)

@@ -3,6 +3,8 @@
 from qstream.filters.algebra import add_product, product
 from qstream.filters.apa import APA
 from qstream.filters.calculus import quaternion_gradient, quaternion_product
+from qstream.filters.driver import Result
+from qstream.filters.ensemble import LearningCurve, learning_curve
 from qstream.filters.family import (
     AQLMS,
     CAPA,
@@ -22,7 +24,7 @@ from qstream.filters.family import (
     WLQNLMS,
     WLQRLS,
 )
-from qstream.filters.filter import Filter, Result
+from qstream.filters.filter import Filter
 from qstream.filters.gngd import GNGD, QGNGD
 from qstream.filters.lms import LMS, NLMS
 from qstream.filters.networks import IncAAPA, IncAPA, NonCooperativeAAPA, RealIncAPA
@@ -56,12 +58,14 @@ __all__ = [
     "Filter",
     "IncAAPA",
     "IncAPA",
+    "LearningCurve",
     "NonCooperativeAAPA",
     "QSignLMS",
     "RealIncAPA",
     "Result",
     "SignLMS",
     "add_product",
+    "learning_curve",
     "product",
     "quaternion_gradient",
     "quaternion_product",

@@ -16,8 +16,8 @@ from qstream.compiler import compiled, compiled_as
 from qstream.filters.limits import flush
 from qstream.filters.matrices import multiply
 from qstream.filters.models import SIGNS
-from qstream.filters.native import carray, pointer, restrict
 from qstream.filters.qlms import qlms_output, qlms_update
+from qstream.native import as_row, restrict
 
 Regressor: TypeAlias = Any
 
@@ -109,10 +109,7 @@ def real_form(w: Floats, x: Regressor, Z: Floats) -> tuple[Floats, Floats]:
     A strictly linear filter has one output, and each part of y = Σ w x is an equation for it. These
     are written into `Z`. Any other filter is real already, with x as its one equation.
     """
-    if not isinstance(x, tuple):
-        return w, x[None]
-    _write_equations(x, Z)
-    return w.reshape(1, -1), Z
+    return (_made_real if isinstance(x, tuple) else _real_already)(w, x, Z)
 
 
 @compiled
@@ -126,12 +123,12 @@ def _write_equations(x: tuple[Floats, ...], Z: Floats) -> None:
 
 
 def _real_already(w: Floats, x: Floats, Z: Floats) -> tuple[Floats, Floats]:
-    return w, carray(pointer(x), (1, len(x)))
+    return w, as_row(x)
 
 
-def _made_real(w: Floats, x: tuple[Floats, ...], Z: Floats) -> tuple[Floats, Floats]:
+def _made_real(w: Floats, x: Regressor, Z: Floats) -> tuple[Floats, Floats]:
     _write_equations(x, Z)
-    return carray(pointer(w), (1, w.size)), Z  # `reshape` would be a call into C.
+    return as_row(w), Z
 
 
 compiled_as(

@@ -1,49 +1,39 @@
-"""`Filter`: the class that every rule extends, and what it does with samples."""
+"""`Filter`: the class that every rule extends."""
 
 import copy
+import inspect
+import math
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qstream.arrays import Array, Floats, Integers, State
-from qstream.compiler import plain_python
-from qstream.errors import InputError
-from qstream.filters import format_1, loop
-from qstream.filters.base import FilterBase
-from qstream.filters.blocks import BLOCK, run_samples, step_sample
-from qstream.filters.interpreted import Interpreter
-from qstream.filters.parameters import SIZES
-from qstream.filters.rule import compile_rule
-from qstream.filters.samples import as_numbers, in_form_of, require_rows, require_shape
-from qstream.filters.steps import FilterConstants
+from qstream.arrays import Array, Floats, State
+from qstream.errors import InputError, StateMismatchError
+from qstream.filters import format_1, loading, models
+from qstream.filters.deviation import Deviation, deviation
+from qstream.filters.driver import Driver, Result
+from qstream.filters.layout import HELD, FilterConstants, FilterState, Layout
+from qstream.filters.parameters import SIZES, Parameter, declared, signature
+from qstream.filters.rule import PADDED, check_update
+from qstream.filters.samples import SampleShapes, as_numbers, in_form_of, require_shape
+from qstream.filters.topology import Topology
+from qstream.native import LANES
 
-_PICKLE_FORMAT = 2
-_NO_STEPS, _NO_HISTORY = np.empty(0), np.empty((0, 0, 0, 0))
-_FLOAT = np.dtype(np.float64)
-
-
-class _Pair(NamedTuple):
-    output: Array
-    error: Array
+_PICKLE_FORMAT = 3
+_FIXED = (*SIZES, "cooperation")
+_ABSENT = np.empty(0)
 
 
-class Result(_Pair):
-    """What a filter gave for each sample, before it learned from that sample.
-
-    It unpacks as `output, error`. After `run(x, d, history=True)` it also has the `weights`.
-    """
-
-    weights: Array | None = None
-
-
-class Filter(FilterBase):
+class Filter:
     """An adaptive filter, y = Σ w x. To make a rule of your own, extend it and write `update`.
 
     Annotated attributes are the rule's parameters. `update(self, w, x, e)` changes the weights w
     (outputs, taps) in place, from the regressor x (taps,) and the error e (outputs,). It may also
-    name the target `d`, `energy` for |x|², and the arrays that `memory` and `scratch` declare.
+    name the target `d`, `energy` for |x|², its `node`, the last `order` `regressors` and their
+    `errors`, and the arrays that `memory` and `scratch` declare.
 
     Parameters
     ----------
@@ -53,6 +43,15 @@ class Filter(FilterBase):
         How many targets a real filter learns from its one input.
     weights
         The weights to start from, in place of zeros.
+    nodes
+        More than one makes any rule a network. Its `mu` may then be a list, with one for each.
+    cooperation
+        "ring"; diffusion as "atc" (adapt, then combine) or "cta"; or "none".
+    graph
+        For diffusion, an adjacency matrix. By default each node has its two neighbours in a ring.
+    link_noise, link_loss, seed
+        The variance that a link adds to each weight, the probability that it is lost for a round,
+        and the seed of both.
 
     Examples
     --------
@@ -65,6 +64,56 @@ class Filter(FilterBase):
     >>> LeastMeanFourth(taps=1, mu=0.5).run([1, 1, 1], [1, 1, 1]).error
     array([1.    , 0.5   , 0.4375])
     """
+
+    taps: int
+    outputs: int = 1
+    nodes: int = 1
+    frozen: bool = False
+
+    model: ClassVar[models.Model] = models.REAL
+    networked: ClassVar[bool] = False
+    """Whether samples have an axis of nodes even if there is only one."""
+    cooperation: ClassVar[str] = "ring"
+    update: ClassVar[Callable[..., None]]
+    declared: ClassVar[dict[str, Parameter]]
+    _leading: ClassVar[tuple[str, ...]] = ("taps",)
+    """The constructor's first arguments."""
+    __signature__: ClassVar[inspect.Signature]
+
+    def __init_subclass__(cls) -> None:
+        cls.declared = declared(cls)
+        last = ["outputs", "weights"] if cls.model.parts == 1 and not cls.networked else ["weights"]
+        cls.__signature__ = signature(cls.declared, cls._leading, last)
+
+    def __init__(self, *values: Any, **keywords: Any) -> None:
+        if not hasattr(self, "update"):
+            raise TypeError(f"{type(self).__name__} must define update(self, w, x, e)")
+        # Any filter takes these, though only some list them.
+        unlisted = {*SIZES, "frozen", *Topology._fields} - self.__signature__.parameters.keys()
+        given = {name: keywords.pop(name) for name in unlisted & keywords.keys()}
+        try:
+            given |= self.__signature__.bind(*values, **keywords).arguments
+        except TypeError as error:
+            raise TypeError(f"{type(self).__name__}{self.__signature__}: {error}") from None
+        self._configure(given)
+        if given.get("weights") is not None:
+            self.weights = given["weights"]
+
+    def check(self) -> None:
+        """Refuse parameters that the rule can't work with, by calling `require`."""
+
+    def require(self, name: str, holds: bool, constraint: str) -> None:
+        """Raise the `InputError` "`name` must `constraint`", unless that `holds`."""
+        if not holds:
+            raise InputError(f"{name} must {constraint}, got {getattr(self, name)!r}")
+
+    def memory(self) -> Mapping[str, int | tuple[int, ...]]:
+        """The name and shape of each array that a node keeps between samples, from zeros."""
+        return {}
+
+    def scratch(self) -> Mapping[str, int | tuple[int, ...]]:
+        """Likewise for arrays that the rule needs only within one update."""
+        return {}
 
     def run(
         self, x: ArrayLike, d: ArrayLike, *, history: bool = False, mu: ArrayLike | None = None
@@ -79,7 +128,8 @@ class Filter(FilterBase):
         d
             Each sample's target. The output and the error have its form.
         history
-            Whether the result also has the `weights` before each sample's update.
+            Whether the result also has the `weights` before each sample's update, and each node's
+            `estimates` after it.
         mu
             The step for this call alone: one number, or one for each sample.
 
@@ -90,17 +140,22 @@ class Filter(FilterBase):
         >>> result.error, result.weights.ravel()
         (array([4. , 2. , 1.5]), array([0. , 2. , 2.5]))
         """
-        inputs, targets = as_numbers(self.model, "x", x), as_numbers(self.model, "d", d)
-        require_rows("x", inputs.shape, *self._input_shapes)
-        require_rows("d", targets.shape, *self._target_shapes)
-        if (count := len(targets)) != len(inputs):
-            raise InputError(f"x and d must be equally long, got {len(inputs)} and {count} samples")
-        steps = _NO_STEPS if mu is None else self._steps(mu, count)
-        past = np.empty((count, *self._state.weights.shape)) if history else _NO_HISTORY
-        output, error = self._pass(self._lines, inputs, targets, 1.0, steps, past)
+        record, options = self.driver.read(x, d), {}
+        count, driver = len(record[0]), self.driver
+        if mu is not None:
+            options["steps"] = self._steps(mu, count)
+            if isinstance(vars(self)["mu"], tuple):  # The nodes' own steps would replace these.
+                driver = self.on(self._state, mu=0.0, _lines=self._lines).driver
+        if history:
+            past = np.empty((count + 1, self.nodes, *self.shape))
+            past[0] = self._state.weights
+            options["trace"] = past.reshape(count + 1, self.nodes, -1)[1:]
+        output, error = driver.run(*record, 1.0, **options)
         result = Result(in_form_of(d, self.model, output), in_form_of(d, self.model, error))
         if history:
-            result.weights = self.to_weights(past[:, 0] if self.cooperative else past)
+            estimates = self.to_weights(past)
+            result.weights = estimates[:-1, -1] if self.cooperation == "ring" else estimates[:-1]
+            result.estimates = estimates[1:] if self.node_axis else estimates[1:, 0]
         return result
 
     def step(self, x: ArrayLike, d: ArrayLike) -> Result:
@@ -120,30 +175,7 @@ class Filter(FilterBase):
         >>> lms.step([1, 1], 4), lms.step([1, 1], 4)
         (Result(output=0.0, error=4.0), Result(output=2.0, error=2.0))
         """
-        places, sample, value, regressor = self._stepping
-        # One real output is the usual case, and converting its sample would take most of the time.
-        if regressor and isinstance(d, float):
-            y = None
-            if type(x) is np.ndarray and x.dtype is _FLOAT and x.shape == regressor:
-                y = step_sample(places, x, d)
-            elif isinstance(x, float):
-                value[0] = x
-                y = step_sample(places, value, d)
-            if y is not None:
-                if y != y or self._interpreter:
-                    self._raise_any_error(places[-1] != loop.FAILED)
-                return tuple.__new__(Result, (y, float(d) - y))
-
-        inputs, target = as_numbers(self.model, "x", x), as_numbers(self.model, "d", d)
-        require_shape("x", inputs.shape, *self._input_shapes)
-        require_shape("d", target.shape, *self._target_shapes)
-        sample[0] = target.ravel().view(_FLOAT)
-        step_sample(places, inputs.ravel().view(_FLOAT), sample[0, 0])
-        self._raise_any_error(places[-1] != loop.FAILED)
-        output = sample[1].copy().view(target.dtype).reshape(target.shape)
-        if not target.ndim:
-            return Result(output.item(), target.item() - output.item())
-        return Result(in_form_of(d, self.model, output), in_form_of(d, self.model, target - output))
+        return self.driver.step(x, d)
 
     def predict(self, x: ArrayLike) -> Array:
         """The output from the present weights. Nothing is learned, and no delay line moves.
@@ -160,13 +192,7 @@ class Filter(FilterBase):
         >>> float(lms.predict([2, 3])), lms.predict([[2, 3], [0, 1]])
         (32.0, array([32., 10.]))
         """
-        inputs, shapes = as_numbers(self.model, "x", x), self._input_shapes
-        require_shape("x", inputs.shape, *shapes, ("n", *shapes[1]))
-        one = inputs.shape in shapes
-        inputs = inputs[None] if one else inputs
-        nothing = np.zeros((len(inputs), *self._target_shapes[0]), self.model.dtype)
-        output, _ = self._pass(self._lines.copy(), inputs, nothing, loop.PREDICT)
-        return in_form_of(x, self.model, output[0] if one else output)
+        return self.driver.predict(x)
 
     def reset(self) -> None:
         """Forget all that was seen, and start from zero weights."""
@@ -182,31 +208,203 @@ class Filter(FilterBase):
         """All that the next output depends on. Writing into these arrays restores the filter."""
         return {**self._state._asdict(), "line": self._lines}
 
+    @property
+    def held(self) -> int:
+        """The samples, over all nodes, that taught nothing because the filter was in a hold."""
+        return int(self._state.memory[:, HELD].sum())
+
+    @property
+    def weights(self) -> Array:
+        """A read-only copy of the weights, tap 0 first. Assign to it to set them.
+
+        The nodes of any network but a ring, several outputs, and several forms of x each add a
+        first axis. A ring's weights are those that its last node passed on.
+        """
+        w = self._state.weights
+        weights = self.to_weights(w[-1] if self.cooperation == "ring" else w)
+        weights.flags.writeable = False
+        return weights
+
+    @weights.setter
+    def weights(self, weights: ArrayLike) -> None:
+        self._state.weights[...] = self.from_weights(weights)
+        self.layout.forget_fit(self._state.memory)
+
+    def msd(self, weights: ArrayLike) -> float:
+        """The squared distance from other weights; its mean over nodes, if they have an axis."""
+        w = self._state.weights[-1:] if self.cooperation == "ring" else self._state.weights
+        squares = np.square(w - self.from_weights(weights)).sum()
+        return float(squares / len(w) / self.model.redundancy)
+
+    def deviation(self, x: ArrayLike, d: ArrayLike) -> Deviation:
+        """How far the weights are from the best for some samples, where the truth is unknown.
+
+        Parameters
+        ----------
+        x, d
+            Regressors and their targets, as the filter's numbers or as the floats of those. A
+            sample that is not finite is left out, and with none left the result is NaN.
+        """
+        x, d = (np.ascontiguousarray(v, complex if np.iscomplexobj(v) else float) for v in (x, d))
+        x, d = x.view(np.float64), d.view(np.float64)
+        if x.size % self.inputs or x.size // self.inputs * self.targets != d.size:
+            wanted = f"a regressor of {self.taps} taps for each target"
+            raise InputError(f"x must have {wanted}, got the shapes {x.shape} and {d.shape}")
+        rows = x.reshape(-1, self.inputs), d.reshape(-1, self.targets)
+        return deviation(self.model, self._state.weights[..., : self.columns], *rows)
+
+    def to_weights(self, w: Floats) -> Array:
+        """The rule's w, with any leading axes, in the shape of one node's `weights`."""
+        floats = np.ascontiguousarray(self.model.to_weights(w[..., : self.columns]))
+        return floats.view(self.model.dtype).reshape(*w.shape[:-2], *self._weights_shape)
+
+    def from_weights(self, given: ArrayLike, name: str = "weights") -> Floats:
+        """Weights as the rule's w."""
+        weights, shape = as_numbers(self.model, name, given), self._weights_shape
+        whole = shape if self.cooperation == "ring" else (self.nodes, *shape)
+        if weights.shape not in (shape, whole):
+            raise InputError(f"{name} must have the shape {whole}, got {weights.shape}")
+        if not np.isfinite(weights).all():
+            raise InputError(f"{name} must be finite")
+        nodes = weights.shape[: -len(shape)]
+        floats = weights.view(np.float64).reshape(*nodes, -1, self.taps, self.model.parts)
+        w = np.zeros((*nodes, *self.shape))
+        w[..., : self.columns] = self.model.from_weights(floats)
+        return w
+
+    @classmethod
+    def keywords(cls) -> tuple[str, ...]:
+        """The names of the parameters that this filter lists."""
+        return tuple(name for name in cls.__signature__.parameters if name != "weights")
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The value of each, with a network's keys."""
+        return {name: vars(self)[name] for name in (*self.declared, *Topology._fields)}
+
+    @property
+    def inputs(self) -> int:
+        """Floats in a regressor."""
+        return self.taps * self.model.parts
+
+    @property
+    def targets(self) -> int:
+        """Floats in a target."""
+        return self.outputs * self.model.parts
+
+    @property
+    def columns(self) -> int:
+        """Those of w that are not padding."""
+        return self.inputs if self.model.complete else self.taps * self.model.forms
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """That of the w which `update` gets."""
+        padded = type(self).update in PADDED and not self.model.complete and self.columns > 1
+        return self.targets, self.columns + (-self.columns % LANES if padded else 0)
+
+    @property
+    def node_axis(self) -> tuple[int, ...]:
+        """The axis of nodes that samples have, if they do."""
+        return (self.nodes,) if self.networked or self.nodes > 1 else ()
+
+    @property
+    def sample_shapes(self) -> SampleShapes:
+        return SampleShapes.of(self.model, self.node_axis, self.taps, self.outputs)
+
+    @cached_property
+    def topology(self) -> Topology:
+        """The network's keys. A rule's own parameter of the same name is not one of them."""
+        return Topology(**{k: vars(self)[k] for k in Topology._fields if k not in self.declared})
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self)
+
+    @cached_property
+    def driver(self) -> Driver:
+        return Driver(self, self._state, self._lines)
+
+    def start(self) -> FilterState:
+        """The state of a stage's stream that has learned nothing."""
+        return self.layout.start()
+
+    @property
+    def state_bytes(self) -> int:
+        """The memory that `start` takes, with the scratch."""
+        return 8 * sum(map(math.prod, (*self.layout.state_shapes, *self.layout.scratch.values())))
+
+    def constants(self) -> FilterConstants:
+        """The rule and its parameters, as `qstream.filters.steps` takes them.
+
+        Those that are made for plain Python must never reach compiled code.
+        """
+        slow = loading.needs_interpreter(self)
+        return loading.load(self, loading.shared_interpreter(self) if slow else None)
+
+    def like(self, **changes: Any) -> Self:
+        """A filter that has learned nothing, with these parameters but for unchecked changes."""
+        other = object.__new__(type(self))
+        vars(other).update(self.parameters, **changes)
+        return other
+
+    def on(self, state: FilterState, **changes: Any) -> Self:
+        """Likewise, but it works on the given arrays, in place."""
+        return self.like(_state=state, **changes)
+
+    def save(self, prefix: str = "") -> State:
+        """What was learned, by name. The arrays may be live."""
+        saved, w = {"weights": self.weights}, self._state.weights
+        for group in self.layout.groups(self._state.memory):
+            saved |= group
+        # The way to `weights` and back would round, or would lose all but a ring's last node.
+        if self.model.redundancy > 1 or self.topology.is_linked:
+            saved["real_form"] = w
+        return {prefix + name: values for name, values in saved.items()}
+
+    def load(self, saved: Mapping[str, Array], prefix: str = "") -> None:
+        """Go on from what `save` gave, under any parameters and any rule on the same model."""
+        weights, shape, dtype = saved[prefix + "weights"], self.weights.shape, self.model.dtype
+        if weights.shape != shape or weights.dtype.kind != dtype.kind:
+            was = f"{weights.dtype} {weights.shape}"
+            raise StateMismatchError(f"the weights were {was}, and are {dtype} {shape}")
+        w, exact = self._state.weights, saved.get(prefix + "real_form", _ABSENT)
+        w[...] = exact if exact.shape == w.shape else 0.0
+        if not np.array_equal(self.weights, weights):  # Weights that had diverged start again.
+            self.weights = weights if np.isfinite(weights).all() else np.zeros_like(weights)
+        self._state.memory.fill(0.0)
+        for group in self.layout.groups(self._state.memory):
+            found = [saved.get(prefix + name, _ABSENT) for name in group]
+            if all(a.shape == b.shape for a, b in zip(found, group.values(), strict=True)):
+                for values, live in zip(found, group.values(), strict=True):
+                    live[...] = values
+
     def __setattr__(self, name: str, value: Any) -> None:
         """Setting a parameter takes effect from the next sample, and keeps what was learned."""
         if name == "weights":
             super().__setattr__(name, value)
             return
-        if name in SIZES or name not in self._declared:
-            settable = ", ".join(["weights", *(key for key in self._declared if key not in SIZES)])
+        if name in _FIXED or name not in self.parameters:
+            settable = ", ".join(["weights", *(k for k in self.parameters if k not in _FIXED)])
             raise AttributeError(f"{name} can't be set; {type(self).__name__} can set {settable}")
-        value = self._declared[name].accept(name, value)
-        changed = self._with(**{name: value})
-        changed.check()
-        if isinstance(value, float) and isinstance(getattr(self, name), float):
+        if name in self.declared and type(vars(self)[name]) is float and isinstance(value, float):
+            value = self.declared[name].accept(name, value)
+            self.like(**{name: value})._check_steps()
             vars(self)[name] = value
-            if "_constants" in vars(self):
-                self._constants[1][self._place(name)] = value
+            if "driver" in vars(self):
+                self.driver.set(name, self.layout.place(name), value)
             return
+        changed = object.__new__(type(self))
+        changed._configure(self.parameters | {name: value})
         kept = {key: vars(self)[key] for key in ("_state", "_lines") if key in vars(self)}
-        if "_state" in kept and changed._memory != self._memory:
+        if "_state" in kept and not changed.layout.fits(self.layout):
             changed.load(self.save())
             del kept["_state"]
         vars(self).clear()
         vars(self).update(vars(changed) | kept)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {"parameters": self._parameters, "saved": self.save(), "line": self._lines}
+        state = {"parameters": self.parameters, "saved": self.save(), "line": self._lines}
         return {"format": _PICKLE_FORMAT, **state}
 
     def __setstate__(self, pickled: Any) -> None:
@@ -214,104 +412,62 @@ class Filter(FilterBase):
             pickled = format_1.convert_pickle(type(self), pickled)
         elif pickled["format"] > _PICKLE_FORMAT:
             raise InputError("this filter was pickled by a newer qstream")
-        for name, parameter in self._declared.items():
-            value = pickled["parameters"].get(name, parameter.default)
-            vars(self)[name] = parameter.accept(name, value)
+        self._configure(pickled["parameters"])
         self.load(pickled["saved"])
         self._lines[...] = pickled["line"]
 
-    def _pass(
-        self,
-        lines: Floats,
-        x: Array,
-        d: Array,
-        weight: float,
-        steps: Floats = _NO_STEPS,
-        history: Floats = _NO_HISTORY,
-    ) -> tuple[Array, Array]:
-        y, e, constants = np.empty_like(d), np.empty_like(d), self._constants
-        if not len(d):
-            return y, e
-        xs, ds, ys, es = (a.reshape(len(d), self.nodes, -1).view(_FLOAT) for a in (x, d, y, e))
-        place = self._place("mu") if len(steps) else 0
-        before, own = constants[1][place], (*constants, *self._state, lines, self._tape)
-        done = run_samples(*own, xs, ds, ys, es, weight, place, steps, history)
-        if len(steps):
-            constants[1][place] = vars(self)["mu"] = float(before)
-        self._raise_any_error(done)
-        return y, e
+    def __repr__(self) -> str:
+        usual = {"nodes": 1, **Topology(type(self).cooperation)._asdict()}
+        names = [*self.keywords(), *(key for key in usual if vars(self)[key] != usual[key])]
+        shown = ", ".join(f"{name}={vars(self)[name]!r}" for name in dict.fromkeys(names))
+        return f"{type(self).__name__}({shown})"
 
-    def _place(self, parameter: str) -> int:
-        """Where the loop reads a parameter."""
-        return loop.HEADER + list(self._declared).index(parameter)
+    def _configure(self, given: Mapping[str, Any]) -> None:
+        """Take the parameters, or raise an error that names the one at fault."""
+        for name, parameter in self.declared.items():
+            vars(self)[name] = parameter.accept(name, given.get(name, parameter.default))
+        for name in SIZES:
+            self.require(name, getattr(self, name) > 0, "be a positive integer")
+        self.require("outputs", self.model.parts == 1 or self.outputs == 1, "be 1 unless x is real")
+        keys = {
+            name: given[name] for name in given.keys() & Topology._fields - self.declared.keys()
+        }
+        topology = Topology.read({"cooperation": self.cooperation} | keys, self.nodes)
+        vars(self).update(topology._asdict() | vars(self))
+        self._check_steps()
+        check_update(type(self).update, tuple(self.memory()), *self.scratch())
+        vars(self)["layout"] = Layout(self)
+
+    def _check_steps(self) -> None:
+        """`check`, with each node's step if they differ."""
+        if not isinstance(mu := vars(self).get("mu"), tuple):
+            self.check()
+            return
+        self.require("mu", bool(self.node_axis), "be a number, unless there are nodes")
+        self.require("mu", len(mu) == self.nodes, f"be a number, or {self.nodes}: one a node")
+        for step in set(mu):
+            self.like(mu=step).check()
 
     def _steps(self, mu: ArrayLike, count: int) -> Floats:
         """A step for each sample. Zero is allowed here, to pause."""
-        if "mu" not in self._declared:
+        if "mu" not in self.declared:
             raise InputError(f"{type(self).__name__} has no mu")
-        steps = as_numbers(FilterBase.model, "mu", mu)
+        steps = as_numbers(models.REAL, "mu", mu)
         require_shape("mu", steps.shape, (), (count,))
         if (given := steps[steps != 0]).size:
             for extreme in (given.min(), given.max()):
-                self._with(mu=self._declared["mu"].accept("mu", float(extreme))).check()
+                self.like(mu=self.declared["mu"].accept("mu", float(extreme))).check()
         return np.full(count, steps)
 
-    def _raise_any_error(self, done: bool) -> None:
-        if self._interpreter:
-            self._interpreter.raise_error()
-        if not done:
-            raise RuntimeError(f"{self._rule.update.__qualname__} raised the exception shown above")
-
     @cached_property
-    def _interpreter(self) -> Interpreter | None:
-        """Stands in for a rule that Numba can't compile."""
-        if not isinstance(compile_rule(self._rule), str):
-            return None
-
-        def update(*given: Any) -> None:
-            if "mu" in self._declared:  # A run may have a step for each sample.
-                vars(self)["mu"] = self._constants[1].item(self._place("mu"))
-            self._update_in_python(*given)
-
-        return Interpreter(update)
-
-    @cached_property
-    def _constants(self) -> FilterConstants:
-        with plain_python(False):  # The library's kernels are always compiled.
-            return self._interpreted(self._interpreter) if self._interpreter else self.constants()
-
-    @cached_property
-    def _stepping(self) -> tuple[Integers, Floats, Floats, tuple[int, ...]]:
-        """For `step_sample`: places, d over y, one value of x, and a one-output real x's shape."""
-        sample, x = np.zeros((2, self.nodes * self.targets)), np.zeros(self.nodes * self.inputs)
-        address, numbers = self._constants
-        arrays = numbers, *self._state, self._lines, *sample, x
-        places = [address, *(each.ctypes.data for each in arrays), self.nodes, self.inputs, 0]
-        plain = self.targets == 1 and not self._node_axis
-        return np.array(places), sample, x[:1], x.shape if plain else ()
+    def _state(self) -> FilterState:
+        return self.start()
 
     @cached_property
     def _lines(self) -> Floats:
         return np.zeros((self.nodes, self.inputs))
 
-    @cached_property
-    def _tape(self) -> Floats:
-        length = self.shape[1] // self.taps * (self.taps + BLOCK)
-        return np.zeros((self.nodes, self.model.planes, length))
-
     @property
-    def _node_axis(self) -> tuple[int, ...]:
-        return (self.nodes,) if self.networked or self.nodes > 1 else ()
-
-    @cached_property
-    def _input_shapes(self) -> tuple[tuple[int, ...], ...]:
-        """Of one sample: of a series, and of a regressor."""
-        number = self.model.number_shape
-        return (*self._node_axis, *number), (*self._node_axis, self.taps, *number)
-
-    @cached_property
-    def _target_shapes(self) -> tuple[tuple[int, ...], ...]:
-        if self.outputs > 1:
-            return ((*self._node_axis, self.outputs),)
-        shape = self._input_shapes[0]
-        return (shape,) if shape else ((), (1,))
+    def _weights_shape(self) -> tuple[int, ...]:
+        rows = self.outputs * self.model.forms
+        return (*((rows,) if rows > 1 else ()), self.taps, *self.model.number_shape)

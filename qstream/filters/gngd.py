@@ -13,6 +13,7 @@ from qstream.filters import models
 from qstream.filters.algebra import Regressor, add_product, product
 from qstream.filters.filter import Filter
 from qstream.filters.limits import TINY
+from qstream.filters.rule import takes_padding
 
 
 class GNGD(Filter):
@@ -41,6 +42,7 @@ class GNGD(Filter):
     delta: float = 1.0
     rho: float = 0.1
 
+    @takes_padding
     def update(
         self,
         w: Floats,

@@ -1,35 +1,61 @@
-"""The loop for a rule that Numba can't compile: it calls back into Python for each update."""
+"""A user's rule as Python: where Numba can't compile it, or before it has."""
 
-import functools
+import logging
+import math
 import weakref
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from numba import objmode
+import numpy as np
 
 from qstream.arrays import Floats
-from qstream.compiler import allocating
-from qstream.filters.loop import MEMORY_APART, OWNER
-from qstream.filters.native import Pointer, carray
-from qstream.filters.rule import compile_loop, plain_loop
+from qstream.filters.rule import GIVEN, WINDOW, pick_arguments
+from qstream.filters.window import slide
+
+if TYPE_CHECKING:
+    from qstream.filters.filter import Filter
+
+log = logging.getLogger(__name__)
 
 _RUNNING: weakref.WeakValueDictionary[int, "Interpreter"] = weakref.WeakValueDictionary()
 
 
 class Interpreter:
-    """One filter's update. An exception can't pass through the loop, so it is kept for later."""
+    """Calls a filter's update. An exception can't pass through the loop, so it is kept for later.
 
-    def __init__(self, update: Callable[..., None]) -> None:
-        self._update = update
+    One that is `shared` serves all of a stage's streams, and an exception costs only the one at
+    hand: its weights become NaN, which to the task is divergence.
+    """
+
+    def __init__(self, filter: "Filter", *, shared: bool = False) -> None:
+        self.filter, self._shared = filter, shared
         self._error: BaseException | None = None
         _RUNNING[id(self)] = self
 
-    def __call__(self, *arguments: Any) -> None:
-        if self._error is None:
-            try:
-                self._update(*arguments)
-            except BaseException as error:
+    def __call__(self, mu: float, memory: Floats, w: Floats, *given: Any) -> None:
+        if self._error is not None:
+            return
+        if "mu" in self.filter.declared:  # It may differ from sample to sample, or node to node.
+            vars(self.filter)["mu"] = self.filter.declared["mu"].kind(mu)
+        try:
+            self.update(memory, w, *given)
+        except BaseException as error:
+            if not self._shared:
                 self._error = error
+                return
+            name = type(self.filter).__name__
+            log.exception("%s.update failed, and the filter starts again", name)
+            w.fill(math.nan)
+
+    def update(self, memory: Floats, w: Floats, x: Any, e: Floats, *given: Any) -> None:
+        """One update, from a node's row of memory and the values of `GIVEN`."""
+        layout, values = self.filter.layout, dict(zip(GIVEN, given, strict=True))
+        known = values | layout.views(memory)
+        known |= {name: np.zeros(shape) for name, shape in layout.scratch.items()}
+        if WINDOW[0] in known:
+            slide(w, x, values["d"], *(known[name] for name in WINDOW))
+        update = layout.rule.update
+        if update(self.filter, w, x, e, *pick_arguments(update, known)) is not None:
+            raise TypeError(f"{update.__qualname__} must change w in place, and return nothing")
 
     def raise_error(self) -> None:
         """Raise what the update raised, if it did."""
@@ -38,35 +64,6 @@ class Interpreter:
             raise error
 
 
-@functools.cache
-def interpreting_loop(planes: int, normalised: bool, takes: frozenset[str]) -> Any:
-    """A C function that calls the `Interpreter` whose `id` is its `sizes[OWNER]`."""
-    return compile_loop(_call_python, planes, normalised, takes)
-
-
-@functools.cache
-def plain_interpreting_loop(planes: int, normalised: bool, takes: frozenset[str]) -> int:
-    """The same as plain Python."""
-    return plain_loop(_call_python, planes, normalised, takes)
-
-
-@allocating
-def _call_python(
-    sizes: Pointer,
-    numbers: Pointer,
-    memory: Pointer,
-    w: Floats,
-    x: Any,
-    e: Floats,
-    d: Floats,
-    energy: float,
-    power: float,
-    weight: float,
-) -> None:
-    owner, row = sizes[OWNER], carray(memory, sizes[MEMORY_APART])
-    with objmode():
-        _dispatch(owner, row, w, x, e, d, energy, power, weight)
-
-
-def _dispatch(owner: int, *arguments: Any) -> None:
+def dispatch(owner: int, *arguments: Any) -> None:
+    """Call the `Interpreter` with this `id`."""
     _RUNNING[owner](*arguments)

@@ -6,6 +6,7 @@ from qstream.filters.algebra import Regressor, add_product, leak
 from qstream.filters.filter import Filter
 from qstream.filters.level import RELATIVE_DELTA
 from qstream.filters.limits import TINY
+from qstream.filters.rule import takes_padding
 
 
 class LMS(Filter):
@@ -34,6 +35,7 @@ class LMS(Filter):
     mu: float = 1e-3
     leakage: float = 0.0
 
+    @takes_padding
     def update(self, w: Floats, x: Regressor, e: Floats, weight: float) -> None:
         """w = (1 − leakage) w + μ e x*."""
         leak(w, self.leakage)
@@ -71,6 +73,7 @@ class NLMS(Filter):
     delta: float | None = None
     leakage: float = 0.0
 
+    @takes_padding
     def update(
         self, w: Floats, x: Regressor, e: Floats, energy: float, power: float, weight: float
     ) -> None:

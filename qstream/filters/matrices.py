@@ -8,7 +8,7 @@ import numpy as np
 
 from qstream.arrays import Floats
 from qstream.compiler import compiled
-from qstream.filters.native import restrict
+from qstream.native import restrict
 
 
 @compiled

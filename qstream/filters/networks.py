@@ -72,4 +72,4 @@ class IncAAPA(Network):
 class NonCooperativeAAPA(IncAAPA):
     """The nodes of `IncAAPA`, each with an `h` and a `g` of its own."""
 
-    cooperative = False
+    cooperation = "none"

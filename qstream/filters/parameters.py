@@ -29,6 +29,8 @@ class Parameter(NamedTuple):
             value = value.item()
         if value is None and self.optional:
             return None
+        if name == "mu" and _is_list(value):  # One for each node.
+            return tuple(self.accept("each mu", each) for each in value)
         if self.kind is bool:
             fits, wanted = isinstance(value, Integral | np.bool_) and value in (0, 1), "a boolean"
         elif self.kind is int:
@@ -38,6 +40,25 @@ class Parameter(NamedTuple):
         if not fits:
             raise InputError(f"{name} must be {wanted}, got {value!r}")
         return self.kind(value)
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple | np.ndarray) and len(value) > 0
+
+
+def signature(
+    parameters: dict[str, Parameter], leading: tuple[str, ...], last: list[str]
+) -> inspect.Signature:
+    """A constructor's: the `leading` parameters, the rule's own, and the `last` as keywords."""
+    defaults = {name: each.default for name, each in parameters.items()} | {"weights": None}
+    own = [name for name in parameters if name not in (*SIZES, "frozen", *leading)]
+    own.sort(key=lambda name: defaults[name] is not inspect.Parameter.empty)
+    new = inspect.Parameter
+    return inspect.Signature(
+        [new(name, new.POSITIONAL_OR_KEYWORD, default=defaults[name]) for name in (*leading, *own)]
+        + [new(name, new.KEYWORD_ONLY, default=defaults[name]) for name in last],
+        __validate_parameters__=False,
+    )
 
 
 def declared(kind: type) -> dict[str, Parameter]:

@@ -16,7 +16,7 @@ import numpy as np
 
 from qstream.arrays import Floats
 from qstream.compiler import compiled
-from qstream.filters.native import restrict
+from qstream.native import restrict
 
 Quaternions: TypeAlias = tuple[Floats, Floats, Floats, Floats]
 

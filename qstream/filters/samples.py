@@ -1,11 +1,29 @@
 """From whatever a caller gives as samples to the arrays that kernels take, and back."""
 
+import contextlib
+from typing import Any, NamedTuple
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from qstream.arrays import Array
 from qstream.errors import InputError
 from qstream.filters.models import Model
+
+
+class SampleShapes(NamedTuple):
+    """The shapes that one sample may have."""
+
+    inputs: tuple[tuple[int, ...], tuple[int, ...]]
+    """Of a series, and of a regressor."""
+    targets: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def of(cls, model: Model, nodes: tuple[int, ...], taps: int, outputs: int) -> "SampleShapes":
+        """For a filter whose samples have this axis of nodes, or none."""
+        series = (*nodes, *model.number_shape)
+        targets = ((*nodes, outputs),) if outputs > 1 else (series,) if series else ((), (1,))
+        return cls((series, (*nodes, taps, *model.number_shape)), targets)
 
 
 def as_numbers(model: Model, name: str, given: ArrayLike) -> Array:
@@ -26,6 +44,17 @@ def as_numbers(model: Model, name: str, given: ArrayLike) -> Array:
     return values if values.flags.carray else values.copy()
 
 
+def as_sample(model: Model, name: str, given: ArrayLike) -> Any:
+    """One sample as a number or a plain array, whose type and shape alone say if it will do."""
+    if isinstance(given, int | float | complex | np.generic):
+        return given
+    if type(given) in (list, tuple, np.ndarray):
+        with contextlib.suppress(ValueError):  # `as_numbers` says what is wrong with a ragged list.
+            if (values := np.asarray(given)).dtype != object:
+                return values if values.ndim else values[()]
+    return np.asarray(in_form_of(given, model, as_numbers(model, name, given)))[()]
+
+
 def in_form_of(given: ArrayLike, model: Model, values: Array) -> Array:
     """Quaternions as the caller had them: in numpy-quaternion's type, or as 3-vectors."""
     if model.parts < 4:
@@ -33,7 +62,7 @@ def in_form_of(given: ArrayLike, model: Model, values: Array) -> Array:
     example = np.asarray(given)
     if _is_quaternion(example):
         return values.view(example.dtype)[..., 0][()]
-    return values[..., 1:] if example.shape[-1] == 3 else values
+    return values[..., 1:] if example.shape[-1:] == (3,) else values
 
 
 def require_rows(name: str, shape: tuple[int, ...], *allowed: tuple[int, ...]) -> None:

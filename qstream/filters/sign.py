@@ -8,6 +8,7 @@ from qstream.arrays import Floats
 from qstream.filters import models
 from qstream.filters.algebra import Regressor, add_product
 from qstream.filters.filter import Filter
+from qstream.filters.rule import takes_padding
 
 
 class SignLMS(Filter):
@@ -30,6 +31,7 @@ class SignLMS(Filter):
 
     mu: float = 1e-3
 
+    @takes_padding
     def update(self, w: Floats, x: Regressor, e: Floats) -> None:
         """w += μ sign(e) x."""
         for o in range(len(e)):
@@ -45,6 +47,7 @@ class QSignLMS(SignLMS):
 
     model = models.QUATERNION
 
+    @takes_padding
     def update(self, w: Floats, x: Regressor, e: Floats) -> None:
         """w += μ (e / |e|) x*."""
         size = math.sqrt(e[0] ** 2 + e[1] ** 2 + e[2] ** 2 + e[3] ** 2)

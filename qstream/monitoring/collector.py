@@ -135,6 +135,7 @@ def _counters(report: Report, up: bool) -> Iterator[Series]:
     yield "last_sample_timestamp_seconds", labels, report.last_seen
     yield "stream_up", labels, int(up)
     yield "scored_samples_total", labels, report.scored
+    yield "held_samples_total", labels, report.held
     yield "squared_error_total", labels, report.squared_error
     if up and report.scored:
         yield "mse", labels, report.recent_mse

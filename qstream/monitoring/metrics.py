@@ -29,6 +29,7 @@ METRICS = {
     "stream_up": gauge("1 while frames arrive at their usual pace, 0 once they are overdue."),
     # Its filter
     "scored_samples_total": counter("Samples whose error is known."),
+    "held_samples_total": counter("Samples that taught the filter nothing, as it was in a hold."),
     "squared_error_total": counter("Sum of the squared errors of the scored samples."),
     "mse": gauge("Recent mean squared error."),
     "nmse": gauge("Recent mean squared error over the variance of the signal."),

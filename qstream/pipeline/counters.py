@@ -47,6 +47,7 @@ class Report(NamedTuple):
     events: dict[str, int]
     """Counts of `EVENTS`, and of "diverged"."""
     scored: int
+    held: int
     squared_error: float
     squared_signal: float
     recent_mse: float
@@ -65,7 +66,8 @@ class Report(NamedTuple):
         return self._replace(dropped=dropped, events=events, **changes)
 
 
-_SUMS = ("received", "used", "lost", "passed_over", "scored", "squared_error", "squared_signal")
+_COUNTS = ("received", "used", "lost", "passed_over", "scored", "held")
+_SUMS = (*_COUNTS, "squared_error", "squared_signal")
 
 
 @compiled
@@ -117,6 +119,7 @@ def reports(stage: str, streams: dict[str, Any], nodes: Array) -> Iterator[Repor
             passed_over=stream["passed_over"],
             events=events | {"diverged": node["resets"]},
             scored=node["scored"],
+            held=node["held"],
             squared_error=node["error"],
             squared_signal=node["signal"],
             recent_mse=node["recent_error"],

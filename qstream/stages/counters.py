@@ -28,11 +28,12 @@ class Flag(IntEnum):
 
 DROP_REASONS = ("missing", "spike", "stuck")
 NODE_COUNTERS = np.dtype(
-    [(name, np.int64) for name in ("given", *DROP_REASONS, "resets", "scored")]
+    [(name, np.int64) for name in ("given", *DROP_REASONS, "resets", "scored", "held")]
     + [(name, np.float64) for name in ("error", "signal", "recent_error", "recent_signal")]
 )
 """One record for each node. The pipeline counts the samples `given`; a task counts those that it
-drops, each under one reason, and the rest were used."""
+drops, each under one reason, and the rest were used. Of those, the filter learned nothing from the
+ones that it `held`."""
 
 RECENT_SAMPLES = 1000
 

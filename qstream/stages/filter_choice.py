@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
 from qstream import filters
 from qstream.filters import Filter
+from qstream.filters.topology import Topology
 from qstream.settings import suggest
 
 FILTERS: dict[str, type[Filter]] = {
@@ -60,11 +61,11 @@ class FilterChoice(BaseModel):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        takes = [name for name in self.kind.keywords() if name not in _SET_BY_THE_STAGE]
+        takes = [name for name in self._keywords() if name not in _SET_BY_THE_STAGE]
         for name in self._given().keys() - takes:
             raise ValueError(f"{self.type} has no {name}; it takes {', '.join(takes)}")
         try:
-            built = self.build(taps=1 if self.taps is None else self.taps)
+            built = self.build(taps=1 if self.taps is None else self.taps, nodes=self.example_nodes)
         except TypeError as error:  # A parameter without a default was left out.
             raise ValueError(str(error)) from None
         if self.type not in FILTERS:
@@ -78,6 +79,11 @@ class FilterChoice(BaseModel):
     def kind(self) -> builtins.type[Filter]:
         """The filter's class."""
         return FILTERS.get(self.type) or pkgutil.resolve_name(self.type)
+
+    @property
+    def example_nodes(self) -> int:
+        """A count of nodes that suits these keys."""
+        return 1
 
     def require(self, names: Iterable[str]) -> Self:
         """Raise a `ValueError` unless a stage can use this filter, or one on the same model."""
@@ -106,9 +112,29 @@ class FilterChoice(BaseModel):
         """The memory that a stream's filter would take."""
         return self.build(**sizes).state_bytes
 
+    def _keywords(self) -> tuple[str, ...]:
+        return self.kind.keywords()
+
     def _given(self) -> dict[str, Any]:
         return self.model_dump(exclude={"type", "frozen"}, exclude_none=True)
 
     def _applicable(self, values: dict[str, Any]) -> dict[str, Any]:
         names = (*self.kind.keywords(), *_SET_BY_THE_STAGE)
         return {name: values[name] for name in names if name in values}
+
+
+class NetworkChoice(FilterChoice):
+    """A filter that may also have a network's keys, and a step for each node."""
+
+    mu: float | tuple[float, ...] | None = None  # type: ignore[assignment]
+
+    @property
+    def example_nodes(self) -> int:
+        given = self._given()
+        for each in (self.mu, given.get("graph")):
+            if isinstance(each, list | tuple) and each:
+                return len(each)
+        return 2 if given.get("link_noise") or given.get("link_loss") else 1
+
+    def _keywords(self) -> tuple[str, ...]:
+        return *super()._keywords(), *Topology._fields

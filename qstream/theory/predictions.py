@@ -1,27 +1,24 @@
 """Steady-state error and the largest stable step."""
 
-from collections.abc import Iterator
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qstream.arrays import Floats, Integers
+from qstream.arrays import Floats
 from qstream.errors import InputError
-from qstream.filters import APA, LMS, NLMS, Filter
-from qstream.filters.level import RELATIVE_DELTA
-from qstream.filters.limits import HUGE
-from qstream.theory.projections import Projections, has_signal
-from qstream.theory.regressors import energies, regressors
+from qstream.filters import APA, LMS, NLMS, RLS, Filter
+from qstream.theory.arguments import noise_variances, require, rings
+from qstream.theory.moments import Moments, regulariser
+from qstream.theory.regressors import energies, regressors, thinned
 
 EXACT_INPUTS = 16
 """E[D ⊗ D] grows as the fourth power of a regressor's floats, so beyond this it is not formed."""
+_MOST_FLOATS = 2**21
 
 
 def steady_state_msd(
     filter: Filter, x: ArrayLike, noise_variance: ArrayLike, *, published: bool = False
 ) -> Floats:
-    """The MSD at which each node of an affine projection or NLMS filter settles.
+    """The MSD at which each node of an LMS, NLMS, affine projection or RLS filter settles.
 
     `x` is a record of its input, as `run` takes it; `noise_variance` is one value, or one for each
     node. A node with no signal, or with NaN for its noise, is left out of the ring, and gets NaN.
@@ -33,60 +30,60 @@ def steady_state_msd(
     >>> print(f"{10 * np.log10(steady_state_msd(ring, x, 0.005).mean()):.0f} dB")
     -29 dB
     """
-    mu = _require(filter, "affine projection or NLMS", APA, NLMS).mu
-    noise = np.asarray(noise_variance)
-    fits = noise.dtype.kind in "iuf" and noise.shape in ((), (1,), (filter.nodes,))
-    if not fits or np.any((noise < 0) | (noise >= HUGE)):
-        raise InputError(f"noise_variance must be one variance, or {filter.nodes}: one a node")
-    if np.isnan(noise).all():
-        raise InputError("noise_variance must be known for at least one node, got only NaN")
-    noise, x = np.full(filter.nodes, noise, dtype=np.float64), regressors(filter, x)
-    x = np.where(np.isnan(noise)[:, None, None], np.nan, x)
-    msd = np.full(filter.nodes, np.nan)
-    for nodes, moments in _rings(filter, x):
-        msd[nodes] = _settle(moments, mu, noise[nodes], published)
+    rule = require(filter, "LMS, NLMS, affine projection or RLS", LMS, NLMS, APA, RLS)
+    noise, msd = noise_variances(filter, noise_variance), np.full(filter.nodes, np.nan)
+    # RLS inverts R, whose small eigenvalues take many more samples to measure.
+    x = thinned(regressors(filter, x), _MOST_FLOATS * (8 if isinstance(filter, RLS) else 1))
+    for nodes in rings(filter, x, ~np.isnan(noise)):
+        moments = Moments(filter, x[:, nodes])
+        if isinstance(filter, RLS):
+            msd[nodes] = _settle_rls(filter, moments, noise[nodes])
+        else:
+            msd[nodes] = _settle(moments, rule.mu, noise[nodes], published)
     return msd
 
 
 def step_bound(filter: Filter, x: ArrayLike, *, published: bool = False) -> float:
-    """The step `mu` below which a filter is stable in mean square, on input like `x`.
+    """The step `mu` at which a filter turns unstable in mean square, on input like `x`.
 
-    For plain LMS this is the usual safe bound, 2 / (3 trace R). `published` gives the paper's
-    bound for affine projection, which allows steps that diverge, for comparison only.
+    It is a limit, and no step to use: that is `safe_step`. `published` gives the paper's bound for
+    affine projection, which allows steps that diverge, for comparison only.
 
-    >>> from qstream.filters import LMS
-    >>> round(step_bound(LMS(taps=4), [1, -1] * 50), 4)
+    >>> round(step_bound(LMS(taps=1), [1, -1] * 50), 4)
+    2.0
+    """
+    require(filter, "LMS, NLMS or affine projection", LMS, NLMS, APA)
+    x = thinned(regressors(filter, x), _MOST_FLOATS)
+    return min(_largest_step(filter, x[:, nodes], published) for nodes in rings(filter, x))
+
+
+def safe_step(filter: Filter, x: ArrayLike) -> float:
+    """The largest step that is worth using: 2 / (3 trace R) for LMS, and 1 for a normalised rule.
+
+    >>> round(safe_step(LMS(taps=4), [1, -1] * 50), 4)
     0.1667
     """
-    _require(filter, "LMS, NLMS or affine projection", LMS, NLMS, APA)
-    x = regressors(filter, x)
-    if isinstance(filter, LMS):
-        return float(2 / (3 * _energies(filter, x).mean()))
-    return min(_largest_step(moments, published) for _, moments in _rings(filter, x))
+    require(filter, "LMS, NLMS or affine projection", LMS, NLMS, APA)
+    energy = _energies(filter, regressors(filter, x))
+    return float(2 / (3 * energy.mean())) if isinstance(filter, LMS) else 1.0
 
 
 def misadjustment(filter: Filter, x: ArrayLike) -> float:
-    """An LMS or NLMS filter's steady excess MSE, over the noise; infinite if it is unstable.
+    """An LMS, NLMS or RLS filter's steady excess MSE, over the noise; infinite if it is unstable.
 
     For small steps this is the usual mu trace(R) / 2 for LMS, and about mu / 2 for NLMS.
     """
-    mu = _require(filter, "LMS or NLMS", LMS, NLMS).mu
-    energy = _energies(filter, regressors(filter, x))
-    step = np.full_like(energy, mu)
+    rule, x = require(filter, "LMS, NLMS or RLS", LMS, NLMS, RLS), regressors(filter, x)
+    energy = _energies(filter, x)
+    if isinstance(filter, RLS):
+        excited = len(Moments(filter, thinned(x, _MOST_FLOATS)).rates)
+        return _rls_share(filter, excited) * excited
+    step = np.full_like(energy, rule.mu)
     if isinstance(filter, NLMS):
-        delta = RELATIVE_DELTA * energy.mean() if filter.delta is None else filter.delta
-        step /= np.where(energy > 0, energy + delta, np.inf)
+        step /= np.where(energy > 0, energy + regulariser(filter, energy.mean()), np.inf)
     # In the steady state, each update removes as much of the weights' error as its noise adds.
     removed, added = np.mean(step * energy * (2 - step * energy)), np.mean(step**2 * energy)
     return float(energy.mean() * added / removed) if removed > 0 else np.inf
-
-
-def _require(filter: Filter, kinds: str, *rules: type[Filter]) -> Any:
-    """The filter, if its update is that of one of the rules."""
-    known = getattr(type(filter), "update", None) in [rule.update for rule in rules]
-    if not known or getattr(filter, "leakage", False):
-        raise InputError(f"expected a filter that is {kinds}, without leakage, got {filter!r}")
-    return filter
 
 
 def _energies(filter: Filter, x: Floats) -> Floats:
@@ -98,30 +95,21 @@ def _energies(filter: Filter, x: Floats) -> Floats:
     return energy
 
 
-def _rings(filter: Any, x: Floats) -> Iterator[tuple[Integers, Projections]]:
-    """Each set of live nodes that share weights, with its moments."""
-    live = np.flatnonzero(has_signal(x, getattr(filter, "order", 1)))
-    if not len(live):
-        raise InputError("x must have a run of finite samples that are not all zero")
-    for nodes in [live] if filter.cooperative else live[:, None]:
-        yield nodes, Projections(filter, x[:, nodes])
-
-
-def _settle(moments: Projections, mu: float, noise: Floats, published: bool) -> Floats:
+def _settle(moments: Moments, mu: float, noise: Floats, published: bool) -> Floats:
     """trace K at each node, where K ← K − μ (E[D] K + K E[D]) + μ² E[D K D] + μ² σ² Q.
 
     The map of K is symmetric, so in its eigenvectors each of K's modes is a scalar recursion.
     """
-    rates, traces = moments.rates, np.ones_like(moments.rates)
-    gains = (moments.noise_gain(node, mu) for node in range(len(noise)))
+    rates, traces, nodes = moments.rates, np.ones_like(moments.rates), range(len(noise))
     if published:  # E[D] K E[D] in place of E[D K D], and E[D²] in place of Q.
         decays, drives = (1 - mu * rates) ** 2, np.tile(moments.mean_square(), (len(noise), 1))
-    elif len(rates) > EXACT_INPUTS:  # D is nearly a projection: trace D K D ≈ trace D K.
-        decays, drives = 1 - mu * (2 - mu) * rates, np.array([q.diagonal() for q in gains])
+    elif len(rates) > EXACT_INPUTS:  # K is nearly diagonal, and trace D K D = trace D² K.
+        decays = 1 - 2 * mu * rates + mu**2 * moments.mean_square()
+        drives = np.array([moments.noise_gain(node, mu, diagonal=True) for node in nodes])
     else:
         linear = np.diag(1 - mu * np.add.outer(rates, rates).ravel())
         decays, modes = np.linalg.eigh(linear + mu**2 * moments.mean_kronecker())
-        drives = np.array([q.ravel() for q in gains]) @ modes
+        drives = np.array([moments.noise_gain(node, mu).ravel() for node in nodes]) @ modes
         traces = np.eye(len(rates)).ravel() @ modes
     if np.abs(decays).max() >= 1:
         return np.full_like(noise, np.inf)
@@ -136,15 +124,30 @@ def _settle(moments: Projections, mu: float, noise: Floats, published: bool) -> 
     return msd
 
 
-def _largest_step(moments: Projections, published: bool) -> float:
+def _settle_rls(filter: RLS, moments: Moments, noise: Floats) -> float:
+    """Each node's P tends to (1 − λ) R⁻¹, so a ring settles where a node of its mean noise does."""
+    return float(_rls_share(filter, len(moments.rates)) * noise.mean() * np.sum(1 / moments.rates))
+
+
+def _rls_share(filter: RLS, excited: int) -> float:
+    """The covariance of the weights' error over σ² R⁻¹, where σ² is spread over the equations."""
+    share = (1 - filter.forgetting) / (1 + filter.forgetting) / filter.model.planes
+    return share * (1 + share * excited)  # The second term is from the scatter of P.
+
+
+def _largest_step(filter: Filter, x: Floats, published: bool) -> float:
     """1 / λmax(M⁻¹N), where the map of K is I − μM + μ²N.
 
     That map keeps K positive, so its largest eigenvalue leaves the unit circle first, at +1.
     """
+    moments = Moments(filter, x)
     rates = moments.rates
     if published:
         return float(2 / rates.max())
-    if len(rates) > EXACT_INPUTS:
-        return 2.0  # No eigenvalue of D exceeds 1, so this is safe on any input.
-    scale = np.add.outer(rates, rates).ravel() ** -0.5
-    return float(1 / np.linalg.eigvalsh(moments.mean_kronecker() * np.outer(scale, scale))[-1])
+    if len(rates) <= EXACT_INPUTS:
+        M, N = np.add.outer(rates, rates).ravel(), moments.mean_kronecker()
+    elif isinstance(filter, LMS):
+        M, N = 2 * rates, moments.coupling()
+    else:
+        return 2.0  # No eigenvalue of D exceeds 1, and most that are not 0 are close to it.
+    return float(1 / np.linalg.eigvalsh(N / np.sqrt(np.outer(M, M)))[-1])

@@ -118,15 +118,20 @@ class Publisher(_Client):
         *,
         t: float | Floats | None = None,
         dt: float | None = None,
+        truth: Mapping[str, ArrayLike] | None = None,
     ) -> None:
         """Send a stream's next samples.
 
         A number or a flat list is one sample. An array or a nested list has time on its first axis.
+        `truth` has a simulation's true weights, such as `h` and `g`, for the stage's MSD.
         """
+        if not isinstance(truth, Mapping | None):
+            raise InputError('truth must name its arrays, as in truth={"h": weights}')
         blocks = {name: _as_block(name, value) for name, value in fields.items()}
         if len(lengths := set(map(len, blocks.values()))) != 1:
             raise InputError(f"expected fields of one length, got {sorted(lengths)}")
-        self.send_frame(Frame(stream, blocks, t=t, dt=dt))
+        known = {name: _as_numbers(f"truth {name!r}", each) for name, each in (truth or {}).items()}
+        self.send_frame(Frame(stream, blocks, t=t, dt=dt, truth=known or None))
 
     def send_frame(self, frame: Frame) -> None:
         """Send a frame, as part of this publisher's run. Without a `seq`, it follows the last."""
@@ -136,10 +141,15 @@ class Publisher(_Client):
         self._next_seq[frame.stream] = seq + len(frame)
 
 
+def _as_numbers(what: str, value: ArrayLike) -> Floats:
+    numbers = np.asarray(value)
+    if numbers.dtype.kind not in "fciub":
+        raise InputError(f"the {what} must hold numbers, got {numbers.dtype}")
+    return numbers
+
+
 def _as_block(name: str, value: ArrayLike) -> Floats:
-    block = np.asarray(value)
-    if block.dtype.kind not in "fciub":
-        raise InputError(f"the field {name!r} must hold numbers, got {block.dtype}")
+    block = _as_numbers(f"field {name!r}", value)
     one_sample = block.ndim == 0 or (block.ndim == 1 and isinstance(value, list | tuple))
     return block[np.newaxis] if one_sample else block
 

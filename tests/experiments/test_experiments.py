@@ -73,7 +73,9 @@ def test_an_ensembles_msd_is_the_mean_of_the_librarys(kind):
         ring.run(x, d)
         ends.append(np.sum(abs(ring.h - 1) ** 2 + abs(ring.g - 1) ** 2, axis=-1))
     last = ensemble.msd(kind(NODES, TAPS))[-1]
-    np.testing.assert_allclose(last[-1] if kind.cooperative else last, np.mean(ends, axis=0))
+    np.testing.assert_allclose(
+        last[-1] if kind.cooperation == "ring" else last, np.mean(ends, axis=0)
+    )
 
 
 def test_a_folder_that_cannot_be_made_is_refused_at_once(tmp_path):

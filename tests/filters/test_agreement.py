@@ -29,7 +29,7 @@ def test_a_kernel_follows_the_textbook(kind, taps, leakage):
 
     assert_allclose(result.error, errors, rtol=0, atol=1e-9)
     assert_allclose(result.output, d - errors, rtol=0, atol=1e-9)
-    found = compiled.weights if kind.cooperative else compiled.weights[-1]
+    found = compiled.weights if kind.cooperation == "ring" else compiled.weights[-1]
     assert_allclose(found.ravel(), weights.ravel(), rtol=0, atol=1e-9)
 
 

@@ -34,7 +34,7 @@ def signal(kind, samples, seed=0):
 def plant(kind, seed=1):
     """A frozen filter with random weights, the same at each node."""
     system = new(kind)
-    shape = system.weights.shape[not kind.cooperative :]
+    shape = system.weights.shape[kind.cooperation != "ring" :]
     shape = shape[:-1] if kind.model.parts == 4 else shape
     system.weights, system.frozen = noise(kind, np.random.default_rng(seed), *shape), True
     return system

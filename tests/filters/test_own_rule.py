@@ -72,6 +72,69 @@ def test_a_rule_gets_every_verb(kind):
     assert repr(own) == f"{kind.__name__}(taps=3, mu=0.01, beta=0.8, outputs=1)"
 
 
+class OwnAPA(qstream.Filter):
+    """Affine projection of order 2, at a step that depends on the node."""
+
+    order: int = 2
+    mu: float = 0.2
+
+    def update(self, w, x, e, node, regressors, errors):
+        u, v = regressors[0], regressors[1]
+        uu = uv = vv = 0.0
+        for i in range(len(u)):
+            uu, uv, vv = uu + u[i] * u[i], uv + u[i] * v[i], vv + v[i] * v[i]
+        step = self.mu * (node + 1) / ((uu + 0.1) * (vv + 0.1) - uv * uv)
+        for o in range(len(w)):
+            a, b = errors[0, o], errors[1, o]
+            for i in range(len(u)):
+                w[o, i] += step * (
+                    ((vv + 0.1) * a - uv * b) * u[i] + ((uu + 0.1) * b - uv * a) * v[i]
+                )
+
+
+class OwnIncAAPA(OwnAPA):
+    model = models.WIDE_COMPLEX
+
+
+class PythonQAPA(qstream.Filter):
+    model = models.QUATERNION
+    order: int = 3
+    mu: float = 0.2
+
+    def ridge(self, size):
+        return 0.1 * np.eye(size)
+
+    def update(self, w, x, e, node, regressors, errors):
+        gram = self.ridge(len(errors)) + regressors @ regressors.T
+        w += self.mu * (node + 1) * (np.linalg.solve(gram, errors).T @ regressors).reshape(w.shape)
+
+
+@pytest.mark.parametrize(
+    ("kind", "twin"), [(OwnIncAAPA, qstream.WLCAPA), (PythonQAPA, qstream.QAPA)]
+)
+def test_a_rule_can_ask_for_its_node_and_its_last_regressors_and_errors(kind, twin):
+    x, d = noise(twin, np.random.default_rng(0), 2, 60, 3)
+    own = kind(2, nodes=3, mu=[0.1, 0.2, 0.1])
+    expected = twin(2, nodes=3, order=own.order, mu=[0.1, 0.4, 0.3], delta=0.1).run(x, d).error
+    assert_allclose(own.run(x[:31], d[:31]).error, expected[:31], rtol=0, atol=1e-9)
+    assert_allclose(own.copy().run(x[31:], d[31:]).error, expected[31:], rtol=0, atol=1e-9)
+
+
+def test_a_rules_own_names_come_before_those_of_the_network():
+    class Seeded(Uncompilable):
+        seed: float = 0.5
+
+        def memory(self):
+            return {"errors": 1}
+
+        def update(self, w, x, e, errors):
+            errors += self.decay() * self.seed
+
+    own = Seeded(1, seed=4.0)
+    own.run([1, 1], [0, 0])
+    assert own.copy().save()["seeded.errors"] == 4
+
+
 def test_an_exception_in_a_python_rule_reaches_the_caller():
     with pytest.raises(OverflowError, match="too large"):
         Uncompilable(2).run([1, 1], [2000, 1])
@@ -90,6 +153,12 @@ def test_mistakes_in_a_rule_are_named():
         def update(self, w, x, e):
             w[0, len(x)] = 1
 
+    class Orderless(qstream.Filter):
+        def update(self, w, x, e, errors):
+            pass
+
+    with pytest.raises(TypeError, match="needs `order: int`"):
+        Orderless(2)
     with pytest.raises(TypeError, match="must change w in place"):
         Rebinds(2)
     with pytest.raises(TypeError, match="it takes self, w, x, e, velocity"):

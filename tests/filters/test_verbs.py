@@ -10,7 +10,7 @@ import qstream
 from qstream import InputError
 from qstream.errors import StateMismatchError
 from tests.filters import released_pickles
-from tests.filters.plain import delayed
+from tests.filters.plain import delayed, noise
 
 X, D = np.random.default_rng(0).normal(size=(2, 300))
 RELEASED = {
@@ -92,6 +92,21 @@ def test_one_sample_may_be_any_kind_of_number_but_no_other_shape():
         with pytest.raises(InputError, match=r"x must have the shape \(\) or \(2,\)"):
             verb(np.ones(3))
     assert lms.run([], [], history=True).weights.shape == (0, 2)
+
+
+@pytest.mark.parametrize("kind", [qstream.LMS, qstream.CLMS, qstream.QLMS])
+def test_samples_of_changing_form_and_kept_results_do_not_disturb_each_other(kind):
+    x, d = noise(kind, np.random.default_rng(0), 2, 30)
+    forms = [np.asarray, lambda v: np.asarray(v).tolist(), np.ma.array, lambda v: v]
+    if kind is qstream.QLMS:
+        x[2::5, 0] = d[2::5, 0] = 0
+    learner, results = kind(3, 0.1), []
+    for n in range(30):
+        cut = slice(1, None) if kind is qstream.QLMS and n % 5 == 2 else ()
+        learner.predict(forms[n % 3](x[n - 1]))
+        results.append(learner.step(forms[n % 4](x[n][cut]), forms[n % 3](d[n][cut])))
+    for (_, error), expected in zip(results, kind(3, 0.1).run(x, d).error, strict=True):
+        assert_array_equal(np.ravel(error), np.ravel(expected)[-np.size(error) :])
 
 
 def test_three_vectors_are_pure_quaternions():

@@ -80,6 +80,54 @@ def test_any_filter_gives_the_results_of_the_library(name, kind, number):
     np.testing.assert_allclose(found, alone.weights.ravel(), atol=1e-11)
 
 
+STAR = [[0, 1, 1], [1, 0, 0], [1, 0, 0]]
+NETWORKS = [
+    {"cooperation": "atc", "graph": STAR, "link_noise": 1e-4, "link_loss": 0.2, "seed": 3},
+    {"cooperation": "cta", "mu": [0.1, 0.2, 0.4]},
+    {"cooperation": "ring", "link_noise": 1e-4, "link_loss": 0.2},
+    {"cooperation": "none"},
+]
+
+
+@pytest.mark.parametrize("keys", NETWORKS, ids=lambda keys: keys["cooperation"])
+@pytest.mark.parametrize(("name", "kind"), [("incaapa", qstream.IncAAPA), ("nlms", qstream.CNLMS)])
+def test_a_network_gives_the_librarys_results_and_each_nodes_msd(name, kind, keys, both_ways):
+    fields, settings = simulate(40), {"filter": {"type": name, **keys}, "weights": True}
+    fields["d"][9, 2] = np.nan
+    first = identify(**settings).after(cut(fields, 0, 20))
+    stage = with_truth(first.edited(fields, **settings))
+    result, library = stage.run(cut(fields, 20)), kind(nodes=3, taps=4, **keys)
+    expected = library.run(**fields, history=True)
+    np.testing.assert_allclose(result["error"], expected.error[20:], rtol=0, atol=1e-9)
+    h = library.h if name == "incaapa" else library.weights
+    np.testing.assert_allclose(result["h"][-1], h, rtol=0, atol=1e-9, strict=True)
+    found = np.zeros((3, 8), complex)
+    found[:, : expected.estimates[-1, 0].size] = expected.estimates[-1].reshape(3, -1)
+    msd = np.sum(np.abs(found - np.r_[H, G]) ** 2, axis=1)
+    assert stage.gauge("msd", "truth") == pytest.approx(dict(enumerate(msd)))
+
+
+def test_a_diverged_node_does_not_go_on_spoiling_its_neighbours():
+    fields = simulate(1000)
+    fields["x"][100:, 1] = np.nan
+    stage = identify(filter={"type": "incaapa", "cooperation": "atc"}).after(cut(fields, 0, 100))
+    stage.stream.state.filter.weights[1] = np.nan
+    with_truth(stage).run(cut(fields, 100))
+    assert stage.stream.counters["resets"].sum() == 1
+    assert stage.gauge("msd", "truth")[0] < 0.01
+
+
+def test_holds_are_counted_and_are_no_flag(both_ways):
+    x, hiss = np.random.default_rng(0).normal(size=(2, 2500))
+    x[500:] *= 1e-4
+    fields, nlms = {"x": x, "d": x + 0.01 * hiss}, qstream.NLMS(4)
+    stage = identify(filter="nlms").after(cut(fields, 0, 2000)).edited(fields, filter="nlms")
+    result, errors = stage.run(cut(fields, 2000)), nlms.run(**fields).error
+    assert not result["flag"].any()
+    np.testing.assert_allclose(result["error"], errors[2000:], rtol=0, atol=1e-12)
+    assert stage.stream.counters["held"] == nlms.held > 1000
+
+
 def test_three_vectors_are_pure_quaternions():
     x, d = np.random.default_rng(0).standard_normal((2, 50, 4)) * [0, 1, 1, 1]
     results = [identify(filter="qlms").run({"x": x[:, k:], "d": d[:, k:]}) for k in (0, 1)]
@@ -326,6 +374,7 @@ def test_a_released_checkpoint_gives_the_released_next_results(name):
         ((5, 3, 2, 2), (5, 3), {}, "taps"),
         ((5, 3, 2), (5, 3), {"filter": {"type": "incaapa", "taps": 4}}, "4 taps, got 2"),
         ((5, 3), (5, 3), {"noise_variance": [0.1, 0.2]}, "3 nodes"),
+        ((5, 2), (5, 2), {"filter": {"type": "nlms", **NETWORKS[0]}}, "2 nodes sent, graph must"),
         ((5, 3), (5, 3), {"filter": "realincapa"}, "takes real numbers"),
         ((5, 4), (5, 4), {"filter": "qlms"}, "takes quaternions"),
         ((5, 3), (5, 3), {"reference": "wanted"}, "wanted"),
@@ -340,6 +389,8 @@ def test_a_frame_that_does_not_fit_is_refused_with_its_cause(x, d, keys, named):
     ("keys", "named"),
     [
         ({"reference": "x"}, "two fields"),
+        ({"filter": {"type": "nlms", "cooperation": "mesh"}}, "ring, atc, cta, none"),
+        ({"filter": {"type": "nlms", "mu": [0.1, 0.2]}, "ring": ["a", "b", "c"]}, "3: one a node"),
         ({"noise_variance": -1}, "noise_variance"),
         ({"ring": ["a", "b", "c"], "noise_variance": [1, 2]}, "3 for this ring"),
     ],

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from scipy.signal import lfilter
@@ -54,6 +56,12 @@ def test_the_fixed_point_is_that_of_the_recursion_run_round_the_ring(published):
     "chosen",
     [
         filters.NLMS(8, mu=0.3),
+        filters.LMS(8, mu=0.01),
+        filters.AQLMS(6, mu=0.005),
+        filters.RLS(8, forgetting=0.98, delta=1),
+        filters.WLCRLS(4, forgetting=0.99, delta=1),
+        filters.QRLS(6, forgetting=0.99, delta=1),
+        filters.CRLS(4, forgetting=0.99, delta=1, nodes=3),
         filters.APA(24, mu=0.5, order=3),
         filters.CAPA(4, order=2),
         filters.QAPA(3, order=2),
@@ -67,10 +75,10 @@ def test_the_fixed_point_is_that_of_the_recursion_run_round_the_ring(published):
 )
 def test_the_msd_is_that_of_a_run(chosen):
     random = np.random.default_rng(1)
-    nodes = (chosen.nodes,) if chosen.networked else ()
+    nodes = chosen.node_axis
     x = lfilter([1], [1, -0.5], draw(chosen, random, 30_000, *nodes), axis=0)
     noise = np.array([0.01, 0.03, 0.02]) if nodes else 0.01
-    x *= [1, 2, 0.5] if nodes else 1
+    x *= [1, 2, 0.5] if chosen.networked else 1
     d = np.sqrt(noise) * draw(chosen, random, 30_000, *nodes)
     predicted = theory.steady_state_msd(chosen, x[:5000], noise)
 
@@ -78,7 +86,7 @@ def test_the_msd_is_that_of_a_run(chosen):
     for start in range(0, len(x), 50):
         chosen.run(x[start : start + 50], d[start : start + 50])
         measured.append(chosen.msd(np.zeros_like(chosen.weights)))
-    expected = predicted[-1] if chosen.cooperative else predicted.mean()
+    expected = predicted[-1] if chosen.cooperation == "ring" else predicted.mean()
     assert abs(decibels(expected / np.mean(measured[40:]))) < (0.5 if chosen.inputs <= 16 else 1)
 
 
@@ -132,12 +140,33 @@ def test_an_unstable_step_has_no_steady_state():
 
 
 @pytest.mark.parametrize("name", ["LMS", "CLMS", "WLCLMS", "QLMS", "AQLMS", "WLQLMS"])
-def test_lms_converges_at_its_step_bound_and_not_far_above(name):
+def test_lms_converges_at_its_safe_step(name):
     kind, random = getattr(filters, name), np.random.default_rng(2)
     x, d = draw(kind, random, 3000), draw(kind, random, 3000)
-    bound = theory.step_bound(kind(8), x)
-    assert np.abs(kind(8, mu=bound).run(x, d).error).max() < 20
-    assert np.nanmax(np.abs(kind(8, mu=5 * bound).run(x, d).error)) > 1e6
+    assert np.abs(kind(8, mu=theory.safe_step(kind(8), x)).run(x, d).error).max() < 20
+
+
+@pytest.mark.parametrize("taps", [8, 24])
+@pytest.mark.parametrize("name", ["LMS", "CLMS", "WLCLMS", "QLMS", "AQLMS", "NLMS", "QNLMS"])
+def test_the_step_bound_is_the_limit_of_stability_for_every_rule(name, taps):
+    kind, random = getattr(filters, name), np.random.default_rng(2)
+    x, d = draw(kind, random, 4000, taps), draw(kind, random, 4000)
+    learner = kind(taps, **({"delta": 0.0} if "delta" in kind.keywords() else {}))
+    bound = theory.step_bound(learner, x)
+    assert np.abs(learner.like(mu=0.85 * bound).run(x, d).error).max() < 100
+    assert np.nanmax(np.abs(learner.like(mu=1.25 * bound).run(x, d).error)) > 1e6
+
+
+def test_a_long_filter_is_predicted_from_a_part_of_its_record():
+    random, nlms = np.random.default_rng(0), filters.NLMS(400, mu=0.5)
+    x = lfilter([1], [1, -0.5], random.normal(size=60_000))
+    tracemalloc.start()
+    (predicted,) = theory.steady_state_msd(nlms, x, 0.01)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * len(x) * nlms.taps
+    nlms.run(x, 0.1 * random.normal(size=len(x)))
+    assert abs(decibels(predicted / nlms.msd(np.zeros(400)))) < 1
 
 
 @pytest.mark.parametrize(
@@ -150,6 +179,9 @@ def test_lms_converges_at_its_step_bound_and_not_far_above(name):
         filters.WLQLMS(8, mu=0.005),
         filters.NLMS(8, mu=0.3),
         filters.WLCNLMS(8, mu=0.5, delta=10.0),
+        filters.RLS(8, forgetting=0.98, delta=1),
+        filters.QRLS(4, forgetting=0.98, delta=1),
+        filters.WLCRLS(4, forgetting=0.98, delta=1),
     ],
     ids=repr,
 )
@@ -163,7 +195,9 @@ def test_the_misadjustment_is_that_of_a_run(chosen):
 @pytest.mark.parametrize(
     ("chosen", "x", "noise", "named"),
     [
-        (filters.RLS(2), np.ones(50), 0.1, "affine projection or NLMS"),
+        (filters.GNGD(2), np.ones(50), 0.1, "affine projection or RLS"),
+        (IncAAPA(3, 2, cooperation="atc"), np.ones((50, 3)), 0.1, "perfect links or lone"),
+        (IncAAPA(2, 2, mu=[0.1, 0.2]), np.ones((50, 2)), 0.1, "one step for all"),
         (filters.NLMS(2, leakage=0.1), np.ones(50), 0.1, "leakage"),
         (filters.NLMS(2), np.ones(50, complex), 0.1, "real numbers"),
         (filters.NLMS(2), np.zeros(50), 0.1, "not all zero"),

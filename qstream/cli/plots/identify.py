@@ -34,8 +34,8 @@ class IdentifyPlot(Plot):
     def draw(self, figure: SubFigure, stream: Stream) -> None:
         curve, weights = figure.subplots(1, 2, width_ratios=(2, 1))
         self._draw_errors(curve)
-        model = self.task.build(stream.layout).model
-        _draw_weights(weights, model.to_weights(stream.state.filter.weights.mean(axis=0)))
+        built, w = self.task.build(stream.layout), stream.state.filter.weights.mean(axis=0)
+        _draw_weights(weights, built.model.to_weights(w[:, : built.columns]))
 
     def _draw_errors(self, axes: Axes) -> None:
         t, _, squares, _ = self._errors.bins()

@@ -13,7 +13,7 @@ import numpy as np
 
 from qstream.arrays import Complexes, Floats
 from qstream.compiler import compiled, compiled_as
-from qstream.filters.steps import adapt, clear, predict, push
+from qstream.filters.steps import adapt, clear, predict, push, take_holds
 from qstream.stages import recent
 from qstream.stages.beamform.follow import follow
 from qstream.stages.beamform.solver import is_due, solve
@@ -138,6 +138,7 @@ def _run_filter(constants: Constants, state: Beam, segment: Segment) -> None:
             _judge(progress, constants, weights, left, wanted)
         status = progress["status"] if progress["clean"] >= reach else _WARMING_UP
         _mark(state, segment, n, flag, status)
+    counters["held"] += take_holds(rule, state.filter, 0)
 
 
 @compiled

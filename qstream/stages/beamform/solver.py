@@ -40,7 +40,7 @@ def is_due(schedule: Any, output: float, usual: float) -> bool:
 def solve(forgetting: float, constants: Constants, state: Beam) -> None:
     """Set the filter's weights, unless they are frozen, and the combiner that they make."""
     weights, beams, combiner = state.filter.weights[0], state.beams, state.combiner
-    (parts, channels), sensors = weights.shape, beams.shape[1]
+    parts, channels, sensors = len(weights), len(beams) - 1, beams.shape[1]
     half, w = parts // 2, np.zeros(channels, np.complex128)
     if forgetting:
         if len(constants.following.positions):

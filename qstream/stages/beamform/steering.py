@@ -73,7 +73,7 @@ def real_form(beams: Complexes, parts: int) -> Floats:
 
 def responses(rule: Filter, taps: int) -> Floats:
     """A filter's weights as a real matrix (part of y, float of x) for each tap."""
-    w = rule.model.to_weights(rule.state["weights"][0])
+    w = rule.model.to_weights(rule.state["weights"][0, :, : rule.columns])
     w = w.reshape(len(w), taps, -1, rule.model.parts)
     return np.asarray(np.einsum("kaoc,ktla->tolc", rule.model.basis, w)).reshape(
         taps, w.shape[-1], -1

@@ -7,7 +7,7 @@ import numpy as np
 
 from qstream.arrays import Array, Floats
 from qstream.compiler import compiled
-from qstream.filters.steps import FilterState
+from qstream.filters.steps import FilterState, take_holds
 from qstream.stages import counters
 from qstream.stages.forecast import intervals, regression
 from qstream.stages.forecast.axes import bearing
@@ -199,6 +199,8 @@ def _step(
             options, plan, track, model, at, samples, now, outcome, constants.factor
         )
         known = not math.isnan(anchor)
+    if plan["filtered"] and plan["main"]:
+        counts[node]["held"] += take_holds(rule[0], learned, node)
 
     # A longer horizon holds all of a shorter one, whose row has been written.
     at, shorter = node * options["horizons"] + plan["column"], plan["shorter"]

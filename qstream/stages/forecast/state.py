@@ -95,5 +95,5 @@ def start(sizes: Sizes, tracks: tuple[Track, ...], levels: bool, neighbours: int
 
 def filter_of(state: State, k: int, built: Filter) -> Filter:
     """Track k's filter, working on the live arrays."""
-    flat = zip((state.weights[k, 0, 0], state.memory[k, 0]), built.state_shapes, strict=True)
+    flat = zip((state.weights[k, 0, 0], state.memory[k, 0]), built.layout.state_shapes, strict=True)
     return built.on(FilterState(*(each[: math.prod(shape)].reshape(shape) for each, shape in flat)))

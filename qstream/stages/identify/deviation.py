@@ -58,7 +58,7 @@ class Truth(NamedTuple):
 
 
 def wiener(ring: Filter, estimates: Floats, x: Floats, d: Floats) -> Iterator[Deviation]:
-    """Each node's deviation, on the samples of all the nodes that share its weights."""
+    """Each node's deviation, on the samples of all the nodes that teach its weights."""
     rows = min(_WIENER_ROWS, _WIENER_PRODUCTS / ring.inputs**2) / ring.nodes
     samples = min(math.ceil(rows / _pooled(ring, 1)), len(x))
     x, d = x[len(x) - samples :], d[len(d) - samples :]
@@ -66,12 +66,12 @@ def wiener(ring: Filter, estimates: Floats, x: Floats, d: Floats) -> Iterator[De
         if _pooled(ring, samples) < _WIENER_PER_WEIGHT * ring.taps * ring.model.forms:
             yield Deviation(math.nan, math.nan)
             continue
-        nodes = slice(None) if ring.cooperative else node
+        nodes = node if ring.cooperation == "none" else slice(None)
         inputs, targets = (
             x[:, nodes].reshape(-1, ring.inputs),
             d[:, nodes].reshape(-1, ring.targets),
         )
-        yield deviation(ring.model, w[None], inputs, targets)
+        yield deviation(ring.model, w[None, :, : ring.columns], inputs, targets)
 
 
 def predicted_msd(ring: Filter, x: Floats, noise_variance: ArrayLike | None) -> Floats:
@@ -81,13 +81,14 @@ def predicted_msd(ring: Filter, x: Floats, noise_variance: ArrayLike | None) -> 
     if enough and noise_variance is not None and not ring.frozen:
         numbers = np.ascontiguousarray(x).view(complex if ring.model.parts == 2 else float)
         numbers = numbers if ring.model.parts == 4 else numbers[..., 0]
-        alone = ring.nodes == 1 and not ring.networked
-        # Theory refuses other rules, leakage, silence, and a wrong noise in `truth`.
+        # Theory refuses other rules, diffusion, leakage, silence, and a wrong noise in `truth`.
         with contextlib.suppress(InputError):
-            return steady_state_msd(ring, numbers[:, 0] if alone else numbers, noise_variance)
+            return steady_state_msd(
+                ring, numbers if ring.node_axis else numbers[:, 0], noise_variance
+            )
     return np.full(ring.nodes, np.nan)
 
 
 def _pooled(ring: Filter, samples: int) -> int:
     """The count of regressors that teach one set of weights."""
-    return samples * (ring.nodes if ring.cooperative else 1)
+    return samples * (1 if ring.cooperation == "none" else ring.nodes)

@@ -1,4 +1,4 @@
-"""The compiled loop: at each time, the estimate visits each node in order."""
+"""The compiled loop: at each time, each node takes its sample in turn."""
 
 from typing import Any, NamedTuple
 
@@ -7,7 +7,7 @@ import numpy as np
 from qstream.arrays import Floats
 from qstream.compiler import compiled
 from qstream.filters.limits import flush
-from qstream.filters.steps import FilterConstants, FilterState, adapt, clear, push
+from qstream.filters.steps import FilterConstants, FilterState, adapt, clear, push, take_holds
 from qstream.stages import recent
 from qstream.stages.counters import RECENT_SAMPLES, Flag, score
 from qstream.stages.task import LARGEST_SAMPLE, Segment
@@ -19,6 +19,8 @@ class Constants(NamedTuple):
     filter: FilterConstants
     to_weights: Floats
     """[row of w, column within a tap, form of x, part]: each float's share in h and g."""
+    sets: int
+    """Of h and g: one for a ring, and else one for each node."""
     shared: Floats
     """Weights that each segment starts from and leaves behind; usually empty."""
 
@@ -34,7 +36,7 @@ class Network(NamedTuple):
     idle: Floats
     """The rounds since a node last learned."""
     estimates: Floats
-    """The weights as each node last passed them on."""
+    """Weights that a ring shares, as each node last passed them on."""
     recent: Floats
     """A row holds each node's reference, then its input."""
 
@@ -60,7 +62,8 @@ def run(constants: Constants, state: Network, segment: Segment) -> None:
             push(lines[k], sample)
             if adapt(rule, state.filter, k, lines[k], target, output, 1.0):
                 state.idle[k] = 0
-                _copy(state.estimates[k], weights[min(k, len(weights) - 1)])
+                if len(weights) == 1:
+                    _copy(state.estimates[k], weights[0])
                 _score(counters, state.means[k], target, output, error)
                 continue
             state.idle[k] += 1
@@ -75,7 +78,11 @@ def run(constants: Constants, state: Network, segment: Segment) -> None:
                 counters["resets"] += 1
                 clear(rule, state.filter, k)
         if h.shape[1]:
-            _write_weights(weights, constants.to_weights, h[n], g[n])
+            _write_weights(
+                weights[len(weights) - constants.sets :], constants.to_weights, h[n], g[n]
+            )
+    for k in range(nodes):
+        segment.counters[k]["held"] += take_holds(rule, state.filter, k)
     if len(constants.shared):
         _copy(constants.shared[0], weights[0])
 

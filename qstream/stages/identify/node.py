@@ -23,6 +23,8 @@ class RingNode(Identify):
         """The part of a ring's stage that takes this stream."""
         # The weights must have their size before this node has seen a sample.
         choice = whole.filter.with_defaults(taps=DEFAULT_TAPS)
+        if isinstance(choice.mu, tuple):
+            choice = choice.model_copy(update={"mu": choice.mu[whole.ring.index(stream)]})
         own = whole.model_dump(include={"task", "input", "reference", "weights", "rate", "alarms"})
         node = cls(**own, streams=(stream,), filter=choice)
         node._shared = np.zeros_like(choice.build(nodes=1).start().weights)

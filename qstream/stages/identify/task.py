@@ -6,12 +6,12 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from qstream.arrays import Array
-from qstream.errors import RefusalError
+from qstream.arrays import Array, Floats
+from qstream.errors import InputError, RefusalError
 from qstream.filters import Filter
 from qstream.frame import Frame
 from qstream.stages import recent
-from qstream.stages.filter_choice import FilterChoice
+from qstream.stages.filter_choice import NetworkChoice
 from qstream.stages.filtering import (
     DEVIATION_GAUGES,
     NUMBERS,
@@ -64,7 +64,7 @@ class Identify(Task):
 
     input: str = "x"
     reference: str = "d"
-    filter: FilterChoice = FilterChoice(type="incaapa")
+    filter: NetworkChoice = NetworkChoice(type="incaapa")
     noise_variance: Variance | Annotated[tuple[Variance, ...], Field(min_length=1)] | None = None
     """Of the reference: one value, or one for each node. With it, the MSD is predicted too."""
     weights: bool = False
@@ -78,6 +78,8 @@ class Identify(Task):
             raise ValueError("'input' and 'reference' must be two fields")
         if self.ring and not self._noise_fits(len(self.ring)):
             raise ValueError(f"noise_variance must be one value, or {len(self.ring)} for this ring")
+        if self.ring:
+            self.filter.build(taps=1, nodes=len(self.ring))
         return self
 
     @property
@@ -91,7 +93,8 @@ class Identify(Task):
 
     def example(self) -> Frame:
         number = (4,) if self.filter.kind.model.parts == 4 else ()
-        samples = np.ones((1, len(self.ring) or np.size(self.noise_variance or 1), *number))
+        nodes = len(self.ring) or max(np.size(self.noise_variance or 1), self.filter.example_nodes)
+        samples = np.ones((1, nodes, *number))
         return Frame("", dict.fromkeys(self.input_fields, samples), dt=1.0)
 
     def layout(self, frame: Frame) -> Shape:
@@ -118,6 +121,10 @@ class Identify(Task):
             raise RefusalError("shape", f"expected {self.filter.taps} taps, got {shape.sent}")
         if not self._noise_fits(shape.nodes):
             raise RefusalError("shape", f"noise_variance is not for the {shape.nodes} nodes sent")
+        try:
+            self.build(shape)
+        except InputError as error:  # The graph or the steps are for another count of nodes.
+            raise RefusalError("shape", f"with {shape.nodes} nodes sent, {error}") from None
         return shape
 
     def build(self, layout: Shape) -> Filter:
@@ -129,7 +136,7 @@ class Identify(Task):
     def columns(self, layout: Shape) -> Columns:
         ring, each = self.build(layout), column(layout.node_axis, layout.parts)
         x = column(layout.node_axis + layout.tap_axis, layout.parts)
-        sets, others = () if ring.cooperative else (ring.nodes,), ring.model.forms - 1
+        sets, others = () if ring.cooperation == "ring" else (ring.nodes,), ring.model.forms - 1
         h = column((*sets, ring.taps * self.weights), layout.parts)
         forms = () if others == 1 else (others,)
         g = column((*sets, *forms, ring.taps * self.weights), layout.parts)
@@ -144,9 +151,10 @@ class Identify(Task):
 
     def constants(self, layout: Shape) -> loop.Constants:
         ring = self.build(layout)
-        tap = ring.shape[0], ring.shape[1] // ring.taps
+        tap = ring.shape[0], ring.columns // ring.taps
         shares = ring.model.to_weights(np.eye(tap[0] * tap[1]).reshape(*tap, *tap))[..., 0, :]
-        return loop.Constants(ring.constants(), shares.copy(), np.zeros((0, *ring.shape)))
+        sets = 1 if ring.cooperation == "ring" else ring.nodes
+        return loop.Constants(ring.constants(), shares.copy(), sets, np.zeros((0, *ring.shape)))
 
     def state_bytes(self, layout: Shape) -> int:
         ring = self.build(layout)
@@ -182,7 +190,7 @@ class Identify(Task):
 
     def read_gauges(self, stream: Stream) -> Iterator[Gauge]:
         if stream.truth and (truth := Truth.read(stream.truth, ring := self.build(stream.layout))):
-            msd = truth.msd(ring, stream.state.estimates)
+            msd = truth.msd(ring, _estimates(stream))
             for node, label in _active(stream):
                 if np.isfinite(msd[node]):
                     yield Gauge("msd", float(msd[node]), label, TRUTH)
@@ -194,7 +202,7 @@ class Identify(Task):
         samples = rows.reshape(len(rows), ring.nodes, -1, ring.model.parts)
         x, d = delayed(samples[:, :, 1:], ring.taps), samples[:, :, 0]
         truth = Truth.read(stream.truth, ring)
-        deviations = [] if truth else list(wiener(ring, stream.state.estimates, x, d))
+        deviations = [] if truth else list(wiener(ring, _estimates(stream), x, d))
         # Theory knows nothing of a system that the filter can't express.
         chosen = self.noise_variance
         noise = stream.truth.get("noise_variance") if chosen is None else chosen
@@ -210,6 +218,12 @@ class Identify(Task):
 
     def _noise_fits(self, nodes: int) -> bool:
         return not isinstance(self.noise_variance, tuple) or len(self.noise_variance) in (1, nodes)
+
+
+def _estimates(stream: Stream) -> Floats:
+    """Each node's weights after its part in the last round."""
+    own: Floats = stream.state.filter.weights
+    return own if len(own) > 1 else stream.state.estimates
 
 
 def _active(stream: Stream) -> Iterator[tuple[int, int | None]]:

@@ -118,8 +118,11 @@ class NodeSettings(NatsSettings):
         (stage,) = stages
         if self.stream not in stage.ring:
             raise ValueError(f"node.stream must be one of the ring: {', '.join(stage.ring)}")
-        if not cast("Identify", stage).filter.kind.cooperative:
+        topology = cast("Identify", stage).filter.build(taps=1, nodes=len(stage.ring)).topology
+        if topology.cooperation == "none":
             raise ValueError("this filter's nodes share no weights, so they need no [node]")
+        if topology.is_linked:
+            raise ValueError("a [node] is part of a ring: no diffusion, link_noise or link_loss")
         if not stage.wait:
             raise ValueError("a node needs a wait above 0, after which a silent one is passed over")
 

@@ -1,0 +1,143 @@
+"""What a researcher's calls cost, and how soon a hold ends: `python -m benchmarks.research`."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import padasip
+from scipy.signal import lfilter
+
+import qstream
+from benchmarks.measure import Row, at_least, at_most, best_seconds, show
+from qstream.arrays import Array
+from qstream.filters import APA, CNLMS, LMS, NLMS, QLMS, QNLMS, RLS, Filter, IncAAPA
+
+EVENTS = [("fall", 10 ** (-db / 20)) for db in (22, 25, 40, 60)]
+EVENTS += [(where, size) for where in ("click", "click in x") for size in (1e3, 1e6)]
+CHANGES = [("flip", 1000), ("new", 0)]
+"""How the system changes, and how many samples after the event."""
+
+_random = np.random.default_rng(0)
+
+
+def rows() -> list[Row]:
+    return [*_holds(), *_single_samples(), *_short_filters(), *_diffusion(), *_trials(), *_theory()]
+
+
+def numbers(kind: type[Filter], random: np.random.Generator, *shape: int) -> Array:
+    """White noise of power 1, in a filter's numbers."""
+    parts = kind.model.parts
+    floats = random.normal(0, parts**-0.5, (*shape, parts))
+    return floats if parts == 4 else floats.view(kind.model.dtype)[..., 0]
+
+
+def samples_to_follow(
+    kind: type[Filter], delta: float | None, event: str, size: float, change: str, after: int
+) -> float:
+    """From a change of the system, `after` samples after an event, to an MSD of −20 dB."""
+    random, nodes = np.random.default_rng(0), (3,) * kind.networked
+    x, noise = numbers(kind, random, 2, 50_000, *nodes)
+    old, new = (each / np.linalg.norm(each) for each in numbers(kind, random, 2, 16))
+    new, level, at = -old if change == "flip" else new, size if event == "fall" else 1, 3000 + after
+    x[3000:] *= level
+    x[3000] = size if event == "click" else x[3000]
+    d = np.concatenate([lfilter(old, 1, x, axis=0)[:at], lfilter(new, 1, x, axis=0)[at:]])
+    d += 0.03 * level * noise
+    x[3000] = size if event == "click in x" else x[3000]
+    learner = kind(*nodes, 16, delta=delta)
+    learner.run(x[:at], d[:at])
+    for n in range(at, len(x), 100):
+        learner.run(x[n : n + 100], d[n : n + 100])
+        if learner.msd([new, 0 * new] if kind.networked else new) < 0.01:
+            return n - at
+    return np.inf
+
+
+def _holds() -> Iterator[Row]:
+    worst = max(
+        samples_to_follow(kind, None, *event, *change)
+        - samples_to_follow(kind, 1e-12, *event, *change)
+        for kind, event, change in itertools.product((NLMS, APA, RLS, IncAAPA), EVENTS, CHANGES)
+    )
+    work, target = (
+        "A changed system after a fall or a click",
+        "within 15,000 samples of a tiny `delta`",
+    )
+    yield at_most(work, target, f"{worst:,.0f} samples more at worst", worst, 15_000)
+
+
+def _single_samples() -> Iterator[Row]:
+    def repeat(call: Callable[..., Any], *columns: Array) -> Callable[[], object]:
+        samples = list(zip(*columns, strict=True))
+        return lambda: [None for sample in samples if call(*sample) is None]
+
+    reals, quaternions = _random.normal(size=(2, 1000)), _random.normal(size=(2, 1000, 4))
+    calls = {
+        "`predict`, one sample": repeat(NLMS(16).predict, reals[0]),
+        "Complex `step`": repeat(CNLMS(16).step, *numbers(CNLMS, _random, 2, 1000)),
+        "Quaternion `step`": repeat(QNLMS(16).step, *quaternions),
+        "3-vector `step`": repeat(QNLMS(16).step, *quaternions[..., 1:].copy()),
+    }
+    real, *times = best_seconds(repeat(NLMS(16).step, *reals), *calls.values(), rounds=40)
+    for work, time in zip(calls, times, strict=True):
+        measured = f"{time / real:.2f} × ({1e6 * time:,.0f} ns against {1e6 * real:,.0f})"
+        yield at_most(work, "at most 2 × a real `step`", measured, time / real, 2)
+
+
+def _short_filters() -> Iterator[Row]:
+    for kind in (QLMS, QNLMS, CNLMS, LMS, NLMS, APA, RLS):
+        x, d = numbers(kind, _random, 2, 4000)
+        times = best_seconds(*(partial(kind(taps).run, x, d) for taps in range(1, 17)), rounds=40)
+        ratio, short, long = max(
+            (times[a] / times[b], a + 1, b + 1) for a, b in itertools.combinations(range(16), 2)
+        )
+        work, measured = (
+            f"{kind.__name__}, 1 to 16 taps",
+            f"{ratio:.2f} × ({short} taps against {long})",
+        )
+        yield at_most(work, "at most 1.1 × a longer one", measured, ratio, 1.1)
+
+
+def _diffusion() -> Iterator[Row]:
+    for kind, taps in ((LMS, 16), (IncAAPA, 4)):
+        x, d = numbers(kind, _random, 2, 2000, 10)
+        graphs = itertools.product(("atc", "cta"), (None, np.ones((10, 10))))
+        keys = [{}, *({"cooperation": each, "graph": graph} for each, graph in graphs)]
+        jobs = [partial(kind(nodes=10, taps=taps, **each).run, x, d) for each in keys]
+        ring, *others = best_seconds(*jobs, rounds=30)
+        ratio = max(others) / ring
+        measured = f"{min(others) / ring:.2f} to {ratio:.2f} × (two neighbours to nine)"
+        work = f"Diffusion of {kind.__name__}, 10 nodes, {taps} taps"
+        yield at_most(work, "at most 2 × the ring", measured, ratio, 2)
+
+
+def _trials() -> Iterator[Row]:
+    truth, x = _random.normal(size=16), _random.normal(size=(200, 2000, 16))
+    d = x @ truth + 0.1 * _random.normal(size=x.shape[:2])
+
+    def ours(trials: int) -> Array:
+        return qstream.learning_curve(NLMS(16, 0.1, 1e-3), x[:trials], d[:trials], truth=truth).msd
+
+    def theirs(trials: int) -> Array:
+        total = np.zeros(x.shape[1])
+        for inputs, targets in zip(x[:trials], d[:trials], strict=True):
+            peer = padasip.filters.FilterNLMS(16, mu=0.1, eps=1e-3, w="zeros")
+            total += np.sum((peer.run(targets, inputs)[2] - truth) ** 2, axis=1)
+        return total / trials
+
+    np.testing.assert_allclose(ours(3), theirs(3), rtol=1e-9)
+    our, their = best_seconds(partial(ours, 200), partial(theirs, 200), rounds=3)
+    measured = f"{their / our:.0f} × ({1e3 * our:,.0f} ms of CPU against {1e3 * their:,.0f})"
+    yield at_least("200 trials of NLMS with their MSD", "50 × padasip", measured, their / our, 50)
+
+
+def _theory() -> Iterator[Row]:
+    x = lfilter([1], [1, -0.8], _random.normal(size=20_000))
+    (time,) = best_seconds(partial(qstream.theory.steady_state_msd, NLMS(1000), x, 0.01), rounds=3)
+    yield at_most("The predicted MSD of 1,000 taps", "under 1 s", f"{time:.2f} s of CPU", time, 1)
+
+
+if __name__ == "__main__":
+    show(rows())
