@@ -1,13 +1,16 @@
 """A real `qstream run` in a child process, for the benchmarks and the tests."""
 
+import os
+import secrets
 import signal
 import socket
 import subprocess
 import sys
 import time
 import urllib.request
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -15,18 +18,29 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-_given_ports: set[int] = set()
+_claims: deque[socket.socket] = deque()
+_MOST_CLAIMS = 200
 
 
 def free_port() -> int:
-    """A loopback port that nothing listens on, and never the same one twice."""
+    """A loopback port that nothing listens on, and that no other caller has lately been given.
+
+    It is below those that the system gives to connections. A name among the abstract sockets
+    claims it against other processes.
+    """
     while True:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port: int = probe.getsockname()[1]
-        if port not in _given_ports:
-            _given_ports.add(port)
-            return port
+        port, claim = 10_000 + secrets.randbelow(22_000), socket.socket(socket.AF_UNIX)
+        try:
+            claim.bind(f"\0qstream-port-{port}")
+            with socket.socket() as probe:
+                probe.bind(("127.0.0.1", port))
+        except OSError:
+            claim.close()
+            continue
+        _claims.append(claim)
+        if len(_claims) > _MOST_CLAIMS:
+            _claims.popleft().close()
+        return port
 
 
 def wait_until(condition: Callable[[], object], seconds: float = 60.0) -> None:
@@ -64,6 +78,8 @@ class LiveDaemon:
     ) -> None:
         """`code` is another checkout to run."""
         self._code = code
+        self.environment: dict[str, str] = {}
+        """Besides ours."""
         self.source, self.sink = (f"tcp://127.0.0.1:{free_port()}" for _ in range(2))
         self.listen = f"127.0.0.1:{free_port()}"
         folder.mkdir(parents=True, exist_ok=True)
@@ -79,7 +95,11 @@ class LiveDaemon:
         with self._log.open("ab") as log:
             command = [sys.executable, "-m", "qstream", "run", str(self.path)]
             self.process = psutil.Popen(
-                command, cwd=self._code, stdin=subprocess.DEVNULL, stderr=log
+                command,
+                cwd=self._code,
+                env=os.environ | self.environment,
+                stdin=subprocess.DEVNULL,
+                stderr=log,
             )
 
     def start(self) -> Self:
@@ -107,6 +127,13 @@ class LiveDaemon:
         except BaseException:
             self.__exit__()
             raise
+
+    def notifier(self) -> psutil.Process | None:
+        for child in self.process.children():
+            with suppress(psutil.Error):
+                if "qstream.notifier" in child.cmdline():
+                    return child
+        return None
 
     def __exit__(self, *_: object) -> None:
         if self.process.poll() is None:

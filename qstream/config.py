@@ -15,14 +15,17 @@ from pydantic import (
     model_validator,
 )
 
+from qstream.alarms.groups import AlarmGroup, GroupSettings, resolve_groups
+from qstream.alarms.state import GROUPS, AlarmName
 from qstream.errors import InputError
 from qstream.pipeline.graph import Graph
+from qstream.pipeline.snapshot import RING, Key
 from qstream.settings import Limits, LocalPath, Seconds, Section, explain, suggest
 from qstream.stages.registry import task_class
 from qstream.stages.task import Task
 from qstream.transports import SINKS, SOURCES
 from qstream.transports.addresses import split_listen
-from qstream.transports.link import Context, SinkSettings, SourceSettings
+from qstream.transports.link import Context, SourceSettings, TransportSettings
 from qstream.transports.nats.settings import ClusterSettings, NodeSettings
 from qstream.transports.token import TokenSettings
 
@@ -82,7 +85,8 @@ class Config(Section):
     metrics: MetricsSettings = MetricsSettings()
     sources: dict[_Name, Annotated[SourceSettings, _chosen_by("type", SOURCES)]] = Field(default={})
     stages: dict[_Name, Annotated[Task, PlainValidator(_read_stage)]] = Field(default={})
-    sinks: dict[_Name, Annotated[SinkSettings, _chosen_by("type", SINKS)]] = Field(default={})
+    groups: dict[_Name, GroupSettings] = Field(default={})
+    sinks: dict[_Name, Annotated[TransportSettings, _chosen_by("type", SINKS)]] = Field(default={})
     state: StateSettings = Field(default={}, validate_default=True)
     limits: Limits = Limits()
     log: LogSettings = LogSettings()
@@ -111,18 +115,57 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
+    def _check_groups(self) -> Self:
+        if self.groups and self.cluster:
+            raise ValueError(
+                f"group {next(iter(self.groups))}: a cluster has no groups, since their members "
+                "may be on several workers"
+            )
+        if self.groups and GROUPS in self.stages:
+            raise ValueError(f"a stage can't be called {GROUPS!r} beside [groups]; rename it")
+        self.alarm_groups()
+        return self
+
+    @model_validator(mode="after")
     def _attach_transports(self) -> Self:
         if sum(source.type == "stdin" for source in self.sources.values()) > 1:
             raise ValueError("only one source can read standard input")
         peers = "cluster" if self.cluster else "node" if self.node else None
-        folder = self.state.directory if self.state.enabled and not self.cluster else None
+        alarms = [*self._stage_alarms(), *map(AlarmName.of_group, self.groups)]
         for role, tables in (("source", self.sources), ("sink", self.sinks)):
             for name, settings in tables.items():
                 try:
-                    settings.attach(Context(self.stages, folder, peers))
+                    settings.attach(Context(self.stages, self.state_folder, peers, alarms))
                 except ValueError as error:
                     raise ValueError(f"{role} {name}: {error}") from None
         return self
+
+    @property
+    def state_folder(self) -> Path | None:
+        return self.state.directory if self.state.enabled and not self.cluster else None
+
+    def _stage_alarms(self) -> list[AlarmName]:
+        """Their streams may be patterns."""
+        return [
+            AlarmName(stage, stream, alarm)
+            for stage, task in self.stages.items()
+            for stream in ((RING,) if task.ring else task.streams)
+            for alarm in task.alarms
+        ]
+
+    def alarm_groups(self) -> list[AlarmGroup]:
+        return resolve_groups(self.groups, self._stage_alarms())
+
+    def named_streams(self) -> list[str]:
+        """The sensors' streams that the sources name in full."""
+        return [
+            each for name, source in self.sources.items() for each in source.named_streams(name)
+        ]
+
+    def named_members(self) -> list[Key]:
+        """The streams of the alarms that groups name in full."""
+        members = (member for group in self.alarm_groups() for member in group.named)
+        return [Key(member.stage, member.stream) for member in members if member.stream]
 
     def describe(self) -> Iterator[str]:
         """What would run, a line for each part."""
@@ -130,6 +173,8 @@ class Config(Section):
             yield f"source {name}: {source.describe()}"
         for name, stage in self.stages.items():
             yield f"stage {name}: {stage.describe()}"
+        for name, group in self.groups.items():
+            yield f"group {name}: {group.describe()}"
         for name, sink in self.sinks.items():
             yield f"sink {name}: {sink.describe()}"
         yield f"page: http://{self.metrics.listen}/"

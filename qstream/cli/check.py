@@ -27,8 +27,8 @@ def check(
 
 
 def _send_tests(config: "Config") -> None:
-    from qstream.transports.alerts.digest import Message
-    from qstream.transports.alerts.notify import NotifySink
+    from qstream.notifier.services import Exchange, Message, Outcome
+    from qstream.notifier.settings import NotifySink
 
     sinks = {name: sink for name, sink in config.sinks.items() if isinstance(sink, NotifySink)}
     if not sinks:
@@ -37,11 +37,10 @@ def _send_tests(config: "Config") -> None:
     for name, sink in sinks.items():
         text = f"This is a test of qstream's sink {name}. Its alarms will come this way."
         for service in sink.services():
-            try:
-                service.send(Message("test", "A test of qstream", text))
-            except ConnectionError as error:
-                failures.append(f"sink {name}: {service.label}: {error}")
-            else:
+            outcome = service.send(Message("test", "A test of qstream", text), Exchange())
+            if outcome is Outcome.DELIVERED:
                 print(f"sink {name}: sent a test to {service.label}")
+            else:
+                failures.append(f"sink {name}: {service.label}: {outcome.value}")
     if failures:
         raise OSError("\n".join(failures))

@@ -52,7 +52,7 @@ def events(
     as_json: AsJson = False,
 ) -> None:
     """List the last changes of alarms, oldest first."""
-    from qstream.pipeline.alarms import STATUS
+    from qstream.alarms.state import STATUS
 
     with _open(place) as store:
         history = store.events.history(last, stage, stream)
@@ -192,7 +192,7 @@ def _last_seen(saved: "Snapshot") -> float | None:
 
 
 def _describe(key: "Key", saved: "Snapshot") -> dict[str, Any]:
-    from qstream.pipeline.alarms import STATUS
+    from qstream.alarms.state import STATUS
 
     return {
         "stage": key.stage,

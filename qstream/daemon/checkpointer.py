@@ -3,16 +3,16 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from qstream.alarms.state import GROUPS, UNKNOWN
 from qstream.config import StateSettings
 from qstream.daemon.store import Store
 from qstream.formats import checkpoint
 from qstream.monitoring.turns import in_turns
 from qstream.pipeline.group import Group
-from qstream.pipeline.judge import UNKNOWN
 from qstream.pipeline.router import Router
 from qstream.pipeline.snapshot import AlarmEvent, Key, Snapshot
 from qstream.transports.link import Link
@@ -45,6 +45,7 @@ class Checkpointer:
         self._flush: Future[OSError | None] | None = None
         self._overdue: Future[OSError | None] | None = None
         self._damage_seen = 0
+        self.has_resumed_alarms = not (self._store and self._store.events.keys())
 
     def load(self, key: Key) -> Snapshot | None:
         try:
@@ -52,6 +53,15 @@ class Checkpointer:
         except Exception:
             log.exception("stage %r starts afresh on %r, since its checkpoint can't be read", *key)
             return None
+
+    @property
+    def saved_alarms(self) -> Container[Key]:
+        return self._store.events if self._store else ()
+
+    def last_of_groups(self) -> list[AlarmEvent]:
+        """The last event of each group of alarms."""
+        events = self._store.events.newest(Key(GROUPS, "")) if self._store else []
+        return list({event.alarm: event for event in events}.values())
 
     def history(self, most: int = 100) -> list[AlarmEvent]:
         """The last alarm events, newest first."""
@@ -97,13 +107,16 @@ class Checkpointer:
 
     async def _resume(self, store: Store, router: Router) -> None:
         """Bring streams back before their next frames, so that a dead sensor is noticed."""
-        async for key in in_turns(store.events.keys()):
+        with_events = [key for key in store.events.keys() if key.group]  # noqa: SIM118
+        async for key in in_turns(with_events):
             for last in {event.alarm: event for event in store.events.newest(key)}.values():
                 if last.state != UNKNOWN:
                     router.withdraw_if_removed(last, time.time())
                     self._resume_one(router, key)
         # After a crash, a stream may have events and no checkpoint.
-        await self._resume_while_room(router, store.checkpoints.keys() + store.events.keys())
+        await self._resume_while_room(router, with_events)
+        self.has_resumed_alarms = True
+        await self._resume_while_room(router, store.checkpoints.keys())
         if stems := list(reversed(store.checkpoints.unmigrated.copy())):
             log.info("migrating %d checkpoints of format 1", len(stems))
             while stems:

@@ -9,14 +9,18 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Protocol
 
+from qstream.alarms.frames import as_frame
+from qstream.alarms.state import EXPIRED, PAST, REASONS, RESTARTED, STALLED, STOPPED
+from qstream.alarms.table import Update
+from qstream.clock import ClockSteps, boot_time
 from qstream.config import Config
 from qstream.daemon.checkpointer import Checkpointer
 from qstream.daemon.ports import Take
 from qstream.frame import Frame
 from qstream.monitoring.status import Status
-from qstream.pipeline.alarms import PAST, STATUS
-from qstream.pipeline.results import Results
+from qstream.pipeline.results import Event, Results
 from qstream.pipeline.router import Router
+from qstream.pipeline.snapshot import AlarmEvent
 from qstream.transports.link import Link, Offer, Received, SourceSettings
 
 log = logging.getLogger(__name__)
@@ -28,13 +32,19 @@ SLOW_GAUGE_SHARE = 0.03
 """The part of a core that costly gauges may take."""
 _FIRST_TURN_SAMPLES = 64
 _CAUGHT_UP_SECONDS = 0.3
+_IDLE = frozenset(REASONS) - {"", EXPIRED, STOPPED}
+"""The reasons that a stage gives. The others are of a partition that nobody has."""
 _ABANDONED_SECONDS = 3600.0
 """A backlog that is older than this is no evidence of the present."""
+CATCH_UP_SECONDS = 2.0
+"""After a stall, the sources are taken to give old samples for this long at least,"""
+_LONGEST_CATCH_UP = 30.0
+"""and beyond it for as long as they keep the stages busy, up to this."""
 
 
 class Engine(Protocol):
     def running(self) -> AbstractAsyncContextManager[None]:
-        """Start its background work. Leaving saves what it holds."""
+        """Start its background work. Leaving saves what it holds, and makes its alarms unknown."""
 
     async def start(self) -> None:
         """The kernels are compiled. Return once it can take frames."""
@@ -44,6 +54,9 @@ class Engine(Protocol):
 
     def configure(self, config: Config) -> None:
         """Follow a reloaded configuration."""
+
+    def begin_stop(self) -> None:
+        """The sources are about to close."""
 
 
 class LocalEngine:
@@ -56,23 +69,41 @@ class LocalEngine:
         self._unrecorded: deque[Results] = deque()
         """Events, which are stored before they are published."""
         self._has_events = asyncio.Event()
-        self._sure = _sure_streams(config)
+        self._group_events: list[AlarmEvent] = []
+        """Those of groups come of publishing, and so are stored just after it."""
+        self._config, self._clock_steps = config, ClockSteps()
+        self._busy_seconds = 0.0
+        """Since the last tick."""
+        self._ended_interruption = ""
         self._backlog_seen = math.inf
         """A backlog's states expire at once, and the last are announced when it has ended."""
+        self._router.boot_time, self._router.reserved = boot_time(), self._checkpointer.saved_alarms
+        for last in self._checkpointer.last_of_groups():
+            status.alarms.restore_group(last.as_state())
+        if not self._checkpointer.has_resumed_alarms:  # Or a group would lack members.
+            status.alarms.interrupt(RESTARTED)
+        status.alarms.subscribers.append(self._note_group_event)
         status.add_router(self._router)
         status.checkpoints = self._checkpointer.counts
 
     def configure(self, config: Config) -> None:
         self._checkpointer.interval = config.state.interval
-        self._router.configure(config.stages, config.limits, now := time.time())
-        self._router.expect(now, sure=_sure_streams(config))
+        self._router.configure(config.stages, config.limits, now := self._now())
+        self._router.expect(now, config.named_streams(), config.named_members())
         self._turn_samples.clear()
         self._deliver(self._router.tick(now))
-        self._deliver(self._router.announce(now))  # A new sink has heard of no alarm yet.
+        self._deliver(self._router.announce(now))
+
+    def _now(self) -> float:
+        """Unix time. If that has been set, no age in the router changes."""
+        if step := self._clock_steps.since_last():
+            log.warning("the machine's clock has been set by %+.0f s", step)
+            self._router.shift_clock(step)
+        return time.time()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        self._router.expect(time.time(), sure=self._sure)
+        self._router.expect(self._now(), self._config.named_streams(), self._config.named_members())
         try:
             async with asyncio.TaskGroup() as tasks:
                 chores = (
@@ -87,29 +118,33 @@ class LocalEngine:
                     task.cancel()
         finally:
             await self._publish_events()
+            self._status.alarms.interrupt(STOPPED)
+            await self._publish_events()
             await self._checkpointer.close(self._router)
 
     async def start(self) -> None:
-        """It needs nothing from outside."""
+        self._status.alarms.is_fed = True
+
+    def begin_stop(self) -> None:
+        self._status.alarms.interrupt(STOPPED)
 
     def intake(self, source: SourceSettings, link: Link) -> Take:
         return self.take
 
     async def take(self, frames: Received) -> None:
         """Process in turns, so that neither a long frame nor a heavy stage holds up the rest."""
-        waiting, now, sizes = deque(frames), time.time(), self._turn_samples
+        waiting, now, sizes = deque(frames), self._now(), self._turn_samples
         if frames.written is not None and now - frames.written > _ABANDONED_SECONDS:
             now = frames.written
         while waiting:
             turn, share = self._next_turn(waiting)
             began = time.perf_counter()
             results = self._router.process(turn, now)
-            taken = (time.perf_counter() - began) / TURN_SECONDS
+            self._busy_seconds += (seconds := time.perf_counter() - began)
+            taken = seconds / TURN_SECONDS
             if frames.written is not None:
                 self._backlog_seen = time.monotonic()
-                for event in results.events:
-                    if event.alarm:
-                        event.frame.fields["expires"][:] = PAST
+                results.events = list(map(_as_expired, results.events))
             self._deliver(results)
             self._status.observe_latency(results, time.monotonic() - frames.read_at)
             if max(share, taken) > 0.5:
@@ -141,49 +176,65 @@ class LocalEngine:
         if results.batches:
             self._offer(Results(results.batches))
 
+    def _note_group_event(self, update: Update) -> None:
+        if update.event and not update.event.name.stream:
+            self._group_events.append(AlarmEvent.of(update.event))
+            self._has_events.set()
+
     async def _keep_publishing(self) -> None:
         while await self._has_events.wait():
             self._has_events.clear()
+            ended, self._ended_interruption = self._ended_interruption, ""
             await self._publish_events()
+            if ended:  # Only now does the table have all that the router knew then.
+                self._status.alarms.resume(ended)
 
     async def _publish_events(self) -> None:
-        if count := len(self._unrecorded):
-            events = Results(
-                events=[each for results in self._unrecorded for each in results.events]
-            )
-            if changes := events.alarm_events():
-                await self._checkpointer.record(changes)
-            log_alarms(events)
-            self._offer(events)
-            for _ in range(count):  # Only now, so that a stop meanwhile loses none.
-                self._unrecorded.popleft()
+        count, of_groups = len(self._unrecorded), self._group_events.copy()
+        events = Results(events=[each for results in self._unrecorded for each in results.events])
+        await self._checkpointer.record(of_groups + events.alarm_events())
+        del self._group_events[: len(of_groups)]
+        self._offer(events)
+        for _ in range(count):  # Only now, so that a stop meanwhile loses none.
+            self._unrecorded.popleft()
 
     async def _tick(self) -> None:
         while True:
             await asyncio.sleep(TICK_SECONDS)
-            self._deliver(self._router.tick(time.time()))
+            self._deliver(self._router.tick(now := self._now()))
             if time.monotonic() - self._backlog_seen > _CAUGHT_UP_SECONDS:
                 self._backlog_seen = math.inf
-                self._deliver(self._router.announce(time.time()))
+                self._deliver(self._router.announce(now))
+            if self._has_recovered():
+                self._ended_interruption = self._status.alarms.interruption
+                self._has_events.set()
+            self._busy_seconds = 0.0
+
+    def _has_recovered(self) -> bool:
+        alarms = self._status.alarms
+        if alarms.interruption == STALLED:
+            is_busy = self._busy_seconds > TICK_SECONDS / 4
+            return alarms.interrupted_for > (_LONGEST_CATCH_UP if is_busy else CATCH_UP_SECONDS)
+        return alarms.interruption == RESTARTED and self._checkpointer.has_resumed_alarms
 
 
-def _sure_streams(config: Config) -> list[str]:
-    return list(filter(None, (each.sure_stream(name) for name, each in config.sources.items())))
+def _as_expired(event: Event) -> Event:
+    states = [state._replace(expires=PAST) for state in event.states]
+    return event._replace(frame=as_frame(*states)) if states else event
 
 
-def log_alarms(results: Results) -> None:
-    for event in results.alarm_events():
-        detail = event.reason or f"{event.value:.6g}"
-        place = f"{event.stage}/{event.group}"
-        log.info("alarm %r on %r is %s: %s", event.alarm, place, STATUS[event.state], detail)
+def _forget_departed(status: Status) -> None:
+    """Free what is kept of streams that no router has, even among its evicted ones."""
+    keys = {key for router in status.routers for key in (*router.groups, *router.evicted)}
+    status.history.keep_only(set(map("/".join, keys)))
+    status.alarms.forget(lambda last: last.reason in _IDLE and last.name[:2] not in keys)
 
 
 async def refresh_slow_gauges(status: Status) -> None:
     """Refresh the costly gauges of each live group in turn, until cancelled."""
     while True:
         await asyncio.sleep(1.0)
-        keys = (key for router in status.routers for key in (*router.groups, *router.evicted))
-        status.history.keep_only(set(map("/".join, keys)))
+        _forget_departed(status)
         for router in list(status.routers):
             for key in list(router.groups):
                 group = router.groups.get(key)

@@ -8,12 +8,16 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias, TypeVar
 
+from qstream.alarms.frames import AlarmFrame, as_frame
+from qstream.alarms.state import REMOVED
+from qstream.alarms.table import AlarmTable, Update
 from qstream.config import Config
 from qstream.errors import InputError
 from qstream.frame import Frame
 from qstream.monitoring.status import Status
+from qstream.pipeline.results import Results
 from qstream.settings import compile_patterns
-from qstream.transports.link import Link, Received, SinkSettings, SourceSettings
+from qstream.transports.link import Link, Received, SinkSettings, SourceSettings, TransportSettings
 from qstream.transports.outbox import Outbox
 from qstream.transports.pieces import detached
 from qstream.transports.retry import retry
@@ -45,10 +49,20 @@ class Ports:
         self._status = status
         self._inlets: dict[str, Inlet] = {}
         self._outlets: dict[str, Outlet] = {}
+        status.alarms.subscribers.append(self._tell)
 
     def offer(self, results: Sequence[Frame]) -> None:
-        for outlet in self._outlets.values():
+        """Alarms' states go to the table, and reach the sinks from there."""
+        if not isinstance(results, Results) or results.events:
+            alarms = [each for each in results if isinstance(each, AlarmFrame)]
+            self._status.alarms.update(state for each in alarms for state in each.states)
+            results = [each for each in results if not isinstance(each, AlarmFrame)]
+        for outlet in self._outlets.values() if results else ():
             outlet.offer(results)
+
+    def _tell(self, update: Update) -> None:
+        for outlet in self._outlets.values():
+            outlet.tell(update)
 
     async def configure(
         self, config: Config, intake: Callable[[SourceSettings, Link], Take]
@@ -59,16 +73,18 @@ class Ports:
         """
         inlets, outlets, status = self._inlets, self._outlets, self._status
         sources = {n: s for n, s in config.sources.items() if not _serves(inlets.get(n), s)}
-        sinks = {n: s for n, s in config.sinks.items() if not _serves(outlets.get(n), s)}
-        for role, tables in (("source", sources), ("sink", sinks)):
+        changed = {n: s for n, s in config.sinks.items() if not _serves(outlets.get(n), s)}
+        for role, tables in (("source", sources), ("sink", changed)):
             for name, settings in tables.items():
                 with _named(role, name):
                     settings.check()
+        ours = {n: s for n, s in config.sinks.items() if isinstance(s, SinkSettings)}
+        sinks = {name: sink for name, sink in ours.items() if name in changed}
 
         # All close before any opens, since two may be trading addresses.
         stale = [name for name in inlets if name in sources or name not in config.sources]
         await self._close(inlets, stale)
-        await self._close(outlets, outlets.keys() - config.sinks.keys())
+        await self._close(outlets, outlets.keys() - ours.keys())
         await _all(outlets[name].suspend() for name in outlets.keys() & sinks.keys())
 
         status.sources = {name: status.sources.get(name) or Link(name) for name in config.sources}
@@ -79,7 +95,7 @@ class Ports:
             if name in outlets:
                 outlets[name].resume(sink)
             else:
-                outlets[name] = Outlet(sink, status.sinks[name])
+                outlets[name] = Outlet(sink, status.sinks[name], status.alarms)
             with _named("sink", name):
                 await outlets[name].opened()
         for name, source in sources.items():
@@ -226,8 +242,10 @@ class Outlet(Port):
 
     settings: SinkSettings
 
-    def __init__(self, settings: SinkSettings, link: Link) -> None:
-        self.link, self.outbox = link, Outbox(link)
+    def __init__(
+        self, settings: SinkSettings, link: Link, alarms: AlarmTable | None = None
+    ) -> None:
+        self.link, self.outbox = link, Outbox(link, alarms)
         self._latest: dict[str, Frame] = {}
         self.resume(settings)
 
@@ -240,6 +258,17 @@ class Outlet(Port):
                 self._latest[frame.stream] = detached(frame.cut(last)) if last else frame
             results = [result for result in results if result.is_event]
         self._queue(results)
+
+    def tell(self, update: Update) -> None:
+        present, event = update.present, update.event
+        if not self._wanted(present.name.topic):
+            return
+        if event:
+            self._queue([as_frame(event)])
+        elif present.reason == REMOVED and self.settings.takes_repeats:
+            self._queue([as_frame(present)])  # The table no longer has it.
+        if present is not event and not update.gone:
+            self.outbox.repeat([present.name])
 
     def _queue(self, results: Sequence[Frame]) -> None:
         try:
@@ -272,7 +301,8 @@ class Outlet(Port):
     def resume(self, settings: SinkSettings) -> None:
         """Open the sink, with all that has been queued for it and with the alarms' states."""
         self.settings, self._wanted = settings, compile_patterns(settings.streams).fullmatch
-        self.outbox.events.narrow(self._wanted, repeats=settings.takes_repeats)
+        self.outbox.repeats = self._wanted if settings.takes_repeats else lambda _: False
+        self.outbox.events.drop_repeats()  # The sink announces them all when it connects.
         self.outbox.paused = False
         self._queue_latest()
         self._start()
@@ -299,7 +329,7 @@ class Outlet(Port):
             await until(lambda: not (self.is_running and left()), stall)
 
 
-def _serves(port: Port | None, settings: SourceSettings | SinkSettings) -> bool:
+def _serves(port: Port | None, settings: TransportSettings) -> bool:
     return port is not None and port.is_running and port.settings == settings
 
 

@@ -8,9 +8,9 @@ import signal
 from pathlib import Path
 
 from qstream.config import Config, load
-from qstream.daemon import logs
 from qstream.daemon.service import Daemon
 from qstream.errors import InputError
+from qstream.logs import configure_logs
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 def run_daemon(path: Path) -> None:
     """Run until SIGINT or SIGTERM, and reload `path` on SIGHUP."""
     config = load(path)
-    logs.configure(config.log)
+    configure_logs(config.log.format, config.log.level)
     try:
         asyncio.run(_serve(config, path))
     except* (InputError, OSError) as failures:
@@ -60,5 +60,5 @@ async def _operate(daemon: Daemon, path: Path, hang_up: asyncio.Event) -> None:
             log.error("the old configuration stays: %s", error)
         else:
             daemon.status.reloads["applied"] += 1
-            logs.configure(daemon.config.log)
+            configure_logs(daemon.config.log.format, daemon.config.log.level)
             log.info("reloaded %s", path)

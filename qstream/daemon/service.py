@@ -6,10 +6,14 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, Self
 
+from qstream.alarms import text
+from qstream.alarms.state import EXPIRED
+from qstream.alarms.table import SWEEP_SECONDS, Update
 from qstream.config import Config
-from qstream.daemon import history
+from qstream.daemon import history, systemd
 from qstream.daemon.engine import Engine, LocalEngine
 from qstream.daemon.http import serving
+from qstream.daemon.notifier import NotifierProcess
 from qstream.daemon.ports import Ports
 from qstream.daemon.warmup import rehearse, warm_up
 from qstream.errors import InputError
@@ -17,6 +21,7 @@ from qstream.monitoring.history import History
 from qstream.monitoring.status import Status
 from qstream.stages.task import Task
 from qstream.transports.link import Offer
+from qstream.transports.tasks import running
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +30,8 @@ class Daemon:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.status = Status()
-        self._ports = Ports(self.status)
+        self.status.alarms.subscribers.append(_log_alarm)
+        self._ports, self._notifier = Ports(self.status), NotifierProcess(self.status)
         self._show_addresses()
         self._history: dict[str, tuple[Task, dict[str, Any]]] = {}
         self._engine: Engine
@@ -35,13 +41,31 @@ class Daemon:
         """Claim its ports and its folder. Leaving drains the sources, saves, and closes all."""
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(serving(self.config.metrics, self.status))
+            for chore in (self._sweep_alarms, systemd.feed_watchdog):
+                await stack.enter_async_context(running(chore()))
+            await stack.enter_async_context(self._notifier.running())
             stack.push_async_callback(self._ports.close_sinks)
             self._engine = _choose_engine(self.config, self.status, self._ports.offer)
             await stack.enter_async_context(self._engine.running())
             stack.push_async_callback(self._ports.close_sources)
-            stack.callback(setattr, self.status, "ready", False)
-            await self._ports.configure(self.config, self._engine.intake)
+            stack.callback(self._begin_stop)
+            await self._configure_ends(self.config)
+            self.status.alarms.configure(self.config.alarm_groups())
             yield self
+
+    def _begin_stop(self) -> None:
+        self.status.ready = False
+        systemd.notify("STOPPING=1")
+        self._engine.begin_stop()
+
+    async def _configure_ends(self, config: Config) -> None:
+        await self._ports.configure(config, self._engine.intake)
+        self._notifier.configure(config)
+
+    async def _sweep_alarms(self) -> None:
+        while True:
+            self.status.alarms.sweep()
+            await asyncio.sleep(SWEEP_SECONDS)
 
     async def start(self) -> None:
         """Compile the stages' kernels, then begin to read the sources."""
@@ -52,6 +76,7 @@ class Daemon:
         await self._engine.start()
         self._ports.ready.set()
         self.status.ready = True
+        systemd.notify("READY=1")
 
     async def reload(self, config: Config) -> None:
         """Change to another configuration, or raise and go on with the present one."""
@@ -64,11 +89,12 @@ class Daemon:
         await warm_up(config.stages, config.limits)
         await self._learn_history(config)
         try:
-            await self._ports.configure(config, self._engine.intake)
+            await self._configure_ends(config)
         except Exception:
             await self._ports.configure(old, self._engine.intake)
             raise
         self._engine.configure(config)
+        self.status.alarms.configure(config.alarm_groups())
         self.config = config
         self._show_addresses()
         self._hand_over_history()
@@ -95,6 +121,14 @@ class Daemon:
         for name, (task, learned) in self._history.items():
             for router in self.status.routers if self.config.stages.get(name) == task else ():
                 router.start_from(name, learned)
+
+
+def _log_alarm(update: Update) -> None:
+    has_expired = update.changed and update.present.reason == EXPIRED
+    if state := update.event or (update.present if has_expired else None):
+        stage, stream, alarm = state.name
+        subject = f"alarm {alarm!r} on {f'{stage}/{stream}'!r}" if stream else f"group {alarm!r}"
+        log.info("%s is %s: %s", subject, state.status, text.finding(state))
 
 
 def check_startable(config: Config) -> None:

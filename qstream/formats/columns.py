@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from qstream.alarms.state import STATUS
 from qstream.arrays import Array, Floats
 from qstream.frame import Frame
-from qstream.pipeline.alarms import STATUS
 
 Cell: TypeAlias = str | int | float | None
 Columns: TypeAlias = dict[str, list[Cell]]

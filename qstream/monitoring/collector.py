@@ -8,17 +8,17 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import version
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from prometheus_client import PROCESS_COLLECTOR, generate_latest
 
+from qstream.alarms.state import AlarmState
 from qstream.monitoring.metrics import METRICS, gauge
 from qstream.monitoring.status import LATENCY_BOUNDS, CheckpointCounts, Latency, Status
 from qstream.monitoring.turns import in_turns
 from qstream.pipeline.counters import REASONS, Report
 from qstream.pipeline.group import Group
 from qstream.pipeline.router import Evicted
-from qstream.pipeline.snapshot import Key
 from qstream.stages.counters import DROP_REASONS
 from qstream.stages.task import Gauge
 
@@ -56,10 +56,11 @@ def _parts(status: Status) -> Iterator[Iterable[Series]]:
     owned = status.cluster.owned.values() if status.cluster else ()
     epochs = {ownership.router: ownership.epoch for ownership in owned}
     yield from (_daemon(status), _stages(status), _links(status), _peers(status))
+    yield from map(_alarm, status.alarms)
     for router, groups, evicted in held:
         # A group that is closed during the scrape no longer owns its slots.
         live = (_group(group) for key, group in groups.items() if router.groups.get(key) is group)
-        for part in itertools.chain(live, itertools.starmap(_evicted, evicted.items())):
+        for part in itertools.chain(live, map(_evicted, evicted.values())):
             yield _during(epochs[router], part) if router in epochs else part
 
 
@@ -100,18 +101,15 @@ def _group(group: Group) -> Iterator[Series]:
     for metric, value, node, own in _gauges(group) if live else ():
         if node in live:
             yield metric, labelled(stage=stage, stream=live[node], node=node, **dict(own)), value
-    yield from _alarms(group.key, group.alarms())
 
 
-def _evicted(key: Key, last: Evicted) -> Iterator[Series]:
+def _evicted(last: Evicted) -> Iterator[Series]:
     for report in last.reports:
         yield from _counters(report, up=False)
-    yield from _alarms(key, last.alarms)
 
 
-def _alarms(key: Key, alarms: dict[str, dict[str, Any]]) -> Iterator[Series]:
-    for name, alarm in alarms.items():
-        yield "alarm_state", labelled(stage=key.stage, stream=key.group, alarm=name), alarm["state"]
+def _alarm(alarm: AlarmState) -> Iterator[Series]:
+    yield "alarm_state", labelled(**alarm.name._asdict()), alarm.state
 
 
 def _gauges(group: Group) -> list[Gauge]:

@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from qstream.alarms import text
+from qstream.alarms.state import AlarmName, AlarmState
 from qstream.monitoring.history import ERRORS, Past, View, decibels
 from qstream.monitoring.peaks import SPANS, PeakStore
 from qstream.monitoring.status import Status
-from qstream.pipeline.alarms import STATUS
 from qstream.pipeline.counters import SILENT_INTERVALS, silent_after
 from qstream.pipeline.group import Group
-from qstream.pipeline.judge import REASONS, UNKNOWN
 from qstream.pipeline.router import Router
 from qstream.pipeline.snapshot import Key
 from qstream.stages.counters import Flag
@@ -73,7 +73,7 @@ def streams(status: Status) -> Iterator[Document]:
 
 
 def alarms(status: Status) -> Iterator[Document]:
-    return (alarm for router, key in _keys(status) for alarm in _alarms(router, key))
+    return map(_alarm, status.alarms)
 
 
 def _summary(status: Status, router: Router, key: Key) -> Document:
@@ -110,25 +110,19 @@ def _peaks(lows: list[float], highs: list[float]) -> list[float]:
     return [float(f"{value:.6g}") for value in (lows if dip > 2 * rise else highs)]
 
 
-def _alarms(router: Router, key: Key) -> Iterator[Document]:
-    task, group = router.tasks[key.stage], router.groups.get(key)
-    for name, alarm in (group.alarms() if group else router.evicted[key].alarms).items():
-        if (settings := task.alarms.get(name)) is None:
-            continue
-        unit, known = task.evidence(settings).unit, alarm["state"] != UNKNOWN
-        yield {
-            "stage": key.stage,
-            "stream": key.group,
-            "alarm": name,
-            "state": STATUS[alarm["state"]],
-            "reason": None if known else REASONS[alarm["reason"]],
-            "since": alarm["changed"],
-            "value": alarm["value"] if known else None,
-            "field": settings.field or task.alarm_field,
-            "side": settings.side,
-            "level": settings.levels(unit)[0],
-            "unit": unit,
-        }
+def _alarm(alarm: AlarmState) -> Document:
+    level = alarm.level
+    return alarm.name._asdict() | {
+        "state": alarm.status,
+        "reason": alarm.reason or None,
+        "since": alarm.t,
+        "value": alarm.value,
+        "field": level.field,
+        "side": level.side,
+        "level": level.threshold,
+        "unit": level.unit,
+        "cause": alarm.cause and text.title(alarm.cause),
+    }
 
 
 def stream(status: Status, key: Key, span: float | None) -> Document | None:
@@ -147,6 +141,7 @@ def stream(status: Status, key: Key, span: float | None) -> Document | None:
             panels += _panels(task, view, store, slot, buffer, span)
 
     reports = list(group.reports()) if group else router.evicted[key].reports
+    states = (status.alarms.get(AlarmName(*key, alarm)) for alarm in task.alarms)
     gauges, curves = _present(group) if group else ([], [])
     return _summary(status, router, key) | {
         "time": time.time(),
@@ -163,7 +158,7 @@ def stream(status: Status, key: Key, span: float | None) -> Document | None:
             {"name": name, "value": float(value), "node": node, "labels": dict(labels)}
             for name, value, node, labels in gauges
         ],
-        "alarms": list(_alarms(router, key)),
+        "alarms": [_alarm(each) for each in states if each],
         "events": list(past.events),
         "samples": {
             name: sum(getattr(report, name) for report in reports)

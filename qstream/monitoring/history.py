@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from qstream.alarms.state import STATUS
 from qstream.arrays import Floats
 from qstream.batch import SEGMENT, Batch
 from qstream.monitoring.peaks import PeakStore
-from qstream.pipeline.alarms import STATUS
 from qstream.pipeline.group import Group
 from qstream.pipeline.results import Event, Results
 from qstream.pipeline.router import Router

@@ -5,6 +5,7 @@ import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from qstream.alarms.table import AlarmTable
 from qstream.monitoring.history import History
 from qstream.pipeline.results import Results
 from qstream.pipeline.router import Router
@@ -46,6 +47,7 @@ class Ownership:
     backlog: int = 0
     behind_since: float | None = None
     """When the oldest message that is not yet processed was stored."""
+    processed_at: float = field(default_factory=time.monotonic)
     saved_at: float = field(default_factory=time.time)
 
 
@@ -59,6 +61,8 @@ class ClusterStatus:
     unlike: int = 0
     """Workers whose stages differ from this one's."""
     taken: int = 0
+    orphans_taken: int = 0
+    """Those of the taken partitions that no live worker handed over."""
     discarded: int = 0
 
 
@@ -81,6 +85,9 @@ class Status:
     ready: bool = False
     routers: list[Router] = field(default_factory=list)
     """One, or in a cluster one for each partition that this worker owns."""
+    alarms: AlarmTable = field(default_factory=AlarmTable)
+    faults: dict[str, str] = field(default_factory=dict)
+    """What is wrong with the daemon itself, by subject, such as "disk". People are told."""
     sources: dict[str, Link] = field(default_factory=dict)
     sinks: dict[str, Link] = field(default_factory=dict)
     addresses: dict[tuple[str, str], str] = field(default_factory=dict)

@@ -3,16 +3,30 @@
 import itertools
 import logging
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from qstream.arrays import Array, Floats
+from qstream.alarms.frames import as_frame
+from qstream.alarms.state import (
+    CHANGED,
+    CLEARED,
+    REASONS,
+    REMOVED,
+    RESTARTED,
+    SILENT,
+    STALE_SECONDS,
+    UNKNOWN,
+    UNUSABLE,
+    AlarmName,
+    AlarmState,
+)
+from qstream.arrays import Floats
 from qstream.batch import Batch
-from qstream.frame import Frame
 from qstream.pipeline import judge
 from qstream.pipeline.counters import as_dict, from_dict
-from qstream.pipeline.judge import ALARM, CHANGE, CLEARED, RAISED, REASONS, RULE, UNKNOWN
+from qstream.pipeline.judge import ALARM, CHANGE, RULE
 from qstream.pipeline.results import Event, Results
 from qstream.pipeline.slots import Slots
 from qstream.pipeline.snapshot import AlarmEvent, Key
@@ -20,13 +34,11 @@ from qstream.stages.task import Task
 
 log = logging.getLogger(__name__)
 
-STATUS = {RAISED: "raised", CLEARED: "cleared", UNKNOWN: "unknown"}
 LONGEST_SILENCE = 60.0
 """A state is repeated this often, or three times before it would expire."""
-PAST = 0.0
-"""When a state expires that was found in a backlog."""
 _REPEATS_AT_ONCE = 200
-_WORDS: dict[str, tuple[str, ...]] = {"reason": REASONS}
+"""Besides those that would otherwise expire."""
+_RESTARTED = REASONS.index(RESTARTED)
 
 
 class Alarm:
@@ -41,6 +53,7 @@ class Alarm:
         times = hold, clear_hold, settings.stale or 0.0
         choice = self.evidence.unusable, -1 if component is None else component
         self._rule = np.array([(sign, sign * level, sign * clear, *times, *choice)], RULE)
+        self._level = task.level(settings)
         self._watches = [settings.field or task.alarm_field, component, sign]
 
         first = np.zeros((), ALARM)
@@ -48,7 +61,7 @@ class Alarm:
         for name in ("value", "changed", "last_time", "held", "bypass_held", "bypass_time"):
             first[name] = np.nan
         first["last_arrival"] = first["newest"] = first["bypass_raised"] = np.nan
-        first["announced"] = -np.inf
+        first["announced"], first["measured"] = -np.inf, -1
         self._slots = Slots(first)
         self._keys: dict[int, Key] = {}
         self._warned = False
@@ -68,7 +81,7 @@ class Alarm:
 
     def judge(self, rows: Batch, nodes: int, results: Results, *, bypassed: bool = False) -> None:
         """Take results whose slots are ours. Unless they `bypassed` it, they are the last batch."""
-        field, _, measured, _ = self.evidence
+        field, measured = self.evidence.field, self.evidence.measured
         values, flag = _as_floats(rows, field, nodes), rows.fields["flag"].reshape(len(rows.t), -1)
         if not (bypassed or self._warned):
             self._warn_if_blind(rows, values.shape[2])
@@ -80,8 +93,8 @@ class Alarm:
         for index, each in itertools.groupby(changes["segment"][:count].tolist()):
             segment, first, start = rows.segments[index], first + len(list(each)), first
             cause = None if bypassed else (len(results.batches) - 1, index)
-            key, frame = self._publish(segment["slot"], changes[start:first], repeat=False)
-            results.events.append(Event(int(segment["origin"]), key, self.name, frame, cause))
+            event = self._event(segment["slot"], changes[start:first].tolist(), repeat=False)
+            results.events.append(event._replace(origin=int(segment["origin"]), cause=cause))
 
     def _warn_if_blind(self, rows: Batch, each: int) -> None:
         component = self.settings.component
@@ -94,37 +107,48 @@ class Alarm:
     def tick(self, now: float, results: Results) -> None:
         """Let stale evidence expire by the driver's clock, and repeat the states that are due."""
         alarms, stale = self._slots.arrays, self.settings.stale
-        patience = stale or np.maximum(
-            judge.STALE_SECONDS, judge.STALE_INTERVALS * alarms["interval"]
-        )
-        used = alarms["in_use"] != 0
-        for name in ("heard", "announced"):  # Our own clock may have been set back.
-            alarms[name][used & (alarms[name] > now + 1)] = now
-        known, expires = used & (alarms["state"] != UNKNOWN), alarms["heard"] + patience
-        for slot in np.flatnonzero(known & (now > expires)).tolist():
+        patience = stale or np.maximum(STALE_SECONDS, judge.STALE_INTERVALS * alarms["interval"])
+        used, expires = alarms["in_use"] != 0, alarms["heard"] + patience
+        known = used & (alarms["state"] != UNKNOWN)
+        awaited = known | (used & (alarms["reason"] == _RESTARTED))
+        for slot in np.flatnonzero(awaited & (now > expires)).tolist():
             alarm = alarms[slot]
             silent = not now - alarm["last_arrival"] < (now - alarm["heard"]) / 2
             since = alarm["last_time"] - alarm["blind"] + expires[slot] - alarm["heard"]
-            self.withdraw(slot, judge.SILENT if silent else judge.UNUSABLE, now, results, since)
+            self.withdraw(slot, SILENT if silent else UNUSABLE, now, results, since)
 
         overdue = now - alarms["announced"] >= np.minimum(patience / 3, LONGEST_SILENCE)
         renewed = known & (alarms["expires"] < np.minimum(now + 1, expires))
-        due = np.flatnonzero((used & overdue) | (renewed & (now > alarms["announced"]))).tolist()
-        for slot in sorted(due, key=self._keys.__getitem__)[:_REPEATS_AT_ONCE]:
-            results.events.append(self.repeat(slot, now))
-            alarms[slot]["announced"], alarms[slot]["expires"] = now, self._expiry(slot, now)
+        urgent = renewed & (now > alarms["announced"])
+        due = self._in_order(used & overdue & ~urgent)[:_REPEATS_AT_ONCE]
+        for slot in self._in_order(urgent) + due:
+            results.events.append(event := self.repeat(slot, now))
+            alarms[slot]["announced"], alarms[slot]["expires"] = now, event.states[0].expires
+
+    def _in_order(self, chosen: Any) -> list[int]:
+        """Slots by their keys, since their numbers differ between a run and its replay."""
+        return sorted(np.flatnonzero(chosen).tolist(), key=self._keys.__getitem__)
+
+    def shift_clock(self, step: float) -> None:
+        alarms = self._slots.arrays
+        for name in judge.ARRIVALS:
+            alarms[name] += step
+        # The samples' times may come from the same clock, so theirs is no backlog.
+        alarms["newest"] = alarms["bypass_raised"] = np.nan
+        alarms["announced"] = -np.inf
 
     def withdraw(
-        self, slot: int, reason: int, now: float, results: Results, t: float = math.nan
+        self, slot: int, reason: str, now: float, results: Results, t: float = math.nan
     ) -> None:
-        """Make a state unknown, with an event unless it was."""
+        """Make a state unknown with an event; or, if it was, repeat it with this reason."""
         alarm = self._slots.arrays[slot]
-        if alarm["state"] != UNKNOWN:
-            alarm["state"], alarm["reason"], alarm["announced"] = UNKNOWN, reason, now
+        is_event = alarm["state"] != UNKNOWN
+        alarm["state"], alarm["reason"], alarm["announced"] = UNKNOWN, REASONS.index(reason), now
+        if is_event:
             alarm["held"] = alarm["bypass_held"] = np.nan
             alarm["changed"] = now if math.isnan(t) else t
             alarm["events"] += 1
-            results.events.append(self._present(slot, now, repeat=False))
+        results.events.append(self._present(slot, now, repeat=not is_event))
 
     def repeat(self, slot: int, now: float) -> Event:
         """The present state, under the number and time of the event that began it."""
@@ -133,19 +157,34 @@ class Alarm:
     def _present(self, slot: int, now: float, *, repeat: bool) -> Event:
         alarm = self.state(slot)
         t = now if math.isnan(alarm["changed"]) else alarm["changed"]
-        value = math.nan if alarm["state"] == UNKNOWN else alarm["value"]
-        row = 0, alarm["events"] - 1, alarm["state"], alarm["reason"], t, value
-        rows = np.array([(*row, self._expiry(slot, now))], CHANGE)
-        key, frame = self._publish(slot, rows, repeat=repeat)
-        return Event(0, key, self.name, frame)
+        value, since = (
+            (math.nan, now) if alarm["state"] == UNKNOWN else (alarm["value"], alarm["heard"])
+        )
+        stale = judge.patience(self._rule[0], alarm["interval"])
+        codes = alarm["events"] - 1, alarm["state"], alarm["reason"], alarm["measured"]
+        return self._event(slot, [(0, *codes, t, value, since + stale, stale)], repeat=repeat)
 
-    def _expiry(self, slot: int, now: float) -> float:
-        alarm = self._slots.arrays[slot]
-        since = now if alarm["state"] == UNKNOWN else float(alarm["heard"])
-        return since + judge.patience(self._rule[0], alarm["interval"])
-
-    def _publish(self, slot: int, changes: Array, *, repeat: bool) -> tuple[Key, Frame]:
-        return self._keys[slot], _as_frame(self._keys[slot], self.name, changes, repeat=repeat)
+    def _event(self, slot: int, changes: Sequence[tuple[Any, ...]], *, repeat: bool) -> Event:
+        """`changes` have the fields of `CHANGE`."""
+        key = self._keys[slot]
+        name = AlarmName(*key, self.name)
+        states = (
+            AlarmState(
+                name=name,
+                state=state,
+                reason=REASONS[reason],
+                number=number,
+                t=t,
+                value=value,
+                measured=None if measured < 0 else bool(measured),
+                expires=expires,
+                stale=stale,
+                repeat=repeat,
+                level=self._level,
+            )
+            for _, number, state, reason, measured, t, value, expires, stale in changes
+        )
+        return Event(0, key, self.name, as_frame(*states))
 
     def save(self, slot: int) -> dict[str, Any]:
         return self.state(slot) | {"watches": self._watches}
@@ -161,22 +200,39 @@ class Alarm:
         doubtful = rule["sign"] * alarm["value"] > rule["level"] and math.isnan(alarm["held"])
         if other or (alarm["state"] == CLEARED and doubtful):
             alarm["latch"] = CLEARED
-            self.withdraw(slot, judge.CHANGED, now, results)
+            if alarm["state"] != UNKNOWN:
+                self.withdraw(slot, CHANGED, now, results)
+
+    def restart(self, slot: int, now: float, boot_time: float, results: Results) -> None:
+        """Go on from a state that an earlier daemon saved, without trusting its all-clear.
+
+        The age of its evidence is known only if that came since the machine started, since a
+        machine with no clock of its own starts with the time at which it stopped.
+        """
+        alarm = self._slots.arrays[slot]
+        is_timed = boot_time <= alarm["heard"] <= now
+        is_stale = now - alarm["heard"] > judge.patience(self._rule[0], alarm["interval"])
+        is_slow = judge.STALE_INTERVALS * alarm["interval"] > STALE_SECONDS
+        if alarm["state"] == UNKNOWN:
+            holds = alarm["reason"] != _RESTARTED
+        elif alarm["state"] == CLEARED:
+            holds = is_slow and is_timed and not is_stale
+        else:
+            holds = not (is_timed and is_stale)
+        if not is_timed:
+            alarm["newest"] = alarm["bypass_raised"] = alarm["last_arrival"] = np.nan
+        if not (holds and is_timed):
+            alarm["heard"] = now  # The sensor has its `stale` from now.
+        if holds:
+            results.events.append(self.repeat(slot, now))
+        else:
+            self.withdraw(slot, RESTARTED, now, results)
 
 
 def removal(last: AlarmEvent, now: float) -> Event:
     """The end of an alarm that left the configuration while no daemon ran."""
-    key, expires = Key(last.stage, last.group), now + judge.STALE_SECONDS
-    rows = np.array([(0, last.number + 1, UNKNOWN, judge.REMOVED, now, math.nan, expires)], CHANGE)
-    return Event(0, key, last.alarm, _as_frame(key, last.alarm, rows, repeat=False))
-
-
-def _as_frame(key: Key, alarm: str, changes: Array, *, repeat: bool) -> Frame:
-    fields = {name: changes[name].copy() for name in ("state", "value", "reason", "expires")}
-    fields["repeat"] = np.full(len(changes), int(repeat))
-    name, number = f"{key.stage}/{key.group}/alarms/{alarm}", int(changes["number"][0])
-    seq, t = number if number >= 0 else None, changes["t"].copy()
-    return Frame(name, fields, seq, t, is_event=True, is_alarm=True, words=_WORDS)
+    end = last.as_state().as_unknown(REMOVED, now)._replace(number=last.number + 1, repeat=False)
+    return Event(0, Key(last.stage, last.group), last.alarm, as_frame(end))
 
 
 def _as_floats(rows: Batch, name: str | None, nodes: int) -> Floats:

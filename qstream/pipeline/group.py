@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qstream.alarms.state import NO_SAMPLES, REASONS, RESTARTED
 from qstream.arrays import Array
 from qstream.errors import RefusalError, StateMismatchError
 from qstream.frame import Frame
@@ -16,7 +17,6 @@ from qstream.pipeline.aligner import Aligner
 from qstream.pipeline.bank import Bank
 from qstream.pipeline.banks import Banks, signature
 from qstream.pipeline.bypass import Bypass
-from qstream.pipeline.judge import UNKNOWN
 from qstream.pipeline.members import Members
 from qstream.pipeline.queues import Placed, Queue, RateBuffer, with_fields
 from qstream.pipeline.results import Results
@@ -246,12 +246,23 @@ class Group:
     def is_silent(self, now: float) -> bool:
         return all(age > counters.silent_after(usual) for age, usual in self.silence(now))
 
+    @property
+    def is_unheard(self) -> bool:
+        """Whether it is open only so that its alarms can say that no sample has come."""
+        received = self._tables.members.counters["received"][self.members].any()
+        return not received and self._reasons() == {NO_SAMPLES}
+
     def is_idle(self, now: float) -> bool:
-        """Whether it may be evicted: not between a slow sensor's samples, or with alarms known."""
+        """Whether it may be evicted: not between a slow sensor's samples, nor before its alarms
+        have found it silent."""
         idle = self._tables.limits.idle
-        return all(age > max(idle, 10 * usual) for age, usual in self.silence(now)) and all(
-            alarm["state"] == UNKNOWN for alarm in self.alarms().values()
-        )
+        if not all(age > max(idle, 10 * usual) for age, usual in self.silence(now)):
+            return False
+        return not (self._reasons() & {"", RESTARTED} or self.is_unheard)
+
+    def _reasons(self) -> set[str]:
+        """Why its alarms are unknown. One that is known has an empty reason."""
+        return {REASONS[alarm["reason"]] for alarm in self.alarms().values()}
 
     def snapshot(self) -> Snapshot:
         tables, nodes = self._tables, self.nodes

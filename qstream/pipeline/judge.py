@@ -8,27 +8,27 @@ from typing import Any
 
 import numpy as np
 
+from qstream.alarms import state as states
+from qstream.alarms.state import CLEARED, RAISED, STALE_SECONDS, UNKNOWN
 from qstream.arrays import Array, Floats, Integers
 from qstream.batch import NO_TIMES
 from qstream.compiler import compiled, kernel
 from qstream.stages.counters import Flag
 from qstream.stages.task import RESTART
 
-RAISED, CLEARED, UNKNOWN = 1, 0, -1
-REASONS = (
-    "",
-    "no samples yet",
-    "warming up",
-    "silent",
-    "unusable samples",
-    "changed",
-    "removed",
-    "no signal",
+STALE_INTERVALS = 3.0
+"""Unless told otherwise, evidence lasts for so many of its intervals, or for `STALE_SECONDS`."""
+KNOWN = 0
+NO_SAMPLES, WARMING_UP, SILENT, UNUSABLE, NO_SIGNAL = (
+    states.REASONS.index(reason)
+    for reason in (
+        states.NO_SAMPLES,
+        states.WARMING_UP,
+        states.SILENT,
+        states.UNUSABLE,
+        states.NO_SIGNAL,
+    )
 )
-"""Why a state is unknown."""
-KNOWN, NO_SAMPLES, WARMING_UP, SILENT, UNUSABLE, CHANGED, REMOVED, NO_SIGNAL = range(len(REASONS))
-STALE_INTERVALS, STALE_SECONDS = 3.0, 30.0
-"""Unless told otherwise, evidence is stale after the longer of these."""
 
 RULE = np.dtype(
     [(name, np.float64) for name in ("sign", "level", "clear", "hold", "clear_hold", "stale")]
@@ -43,6 +43,7 @@ ALARM = np.dtype(
         ("changed", np.float64),  # The time of the last event.
         ("latch", np.int64),  # The last state that was known.
         ("value", np.float64),  # The latest evidence,
+        ("measured", np.int64),  # 1 if it is measured, 0 if it is the field's, or else −1;
         ("heard", np.float64),  # when it arrived,
         ("blind", np.float64),  # and the stream's own time since then.
         ("last_time", np.float64),
@@ -77,9 +78,14 @@ ALARM = np.dtype(
     ]
 )
 CHANGE = np.dtype(
-    [(name, np.int64) for name in ("segment", "number", "state", "reason")]
-    + [(name, np.float64) for name in ("t", "value", "expires")]
+    [(name, np.int64) for name in ("segment", "number", "state", "reason", "measured")]
+    + [(name, np.float64) for name in ("t", "value", "expires", "stale")]
 )
+ARRIVALS = (
+    *("heard", "newest_heard", "crossed", "bypass_crossed", "bypass_heard"),
+    *("last_arrival", "upload_began", "expires"),
+)
+"""The fields of `ALARM` that go by the driver's clock."""
 _WARMING_UP, _NO_SIGNAL = int(Flag.WARMING_UP), int(Flag.NO_SIGNAL)
 _CLOCK_SLACK = 1.0
 """By how many seconds a sensor's clock may lag ours before ours ends a hold."""
@@ -170,7 +176,8 @@ def _weigh(
         return int(alarm.state)
     if raised and not past and t <= alarm.bypass_raised and now <= alarm.bypass_heard:
         return int(alarm.state)  # It is older than what raised the alarm.
-    alarm.value, alarm.heard, alarm.blind = rule.sign * worst, now, 0.0
+    alarm.value, alarm.measured = rule.sign * worst, seen >= value
+    alarm.heard, alarm.blind = now, 0.0
     if past != raised:
         if math.isnan(alarm.held):
             alarm.held, alarm.crossed = 0.0, now
@@ -197,7 +204,7 @@ def _bypass(rule: Any, alarm: Any, seen: float, t: float, step: float, gap: int,
             alarm.latch, alarm.held = RAISED, math.nan
             alarm.bypass_raised, alarm.bypass_heard = t, now
             ahead = t - alarm.last_time  # The task's next row will count from its last.
-            alarm.value, alarm.heard = rule.sign * seen, now
+            alarm.value, alarm.measured, alarm.heard = rule.sign * seen, True, now
             alarm.blind = -ahead if ahead > 0 else 0.0
             return RAISED
     elif seen > -math.inf:
@@ -264,8 +271,10 @@ def _change(
 ) -> None:
     alarm.reason = alarm.reason if state == UNKNOWN else KNOWN
     alarm.state, alarm.changed, alarm.announced = state, t, now
-    alarm.expires = (now if state == UNKNOWN else alarm.heard) + patience(rule, alarm.interval)
+    change.stale = patience(rule, alarm.interval)
+    alarm.expires = (now if state == UNKNOWN else alarm.heard) + change.stale
     change.segment, change.number, change.t = segment, alarm.events, t
     change.state, change.reason, change.expires = state, alarm.reason, alarm.expires
     change.value = math.nan if state == UNKNOWN else alarm.value
+    change.measured = alarm.measured
     alarm.events += 1

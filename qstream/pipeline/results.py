@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from qstream.alarms.frames import AlarmFrame
+from qstream.alarms.state import AlarmState
 from qstream.batch import Batch
 from qstream.frame import Frame, joined
 from qstream.pipeline.snapshot import AlarmEvent, Key
@@ -20,6 +22,10 @@ class Event(NamedTuple):
     frame: Frame
     cause: tuple[int, int] | None = None
     """The batch and segment of the results that it came of."""
+
+    @property
+    def states(self) -> Sequence[AlarmState]:
+        return self.frame.states if isinstance(self.frame, AlarmFrame) else ()
 
 
 class Rows(NamedTuple):
@@ -79,12 +85,5 @@ class Results(Sequence[Frame]):
 
     def alarm_events(self) -> list[AlarmEvent]:
         """The changes of state, without the repeats."""
-        found = []
-        for _, key, alarm, frame, _ in self.events:
-            if alarm is not None and frame.words and not frame.fields["repeat"][0]:
-                columns = (frame.fields[name].tolist() for name in ("state", "value", "reason"))
-                rows = zip(frame.times().tolist(), *columns, strict=True)
-                for number, (t, state, value, reason) in enumerate(rows, frame.seq or 0):
-                    word = frame.words["reason"][reason]
-                    found.append(AlarmEvent(*key, alarm, number, t, state, value, word))
-        return found
+        states = (state for event in self.events for state in event.states)
+        return [AlarmEvent.of(state) for state in states if not state.repeat]

@@ -4,16 +4,17 @@ import dataclasses
 import itertools
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from qstream.alarms.frames import as_frame
+from qstream.alarms.state import REMOVED, UNKNOWN, AlarmName, AlarmState
 from qstream.frame import Frame
-from qstream.pipeline import judge
 from qstream.pipeline.alarms import removal
 from qstream.pipeline.counters import Report
 from qstream.pipeline.graph import Graph
 from qstream.pipeline.group import Group
-from qstream.pipeline.results import Results
+from qstream.pipeline.results import Event, Results
 from qstream.pipeline.snapshot import RING, AlarmEvent, Key, Snapshot, with_event
 from qstream.pipeline.stage import Arrival, Stage
 from qstream.settings import Limits
@@ -33,7 +34,7 @@ class Evicted(NamedTuple):
     """What stays on show of a group that has left memory."""
 
     reports: list[Report]
-    alarms: dict[str, dict[str, Any]]
+    alarms: list[str]
 
 
 class Router:
@@ -56,6 +57,10 @@ class Router:
         """Samples that no stage wanted."""
         self.over_limit = 0
         """Samples of streams beyond `limits.streams`."""
+        self.reserved: Container[Key] = ()
+        """Groups with saved alarms. Their streams are admitted up to twice `limits.streams`."""
+        self.boot_time: float | None = None
+        """Set where `load` gives what an earlier daemon saved: when the machine started."""
         self.observer: Callable[[Router, Results], None] | None = None
         """Sees all results, with the columns that are not published."""
         self._load = load
@@ -79,16 +84,35 @@ class Router:
         self._inboxes: dict[str, list[Arrival]] = {name: [] for name in self._stages}
         self._result_routes: dict[str, _Route] = {}
         self.groups, self._routes = {}, {}
-        self.evicted = {key: last for key, last in self.evicted.items() if self.wants(key)}
+        for key, last in list(self.evicted.items()):
+            self._remove_evicted_alarms(key, last, now)
         for key, group in groups.items():
             for alarm in before[key.stage].alarms:
-                if not (self.wants(key) and alarm.name in tasks[key.stage].alarms):
-                    alarm.withdraw(group.alarm_slot, judge.REMOVED, now, self._results)
+                if not self._has_alarm(key, alarm.name):
+                    alarm.withdraw(group.alarm_slot, REMOVED, now, self._results)
             if key.stage in kept:
                 self.groups[key] = group
             elif self.wants(key):
                 self._open(key, group.snapshot(), now).unsaved = True
         self.readmit(streams, now)
+
+    def _has_alarm(self, key: Key, alarm: str) -> bool:
+        return self.wants(key) and alarm in self.tasks[key.stage].alarms
+
+    def _remove_evicted_alarms(self, key: Key, last: Evicted, now: float) -> None:
+        for alarm in [each for each in last.alarms if not self._has_alarm(key, each)]:
+            last.alarms.remove(alarm)
+            end = AlarmState(AlarmName(*key, alarm), UNKNOWN).as_unknown(REMOVED, now)
+            self._results.events.append(Event(0, key, alarm, as_frame(end)))
+        if not self.wants(key):
+            del self.evicted[key]
+
+    def shift_clock(self, step: float) -> None:
+        """The driver's clock has been set ahead by `step` seconds, which have not passed."""
+        for stage in self._stages.values():
+            stage.shift_clock(step)
+        if self.boot_time is not None:
+            self.boot_time += step
 
     def start_from(self, stage: str, history: dict[str, dict[str, Any]]) -> None:
         """Give a stage what each group with no checkpoint is to start from."""
@@ -106,19 +130,35 @@ class Router:
                 self._routes[stream] = route
 
     def expect(
-        self, now: float, wanted: Callable[[str], bool] = bool, sure: Iterable[str] = ()
+        self,
+        now: float,
+        streams: Iterable[str] = (),
+        keys: Iterable[Key] = (),
+        wanted: Callable[[str], bool] = bool,
     ) -> None:
         """Open the alarms of streams that are named in full, so that one never heard is unknown.
 
-        Those that are `sure` are named by their sources.
+        Besides those that the stages name, they are the sensors' `streams`, and `keys`.
         """
-        keys = [key for stream in sure for key, _ in self.destinations(stream)]
+        keys = [*keys, *(key for stream in streams for key, _ in self.destinations(stream))]
+        expected = {}
         for name, task in self.tasks.items():
             named = *task.streams, *(key.group for key in keys if key.stage == name)
             for stream in (task.ring[:1] or named) if task.alarms else ():
-                key = Key(name, RING if task.ring else stream)
-                if "*" not in stream and wanted(stream) and key not in self.groups:
-                    self._open(key, self._load(key), now)
+                if "*" not in stream and wanted(stream):
+                    expected[Key(name, RING if task.ring else stream)] = None
+        for key in [key for key in self.groups if key not in expected]:
+            self._drop_if_unheard(key, now)
+        for key in [key for key in expected if key not in self.groups]:
+            self._open_saved(key, self._load(key), now)
+
+    def _drop_if_unheard(self, key: Key, now: float) -> None:
+        """A stream that nothing names any more is no longer awaited."""
+        if (group := self.groups[key]).is_unheard:
+            for alarm in self._stages[key.stage].alarms:
+                alarm.withdraw(group.alarm_slot, REMOVED, now, self._results)
+            self.evict(key)
+            self.evicted.pop(key, None)
 
     def process(self, frames: Iterable[Frame], now: float | Sequence[float]) -> Results:
         """The results of some frames that arrived at `now`, or each at its own time."""
@@ -162,7 +202,7 @@ class Router:
                         given = _without_faults(frame) if group else frame
                         later.append(Arrival(group, member, given, origin, time))
         for event in results.events:
-            if event.key in self.groups and event.alarm and not event.frame.fields["repeat"][0]:
+            if event.key in self.groups and event.states and not event.states[0].repeat:
                 self.groups[event.key].unsaved = True
         self._results = Results()
         if self.observer:
@@ -199,22 +239,45 @@ class Router:
             self.unmatched += len(frame)
             log.warning("no stage matches the stream %r", stream)
             return []
-        if len(self._routes) >= self.limits.streams:
+        keys = [key for key, _ in self.destinations(stream)]
+        if clash := next(filter(None, map(self._clash, keys)), None):
+            self.unmatched += len(frame)
+            log.warning("the stream %r is refused, since %s; rename it", stream, clash)
+            return []
+        is_known = any(key in self.groups or key in self.reserved for key in keys)
+        if len(self._routes) >= self.limits.streams * (2 if is_known else 1):
             self.over_limit += len(frame)
             log.warning("the stream %r is over limits.streams", stream)
             return []
         self._routes[stream] = self._route(stream, now)
         return self._routes[stream]
 
+    def _clash(self, key: Key) -> str | None:
+        """Why a group's results would be taken for another's alarm or events, if they would."""
+        task = self.tasks[key.stage]
+        endings = [f"/alarms/{alarm}" for alarm in task.alarms]
+        endings += ["/events"] if type(task).events is not Task.events else []
+        for ending in filter(key.group.endswith, endings):
+            owner = key.group.removesuffix(ending)
+            return f"stage {key.stage} publishes the {ending[1:]} of {owner!r} under that name"
+        return None
+
     def _route(self, stream: str, now: float, *, is_result: bool = False) -> _Route:
         route: _Route = []
         for key, member in self.destinations(stream, is_result=is_result):
-            group = self.groups.get(key) or self._open(key, self._load(key), now)
+            group = self.groups.get(key) or self._open_saved(key, self._load(key), now)
             route.append((self._inboxes[key.stage], group, member))
         for name in self._side_of(stream, is_result):
             self._stages[name].side(stream, is_result)
             route.append((self._inboxes[name], None, 0))
         return route
+
+    def _open_saved(self, key: Key, saved: Snapshot | None, now: float) -> Group:
+        group = self._open(key, saved, now)
+        if saved and self.boot_time is not None:
+            for alarm in self._stages[key.stage].alarms:
+                alarm.restart(group.alarm_slot, now, self.boot_time, self._results)
+        return group
 
     def _open(self, key: Key, saved: Snapshot | None, now: float | None) -> Group:
         stage = self._stages[key.stage]
@@ -241,7 +304,7 @@ class Router:
     def evict(self, key: Key) -> None:
         """Let a group leave memory. Its next frame loads it again."""
         group = self.groups.pop(key)
-        self.evicted[key] = Evicted(list(group.reports()), group.alarms())
+        self.evicted[key] = Evicted(list(group.reports()), list(group.task.alarms))
         for stream in (*group.streams, *group.task.side_streams(key.group)):
             self._result_routes.pop(stream, None)
         for stream in group.streams:
@@ -254,16 +317,16 @@ class Router:
         key = Key(*saved["key"])
         if key in self.groups or not self.wants(key):
             return
-        group = self._open(key, saved, now)
+        group = self._open_saved(key, saved, now)
         if group.is_idle(now) and not group.unsaved:
-            alarms = self._stages[key.stage].alarms
-            self._results.events += [alarm.repeat(group.alarm_slot, now) for alarm in alarms]
             self.evict(key)
+        else:
+            self._drop_if_unheard(key, now)
 
     def withdraw_if_removed(self, last: AlarmEvent, now: float) -> None:
         """Given an alarm's last event before a restart, end it if the configuration has lost it."""
         key = Key(last.stage, last.group)
-        if not (self.wants(key) and last.alarm in self.tasks[key.stage].alarms):
+        if not self._has_alarm(key, last.alarm):
             self._results.events.append(event := removal(last, now))
             if group := self.groups.get(key):
                 with_event({"alarms": group.removed_alarms}, *Results([], [event]).alarm_events())

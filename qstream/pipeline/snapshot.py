@@ -27,7 +27,7 @@ that frame gives the layout under the present settings.
 
 from typing import Any, NamedTuple, TypeAlias
 
-from qstream.pipeline.judge import REASONS, UNKNOWN
+from qstream.alarms.state import REASONS, UNKNOWN, AlarmName, AlarmState
 
 Snapshot: TypeAlias = dict[str, Any]
 """Its arrays may be live: encode it before the group takes another frame."""
@@ -55,6 +55,14 @@ class AlarmEvent(NamedTuple):
     value: float
     reason: str
 
+    @classmethod
+    def of(cls, event: AlarmState) -> "AlarmEvent":
+        return cls(*event.name, event.number, event.t, event.state, event.value, event.reason)
+
+    def as_state(self) -> AlarmState:
+        name = AlarmName(self.stage, self.group, self.alarm)
+        return AlarmState(name, self.state, self.reason, self.number, self.t, self.value)
+
 
 def with_event(saved: Snapshot | None, event: AlarmEvent) -> Snapshot:
     """A snapshot brought up to an event that may have come after it, so that none is renumbered."""
@@ -63,6 +71,7 @@ def with_event(saved: Snapshot | None, event: AlarmEvent) -> Snapshot:
     if event.number >= alarm.get("events", 0):
         alarm |= {"events": event.number + 1, "state": event.state, "changed": event.t}
         alarm |= {"value": event.value, "reason": REASONS.index(event.reason), "held": float("nan")}
+        alarm["measured"] = -1
         if event.state != UNKNOWN:
             alarm["latch"] = event.state
     return saved

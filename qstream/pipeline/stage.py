@@ -112,7 +112,7 @@ class Stage:
         self._results = results
         for key, group in sorted(self._waiting.items()):
             self._release(group, 0, now, flush=flush)
-            waiting = [*group.unrated.waiting(), *(group.queue.waiting() if group.queue else ())]
+            waiting = _waiting_in(group)
             for placed in waiting:
                 if not placed.segment["late"]:
                     placed.segment["late"] = 1  # So that it is measured only once.
@@ -122,6 +122,15 @@ class Stage:
         self._run_ready()
         for alarm in () if flush else self.alarms:
             alarm.tick(now, results)
+
+    def shift_clock(self, step: float) -> None:
+        self._members.counters["last_seen"][self._members.counters["received"] > 0] += step
+        self._members.orders["advanced"] += step
+        for group in self._waiting.values():
+            for placed in _waiting_in(group):
+                placed.segment["arrival"] += step
+        for alarm in self.alarms:
+            alarm.shift_clock(step)
 
     def _take_batch(self, arrivals: Sequence[Arrival]) -> list[tuple[Arrival, Placed]]:
         """Order frames of one kind, and run those of steady streams. Gives the others."""
@@ -357,6 +366,10 @@ class Stage:
         for alarm in self.alarms if len(rows.t) else ():
             if alarm.evidence.measured:
                 alarm.judge(rows, bank.nodes, self._results, bypassed=True)
+
+
+def _waiting_in(group: Group) -> list[Placed]:
+    return [*group.unrated.waiting(), *(group.queue.waiting() if group.queue else ())]
 
 
 def _by_signature(arrivals: list[Arrival]) -> Iterable[list[Arrival]]:

@@ -78,6 +78,11 @@ class AlarmSettings(Section):
         """The threshold as it was written."""
         return next(level for level in (self.above, self.below) if level is not None)
 
+    @property
+    def written_unit(self) -> str:
+        match = _LEVEL.fullmatch(self.level) if isinstance(self.level, str) else None
+        return match[2] if match else ""
+
     def levels(self, unit: str | None) -> tuple[float, float]:
         """The threshold and the clearing level, in the field's own `unit`."""
         threshold = read_level(self.level, unit)

@@ -9,12 +9,13 @@ import numpy as np
 from pydantic import ConfigDict, model_validator
 
 from qstream import named
+from qstream.alarms.state import Level
 from qstream.arrays import Array, Floats, Integers
 from qstream.batch import Batch
 from qstream.errors import RefusalError, StateMismatchError
 from qstream.frame import Frame
 from qstream.settings import suggest
-from qstream.stages.settings import AlarmSettings, StageSettings
+from qstream.stages.settings import AlarmSettings, StageSettings, read_level
 from qstream.stages.summary import Summary
 from qstream.stages.view import Curve, Line, Panel
 
@@ -106,6 +107,10 @@ class Evidence(NamedTuple):
     whatever their flag, even if they came late, and keep it from clearing."""
     unit: str | None = None
     """That of the field, for levels that have one: "m/s", "V" or "Hz"."""
+    label: str | None = None
+    """What people are told that a value of the field is: by default, the field's name."""
+    measured_label: str | None = None
+    """The same for a value of `measured`."""
 
 
 class Task(StageSettings, ABC):
@@ -191,6 +196,22 @@ class Task(StageSettings, ABC):
     def evidence(self, alarm: AlarmSettings) -> Evidence:
         """What this alarm goes by, or a `ValueError` that says why it could never fire."""
         return Evidence(alarm.field or self.alarm_field)
+
+    def level(self, alarm: AlarmSettings) -> Level:
+        """An alarm's level as its readers are told it."""
+        evidence, field = self.evidence(alarm), alarm.field or self.alarm_field
+        unit = evidence.unit
+        written = alarm.written_unit or unit or ""
+        return Level(
+            field=field,
+            side=alarm.side,
+            threshold=alarm.levels(unit)[0],
+            unit=unit,
+            written_unit=written,
+            scale=read_level(f"1 {written}", unit),
+            label=evidence.label or field,
+            measured_label=evidence.measured_label or f"measured {field}",
+        )
 
     def events(self, results: Batch) -> Iterable[tuple[int, Frame]]:
         """Events in these results: the index of a segment, and a frame of all that it holds.

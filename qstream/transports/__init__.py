@@ -18,6 +18,7 @@ SINKS = {
     "gnuradio": "qstream.transports.gnuradio:GnuRadioSink",
     "csv": "qstream.transports.csv_files:CsvSink",
     "sigmf": "qstream.transports.sigmf_files:SigmfSink",
-    "notify": "qstream.transports.alerts.notify:NotifySink",
-    "command": "qstream.transports.alerts.command:CommandSink",
+    "notify": "qstream.notifier.settings:NotifySink",
+    "command": "qstream.notifier.settings:CommandSink",
+    "heartbeat": "qstream.transports.heartbeat:HeartbeatSink",
 }

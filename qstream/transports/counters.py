@@ -34,10 +34,9 @@ class Link:
     missed_events: int = 0
     queued_bytes: int = 0
     place: Saved | None = None
-    """How far the stages have taken a source's input. It is written after their checkpoints.
-
-    A sink may keep here what it hands to its successor in a reload.
-    """
+    """How far the stages have taken a source's input. It is written after their checkpoints."""
+    takeovers: int = 0
+    """Times that streams have come to a sink from another worker's."""
 
     @property
     def accepted(self) -> int:

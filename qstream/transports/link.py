@@ -7,6 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
+from qstream.alarms.state import AlarmName
 from qstream.frame import Frame
 from qstream.settings import Names, Seconds, Section
 from qstream.stages.task import Task
@@ -50,6 +51,8 @@ class Context(NamedTuple):
     """The state folder, if there is one."""
     peers: str | None = None
     """The table "cluster" or "node", if there is one."""
+    alarms: Sequence[AlarmName] = ()
+    """Those of the stages, whose streams may be patterns, and the groups."""
 
 
 class TransportSettings(Section, ABC):
@@ -80,9 +83,9 @@ class TransportSettings(Section, ABC):
 class SourceSettings(TransportSettings):
     """A `[sources.NAME]` table."""
 
-    def sure_stream(self, name: str) -> str | None:
-        """The one stream that a source of this name gives, if its settings tell."""
-        return None
+    def named_streams(self, name: str) -> Iterable[str]:
+        """The streams that a source of this name gives, where its settings name them in full."""
+        return ()
 
     def open(self, link: Link) -> AbstractAsyncContextManager[Batches]:
         """Start receiving. A fault that retrying can't mend, such as a port in use, is raised."""
@@ -95,7 +98,7 @@ class SourceSettings(TransportSettings):
 
 
 class SinkSettings(TransportSettings):
-    """A `[sinks.NAME]` table."""
+    """A `[sinks.NAME]` table, unless the notifier serves it."""
 
     streams: Names = ("*",)
     """The results to take, by their name `<stage>/<stream>`."""

@@ -5,10 +5,12 @@ import logging
 import math
 from collections.abc import Callable, Iterable, Sequence
 
+from qstream.alarms.state import AlarmName
+from qstream.alarms.table import AlarmTable
 from qstream.frame import Frame
 from qstream.pipeline.results import Results
 from qstream.transports.counters import Link
-from qstream.transports.events import EventQueue, is_repeat
+from qstream.transports.events import EventQueue
 from qstream.transports.pieces import detached, footprint, pieces
 from qstream.transports.queue import BATCH_BYTES, BoundedQueue
 from qstream.transports.tasks import wait_for_event
@@ -23,9 +25,11 @@ class Outbox:
     it has a new reader, it calls `announce`.
     """
 
-    def __init__(self, link: Link) -> None:
-        self.link = link
-        self.events = EventQueue(link)
+    def __init__(self, link: Link, alarms: AlarmTable | None = None) -> None:
+        self.link, self.alarms = link, alarms or AlarmTable()
+        self.events = EventQueue(link, self.alarms)
+        self.repeats: Callable[[str], object] = bool
+        """Whether the sink is told an alarm's state again, by the alarm's topic."""
         self.rows: BoundedQueue[Frame] = BoundedQueue(link)
         self.in_flight = 0
         """Rows that the sink has taken, and has neither settled nor put back."""
@@ -64,13 +68,14 @@ class Outbox:
 
     def announce(self, prefixes: tuple[bytes, ...] = (b"",)) -> None:
         """Repeat the state of each alarm whose name, in UTF-8, has one of `prefixes`."""
-        self.events.announce_all(prefixes)
-        self._wake()
+        names = (state.name for state in self.alarms)
+        self.repeat(name for name in names if name.topic.encode().startswith(prefixes))
 
-    def repeat(self, alarms: Iterable[str]) -> None:
+    def repeat(self, alarms: Iterable[AlarmName]) -> None:
         """Repeat the states of these alarms."""
         for alarm in alarms:
-            self.events.announce(alarm)
+            if self.repeats(alarm.topic):
+                self.events.repeat(alarm)
         self._wake()
 
     async def wait(self, deadline: float = math.inf) -> None:
@@ -83,10 +88,10 @@ class Outbox:
 
     def pop(self) -> Frame | None:
         """The next event, which has one row; or else the oldest frame."""
-        if self.paused or not self:
+        if self.paused:
             return None
-        frame = self.events.pop() or self.rows.pop()
-        self.in_flight += len(frame)
+        frame = self.events.pop() or (self.rows.pop() if self.rows else None)
+        self.in_flight += len(frame or ())
         return frame
 
     def take(
@@ -115,9 +120,9 @@ class Outbox:
 
     def discard(self) -> None:
         """Count what is still queued as missed."""
+        self.events.drop_repeats()
         while frame := self.events.pop():
-            if not is_repeat(frame):
-                self.link.miss(frame)
+            self.link.miss(frame)
         self.link.missed += sum(map(len, self.rows.take(math.inf)))
 
     def _wake(self) -> None:

@@ -3,6 +3,8 @@
 import json
 import logging
 import os
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,14 +24,24 @@ class Saved(NamedTuple):
         """The content is empty if the file is absent or damaged."""
         if folder is None:
             return cls(None, {})
-        path = folder / f"{name}.json"
+        empty = cls(path := folder / f"{name}.json", {})
         try:
-            return cls(path, dict(json.loads(path.read_bytes())["content"]))
+            return cls(path, {**json.loads(path.read_bytes())["content"]})
         except FileNotFoundError:
             pass
-        except (ValueError, LookupError, TypeError) as error:
-            log.error("%s is damaged, and is not used: %s", path, error)
-        return cls(path, {})
+        except OSError as error:
+            log.error("can't read %s: %s", path, error.strerror)
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            empty.set_aside(error)
+        return empty
+
+    def set_aside(self, cause: Exception) -> None:
+        """Keep a file that can't be used, under another name."""
+        if self.path:
+            name = f"{self.path.name}.damaged-{time.time_ns()}"
+            log.error("%s is damaged, and is set aside as %s: %r", self.path, name, cause)
+            with suppress(OSError):
+                self.path.rename(self.path.with_name(name))
 
     def write(self) -> None:
         """Replace the file whole, and wait for the disk. A failure is logged."""

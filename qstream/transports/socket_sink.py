@@ -11,6 +11,8 @@ from typing import Literal, TypeAlias
 import zmq
 import zmq.backend
 
+from qstream.alarms.frames import AlarmFrame
+from qstream.alarms.state import AlarmName
 from qstream.frame import Frame
 from qstream.transports.events import is_repeat
 from qstream.transports.link import BATCH_BYTES
@@ -116,12 +118,12 @@ class _Sender(ABC):
         outbox.put_back(unsent)
         left = set(unsent)
         for frame in frames:
-            if frame.is_alarm and frame not in left:
+            if isinstance(frame, AlarmFrame) and frame not in left:
                 self._after_state(frame)
         return not unsent
 
     @abstractmethod
-    def _after_state(self, state: Frame) -> None:
+    def _after_state(self, state: AlarmFrame) -> None:
         """See that an alarm's state, just sent, reaches every reader."""
 
     @abstractmethod
@@ -148,11 +150,11 @@ class _Pusher(_Sender):
             if not self._send_queued(budget):
                 await asyncio.sleep(_BLOCKED_SECONDS)
 
-    def _after_state(self, state: Frame) -> None:
+    def _after_state(self, state: AlarmFrame) -> None:
         if is_repeat(state):
             self.send([state] * (self._peers - 1))
         elif self._peers > 1:
-            self._outbox.repeat([state.stream])
+            self._outbox.repeat([state.states[0].name])
 
 
 class _Broadcaster(_Sender):
@@ -167,7 +169,7 @@ class _Broadcaster(_Sender):
     def __init__(self, outbox: Outbox, encode: Encode) -> None:
         super().__init__(outbox, encode)
         self._discarding = self._has_discarded = False
-        self._insist_until: dict[str, float] = {}
+        self._insist_until: dict[AlarmName, float] = {}
 
     def on_peers(self, peers: int) -> None:
         self._has_discarded &= peers > 0
@@ -192,12 +194,12 @@ class _Broadcaster(_Sender):
             if self._discarding:
                 self._discarding, self.socket.xpub_nodrop = False, True
 
-    def _after_state(self, state: Frame) -> None:
-        deadline = time.monotonic() + _INSIST_SECONDS
+    def _after_state(self, state: AlarmFrame) -> None:
+        name, deadline = state.states[0].name, time.monotonic() + _INSIST_SECONDS
         if self._has_discarded and not is_repeat(state):
-            self._insist_until[state.stream] = deadline
+            self._insist_until[name] = deadline
         elif self._discarding:
-            self._insist_until.setdefault(state.stream, deadline)
+            self._insist_until.setdefault(name, deadline)
 
     async def _insist(self) -> None:
         while True:

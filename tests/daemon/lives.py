@@ -17,6 +17,7 @@ class Life:
         self.checkpointer = Checkpointer(StateSettings(directory=folder))
         self.counts = self.checkpointer.counts
         self.router = Router(tasks or {"echo": Echo()}, limits, self.checkpointer.load)
+        self.router.boot_time = 0.0
 
     async def __aenter__(self):
         return self

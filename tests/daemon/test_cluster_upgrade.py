@@ -13,12 +13,12 @@ from benchmarks import fleet
 from benchmarks.live import PULL_AND_PUSH, LiveDaemon, wait_until
 from benchmarks.load import connected as socket
 from qstream import Frame
+from qstream.alarms.state import STATUS
 from qstream.config import load
 from qstream.daemon.cluster.entries import FrameBundle
 from qstream.daemon.cluster.layout import declare
 from qstream.daemon.node.token import TokenLog
 from qstream.formats import checkpoint, message
-from qstream.pipeline.alarms import STATUS
 from qstream.settings import Limits
 from qstream.transports.nats.connection import connected
 from qstream.transports.zeromq import read_parts, write_parts

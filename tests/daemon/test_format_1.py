@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from qstream import Frame
+from qstream.alarms.state import STATUS
 from qstream.config import parse
 from qstream.daemon.store import Store
 from qstream.formats import checkpoint
-from qstream.pipeline.alarms import STATUS
 from qstream.pipeline.router import Router
 from qstream.pipeline.snapshot import Key
 from tests.daemon.lives import Life, contents

@@ -1,6 +1,6 @@
 import logging
 
-from qstream.daemon.logs import BURST, PlainFormat, RateLimit
+from qstream.logs import BURST, PlainFormat, RateLimit
 
 
 def record(created, message="bad", line=1):

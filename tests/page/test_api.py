@@ -10,6 +10,7 @@ import pytest
 from benchmarks.live import free_port
 from qstream.config import MetricsSettings
 from qstream.daemon import http
+from qstream.daemon.ports import Ports
 from qstream.errors import InputError
 from qstream.monitoring import documents
 from qstream.monitoring.status import Status
@@ -38,7 +39,7 @@ async def client(status, host="127.0.0.1", **settings):
 
 async def test_a_task_that_declares_no_view_is_drawn_with_its_alarm_and_its_drops():
     (status, router), now = watched(alarms=HIGH), time.time()
-    router.process([frame([1, np.nan, 12], 0, "a&b", t=now - 2, dt=1.0)], now)
+    Ports(status).offer(router.process([frame([1, np.nan, 12], 0, "a&b", t=now - 2, dt=1.0)], now))
     async with client(status) as (session, _):
         (row,) = (await (await session.get("/api/streams")).json())["streams"]
         (alarm,) = (await (await session.get("/api/alarms")).json())["alarms"]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from qstream import Flag
-from qstream.pipeline.alarms import STATUS
+from qstream.alarms.state import STATUS
 from qstream.pipeline.router import Router
 from qstream.pipeline.snapshot import Key, with_event
 from qstream.settings import Limits
@@ -302,7 +302,7 @@ def test_a_clock_that_was_set_back_clears_once_the_storm_is_stale():
 
 def test_a_stream_that_its_source_names_is_unknown_until_it_is_heard():
     watch = Watch()
-    watch.router.expect(0.0, sure=["sensor"])
+    watch.router.expect(0.0, ["sensor"])
     ((_, first),) = watch.wait(0.1).frames
     assert (first.stream, first.fields["state"][0]) == ("echo/sensor/alarms/high", -1)
 

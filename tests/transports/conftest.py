@@ -62,6 +62,12 @@ class Mosquitto:
         lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
         return dict(line.split(" ", 1) for line in lines)
 
+    def drain(self, topic):
+        """The texts that the broker has kept since `collect`."""
+        session = ["-c", "-i", "reader", "-q", "1", "-t", topic, "-W", "1"]
+        command = [self._program("mosquitto_sub"), *self._client, *session]
+        return subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
+
     def collect(self, topic):
         """Have the broker keep what `read` will ask for."""
         self._subscribe(topic, "-E")

@@ -10,7 +10,7 @@ import pty
 import threading
 import time
 import tty
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import reduce
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -97,20 +97,28 @@ class Cable:
 
 
 class Webhook:
-    """`posts` has the time of each and its JSON."""
+    """`posts` has the time and JSON of each that `answer` took; `gets` the time of each GET."""
 
-    def __init__(self, port, delay=0.0):
-        self.port, self.posts, self._delay = port, [], delay
+    def __init__(self, port, delay=0.0, answer=lambda post: 200):
+        self.port, self.posts, self.gets = port, [], []
+        self.delay, self.answer = delay, answer
         self.url = f"json://127.0.0.1:{port}/hook/S3CRET"
 
     def __enter__(self):
-        posts, delay = self.posts, self._delay
+        hook = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
-                body = self.rfile.read(int(self.headers["Content-Length"]))
-                time.sleep(delay)
-                posts.append((time.monotonic(), json.loads(body)))
+                post = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                if (status := hook.answer(post)) == 200:
+                    hook.posts.append((time.monotonic(), post))
+                time.sleep(hook.delay)
+                with suppress(OSError):
+                    self.send_response(status)
+                    self.end_headers()
+
+            def do_GET(self):
+                hook.gets.append(time.monotonic())
                 self.send_response(200)
                 self.end_headers()
 
@@ -137,6 +145,12 @@ class MailServer:
         self.mails = []
         self.url = f"mailto://127.0.0.1:{port}?from=mast@example.org&to=crew@example.org"
         self._controller = Controller(self, "127.0.0.1", port, ready_timeout=30)
+
+    async def handle_RCPT(self, _server, _session, envelope, address, _options):
+        if address.startswith("nobody@"):
+            return "550 No such user"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
 
     async def handle_DATA(self, _server, _session, envelope):
         mail = email.message_from_bytes(envelope.content, policy=email.policy.default)

@@ -192,7 +192,7 @@ async def test_a_table_of_an_alarm_has_its_changes_and_no_repeats(tmp_path):
         offer([alarm("a", 2, -1)])
     (table,) = tables(tmp_path / "gusts/a/alarms/high")
     cells = [(row["seq"], row["status"], row["reason"], row["repeat"]) for row in table]
-    assert cells == [("1", "raised", "", "false"), ("2", "unknown", "stale", "false")]
+    assert cells == [("1", "raised", "", "false"), ("2", "unknown", "silent", "false")]
 
 
 async def test_an_event_waits_for_a_disk_that_fails(tmp_path):

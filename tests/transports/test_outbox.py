@@ -1,14 +1,17 @@
 import random
 import weakref
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 
+from qstream.daemon.ports import Outlet, Ports
 from qstream.formats import message
 from qstream.frame import Frame
+from qstream.monitoring.status import Status
 from qstream.settings import Limits
 from qstream.transports import events
-from qstream.transports.link import Link
+from qstream.transports.link import Link, SinkSettings
 from qstream.transports.outbox import Outbox
 from qstream.transports.pieces import encoded_pieces
 from qstream.transports.retry import retry
@@ -19,31 +22,54 @@ def everything(outbox):
     return list(map(said, outbox.take(np.inf)))
 
 
-def test_a_queued_repeat_gives_way_to_a_newer_state():
-    outbox = Outbox(Link("out"))
-    outbox.offer([alarm("a", 1, 0, repeat=1), alarm("b", 1, 0, repeat=1), alarm("a", 2, 1)])
-    outbox.offer([newest := alarm("b", 1, 0, repeat=1, lasts=999)])
-    change, repeat = outbox.take()
+class Queued:
+    """An outbox behind the alarm table, as in a daemon, with no sink that empties it."""
+
+    def __init__(self, link):
+        self.ports = Ports(status := Status())
+        outlet = self.ports._outlets["out"] = Outlet(Idle(type="idle"), link, status.alarms)
+        self.outbox, self.alarms, self.offer = outlet.outbox, status.alarms, self.ports.offer
+
+
+class Idle(SinkSettings):
+    def describe(self):
+        return "nowhere"
+
+    def sending(self, outbox):
+        return nullcontext()
+
+
+async def test_a_queued_repeat_gives_way_to_a_newer_state():
+    queued = Queued(Link("out"))
+    queued.offer([alarm("a", 1, 0, repeat=1), alarm("b", 1, 0, repeat=1), alarm("a", 2, 1)])
+    queued.offer([newest := alarm("b", 1, 0, repeat=1, lasts=999)])
+    change, repeat = queued.outbox.take()
     assert (said(change), said(repeat)) == (("a", 2, 1, 0), ("b", 1, 0, 1))
     assert repeat.fields["expires"] == newest.fields["expires"]
 
 
-def test_past_the_limit_the_oldest_events_go_but_never_an_alarms_newest(monkeypatch):
+async def test_past_the_limit_the_oldest_events_go_but_never_an_alarms_newest(monkeypatch):
     monkeypatch.setattr(events, "MOST_EVENTS", 3)
-    outbox = Outbox(link := Link("out"))
-    outbox.offer([alarm("quiet", 1, 1), *(alarm("busy", seq, seq % 2) for seq in range(10))])
-    assert [state[:2] for state in everything(outbox)] == [
+    queued = Queued(link := Link("out"))
+    queued.offer([alarm("quiet", 1, 1), *(alarm("busy", seq, seq % 2) for seq in range(10))])
+    assert [state[:2] for state in everything(queued.outbox)] == [
         ("quiet", 1),
-        *(("busy", seq) for seq in (7, 8, 9)),
+        *(("busy", seq) for seq in (6, 7, 8, 9)),
     ]
-    assert (link.missed, link.missed_events) == (7, 7)
+    assert (link.missed, link.missed_events) == (6, 6)
 
 
-def test_an_empty_frame_makes_a_sink_forget_an_alarm():
-    outbox = Outbox(Link("out"))
-    outbox.offer([alarm("a", 1, 0, repeat=1), alarm("b", 1, 0, repeat=1), alarm("a", 1, 0).cut(1)])
-    outbox.announce()
-    assert everything(outbox) == [("b", 1, 0, 1)]
+async def test_an_alarm_that_has_gone_to_another_worker_is_not_repeated():
+    queued = Queued(Link("out"))
+    queued.offer([alarm("a", 1, 0, repeat=1), alarm("b", 1, 0, repeat=1)])
+    queued.alarms.forget(lambda last: last.name.stream == "a")
+    assert everything(queued.outbox) == [("b", 1, 0, 1)]
+
+
+async def test_an_event_that_has_expired_is_followed_by_unknown():
+    queued = Queued(Link("out"))
+    queued.offer([alarm("a", 4, 0, lasts=-1)])
+    assert everything(queued.outbox) == [("a", 4, 0, 0), ("a", None, -1, 1)]
 
 
 @pytest.mark.parametrize("rows", [10, 100_000])
@@ -55,16 +81,11 @@ def test_queued_rows_do_not_hold_their_batch_in_memory(rows):
     assert sum(frame.fields["x"].sum() for frame in outbox.take(np.inf)) == rows
 
 
-def test_the_table_of_states_is_bounded():
-    outbox = Outbox(link := Link("out", Limits(streams=1)))
-    outbox.offer([alarm(n, 1, 1, repeat=1) for n in range(link.most_names + 5)])
-    assert [int(state[0]) for state in everything(outbox)] == list(range(5, link.most_names + 5))
-
-
 @pytest.mark.parametrize("seed", range(30))
-def test_whatever_fails_the_last_word_is_true_and_every_row_is_accounted_for(seed, monkeypatch):
+async def test_whatever_fails_the_last_word_is_true_and_every_row_is_counted(seed, monkeypatch):
     monkeypatch.setattr(events, "MOST_EVENTS", 4)
-    rng, outbox = random.Random(seed), Outbox(link := Link("out", Limits(queue_bytes=4000)))
+    rng, queued = random.Random(seed), Queued(link := Link("out", Limits(queue_bytes=4000)))
+    outbox = queued.outbox
     truth, held, delivered, offered = {}, [], [], 0
 
     def deliver(count):
@@ -76,10 +97,10 @@ def test_whatever_fails_the_last_word_is_true_and_every_row_is_accounted_for(see
         name, action = rng.choice("abcdef"), rng.randrange(8)
         if action < 3:
             truth[name] = truth.get(name, (0,))[0] + 1, rng.choice((1, 0, -1))
-            outbox.offer([Frame("r/r", {"x": np.ones(2)}, offered), alarm(name, *truth[name])])
+            queued.offer([Frame("r/r", {"x": np.ones(2)}, offered), alarm(name, *truth[name])])
             offered += 3
         elif action == 3 and name in truth:
-            outbox.offer([alarm(name, *truth[name], repeat=1)])
+            queued.offer([alarm(name, *truth[name], repeat=1)])
         elif action == 4:
             held += outbox.take(rng.choice((1, 5000)))
         elif action == 5:

@@ -208,13 +208,14 @@ async def test_each_late_subscriber_is_told_the_present_states_that_it_asked_for
     link = Link("out")
     async with offering(ZeroMQSink(type="zeromq", bind=address), link) as offer:
         offer([alarm("gone", 1, 0, lasts=-1), alarm("a", 1, 0), alarm("a", 2, 1), alarm("b", 7, 0)])
-        await until(lambda: link.messages == 4)
+        await until(lambda: link.messages == 5)
         first = reader(context, zmq.SUB, address, b"gusts/a/")
         assert await hear(first, ("a", 2, 1, 1)) == [("a", 2, 1, 1)]
         second = reader(context, zmq.SUB, address, b"gusts/a/")
         assert await hear(second, ("a", 2, 1, 1)) == [("a", 2, 1, 1)]
         everything = reader(context, zmq.SUB, address)
-        assert {state[0] for state in await hear(everything, ("b", 7, 0, 1))} == {"a", "b"}
+        states = await hear(everything, ("b", 7, 0, 1))
+        assert {state[:3] for state in states} == {("gone", None, -1), ("a", 2, 1), ("b", 7, 0)}
 
 
 async def test_a_late_subscriber_is_told_more_states_than_its_queue_holds(address, context):

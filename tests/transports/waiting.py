@@ -2,10 +2,11 @@ import asyncio
 import time
 from contextlib import asynccontextmanager
 
-import numpy as np
-
-from qstream.daemon.ports import Outlet
-from qstream.frame import Frame
+from qstream.alarms.frames import as_frame
+from qstream.alarms.state import SILENT, AlarmName, AlarmState
+from qstream.config import Config
+from qstream.daemon.ports import Ports
+from qstream.monitoring.status import Status
 
 
 async def until(condition):
@@ -25,22 +26,25 @@ async def take(batches, count):
 @asynccontextmanager
 async def offering(settings, link):
     """An open sink, as the function that is given its results."""
-    outlet = Outlet(settings, link)
+    ports = Ports(Status(sinks={link.name: link}))
     try:
-        await outlet.opened()
-        yield outlet.offer
+        config = Config.model_construct(sinks={link.name: settings}, limits=link.limits)
+        await ports.configure(config, None)
+        yield ports.offer
     finally:
-        await outlet.close()
+        await ports.close_sinks()
 
 
-def alarm(stream, seq, state, *, repeat=0, lasts=600.0):
+def state_of(stream, seq, state, *, repeat=0, lasts=600.0, **rest):
     """One state of the alarm `gusts/STREAM/alarms/high`."""
-    now = time.time()
-    values = {"state": state, "value": 20.0, "reason": int(state < 0), "repeat": repeat}
-    fields = {name: np.array([value]) for name, value in values.items()}
-    fields["expires"] = np.array([now + lasts])
-    name, words = f"gusts/{stream}/alarms/high", {"reason": ("", "stale")}
-    return Frame(name, fields, seq, np.array([now]), is_event=True, is_alarm=True, words=words)
+    now, name = time.time(), AlarmName("gusts", str(stream), "high")
+    given = {"reason": SILENT * (state < 0), "value": 20.0, "stale": 1e6} | rest
+    times = {"t": now, "expires": now + lasts}
+    return AlarmState(name, state, number=seq, repeat=bool(repeat), **times, **given)
+
+
+def alarm(*arguments, **keys):
+    return as_frame(state_of(*arguments, **keys))
 
 
 def said(frame):

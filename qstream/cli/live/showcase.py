@@ -15,11 +15,11 @@ from multiprocessing.process import BaseProcess
 from qstream.cli import feeds
 from qstream.cli.live.display import follow, run_until_stopped
 from qstream.cli.terminal import busy, say
-from qstream.config import Config, LogSettings, parse
-from qstream.daemon import logs
+from qstream.config import Config, parse
 from qstream.daemon.service import Daemon
 from qstream.daemon.warmup import rehearse
 from qstream.frame import Frame
+from qstream.logs import configure_logs
 from qstream.settings import Limits
 from qstream.stages.task import Task
 from qstream.transports.addresses import split_listen
@@ -73,7 +73,7 @@ def run_demo(listen: str, seconds: float | None) -> None:
             "state": {"enabled": False},
         }
     )
-    logs.configure(LogSettings(level="warning"))
+    configure_logs("plain", "warning")
     with _compiling(config.stages.values()) as compilers:
         run_until_stopped(_present(config, address, results, compilers, seconds))
 

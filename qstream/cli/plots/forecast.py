@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import SubFigure
 
+from qstream.alarms.state import RAISED
 from qstream.arrays import Array, Floats
 from qstream.cli.clock import Clock
 from qstream.cli.plots.flags import Shading
@@ -16,7 +17,6 @@ from qstream.cli.plots.plot import Plot
 from qstream.cli.plots.trace import Trace, broken
 from qstream.cli.terminal import printable
 from qstream.frame import Frame
-from qstream.pipeline.judge import RAISED
 from qstream.stages.counters import Flag
 from qstream.stages.forecast import Forecast
 from qstream.stages.forecast.axes import bearing, orient

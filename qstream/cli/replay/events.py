@@ -3,10 +3,9 @@
 import itertools
 from typing import Any
 
+from qstream.alarms.state import REASONS, STATUS
 from qstream.cli.clock import Clock
 from qstream.frame import Frame
-from qstream.pipeline.alarms import STATUS
-from qstream.pipeline.judge import REASONS
 
 MOST_LISTED = 10_000
 

@@ -41,6 +41,8 @@ class LeaseLostError(Exception):
 class Lease:
     def __init__(self, bucket: KeyValue, number: int, membership: Membership[Assignment]) -> None:
         self.epoch, self.record = 0, LeaseRecord()
+        self.was_released = True
+        """Whether its owner before the last claim had let it go."""
         self._bucket, self._number, self._membership = bucket, number, membership
         self._key = f"partition.{number}"
         self._revision = self._unchanged_since = self._last_tried = 0
@@ -60,7 +62,7 @@ class Lease:
             owner = self.record.owner
             if owner in (None, membership.name) or expired or membership.has_expired(owner or ""):
                 await self._write(membership.name, self.record.checkpoint)
-                self.epoch = self._revision
+                self.epoch, self.was_released = self._revision, owner is None
                 return True
         return False
 

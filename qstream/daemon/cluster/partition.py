@@ -13,13 +13,9 @@ from qstream.daemon.cluster.lease import Lease
 from qstream.daemon.cluster.results import ResultWriter
 from qstream.daemon.cluster.scheduler import Scheduler
 from qstream.daemon.cluster.state import SWEEP_SECONDS, PartitionState
-from qstream.daemon.engine import log_alarms
 from qstream.errors import InputError
-from qstream.frame import Frame
 from qstream.monitoring.status import CheckpointCounts, ClusterStatus, Ownership, Status
-from qstream.pipeline.results import Event, Results
 from qstream.pipeline.router import Router
-from qstream.pipeline.snapshot import Key
 from qstream.transports.link import Offer
 from qstream.transports.nats.connection import TRANSIENT, retry_request
 from qstream.transports.nats.log import LogEntry
@@ -57,8 +53,6 @@ class Partition:
         self._config, self._ownership = context.config, Ownership(lease.epoch)
         self._state = PartitionState(number, self._config, context.counts)
         self._results = ResultWriter(logs.results, lease, context.counts.link)
-        self._alarms: set[str] = set()
-        """Those whose states this worker's sinks have been given."""
         self._must_announce, self._saved = True, self._state.last
         self._tried_at = self._entry_at = time.monotonic()
         self._work = self._save_cost = 0.0
@@ -76,8 +70,6 @@ class Partition:
             del context.counts.owned[self._number]
             if self._ownership.router:
                 context.status.routers.remove(self._ownership.router)
-            # The sinks must forget these states, or a repeat could overwrite the next owner's.
-            context.offer([Frame(name, {}, is_event=True, is_alarm=True) for name in self._alarms])
 
     async def _restore(self) -> None:
         context, pieces = self._context, self._lease.record.checkpoint
@@ -124,7 +116,8 @@ class Partition:
             if results.waiting_bytes > _STORE_BYTES or not more:
                 await self._deliver(oldest)
         self._work += _READING_SECONDS * len(entries)
-        self._entry_at, owned.backlog = time.monotonic(), entries[-1].following
+        self._entry_at = owned.processed_at = time.monotonic()
+        owned.backlog = entries[-1].following
         owned.behind_since = entries[-1].time if owned.backlog else None
 
         router, totals = self._state.router, self._context.totals
@@ -136,10 +129,6 @@ class Partition:
     async def _deliver(self, stored_at: float) -> None:
         if frames := await self._results.store():
             self._context.offer(frames)
-            for frame in (frame for frame in frames if frame.is_alarm):
-                self._alarms.add(frame.stream)
-                group, _, alarm = frame.stream.rpartition("/alarms/")
-                log_alarms(Results(events=[Event(0, Key(*group.split("/", 1)), alarm, frame)]))
             seconds = max(time.time() - stored_at, 0.0)
             stages = Counter(f.stream.partition("/")[0] for f in frames if not f.is_event)
             for stage, count in stages.items():

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
+from qstream.clock import SMALLEST_STEP
 from qstream.config import Config
 from qstream.daemon.cluster.entries import ANNOUNCE, EntryDecoder
 from qstream.daemon.engine import TICK_SECONDS
@@ -50,6 +51,7 @@ class PartitionState:
 
     def configure(self, config: Config) -> list[Frame]:
         """Change the settings, and give the alarm events that this causes."""
+        self._named_streams = config.named_streams()
         self._partitioning = Partitioning(config.stages, self._counts.partitions)
         self.router.configure(config.stages, config.limits, self._now)
         self._forget_moved()
@@ -76,6 +78,10 @@ class PartitionState:
                 continue  # A reader may start early.
             self._count_gap(entry.position)
             before, now = self._now, entry.time
+            if now < before - SMALLEST_STEP:  # The server's clock has been set back.
+                yield self._process(batch)
+                batch, rows = [], 0
+                router.shift_clock(now - before)
             self.last, self._now = EntryId(max(self.last.clock, now), entry.position), now
             for frame in self._decoder.frames(entry, self._partitioning, router.limits):
                 for piece in pieces(frame, len(frame), _ROWS):
@@ -89,7 +95,7 @@ class PartitionState:
                 if now // SWEEP_SECONDS != before // SWEEP_SECONDS:
                     self._evict_idle(now)
                 if entry.data == ANNOUNCE:
-                    router.expect(now, self._is_ours)
+                    router.expect(now, self._named_streams, wanted=self._is_ours)
                     yield self._with_id(router.process([], now)) + self._with_id(
                         router.announce(now)
                     )

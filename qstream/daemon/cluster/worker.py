@@ -3,21 +3,25 @@
 import asyncio
 import functools
 import logging
+import math
 import secrets
 import socket
 import time
-from collections.abc import Mapping
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from nats.aio.client import Client
 
+from qstream.alarms.state import STALLED, STOPPED, AlarmName
 from qstream.config import Config
+from qstream.daemon.cluster.custody import HANDOVER_SECONDS, Custody
 from qstream.daemon.cluster.feeds import SharedFeed
 from qstream.daemon.cluster.frames import FrameWriter
 from qstream.daemon.cluster.layout import declare, logs_of
 from qstream.daemon.cluster.lease import Assignment, Lease, LeaseLostError
 from qstream.daemon.cluster.partition import Partition, WorkerContext
-from qstream.daemon.engine import refresh_slow_gauges
+from qstream.daemon.cluster.state import SWEEP_SECONDS
+from qstream.daemon.engine import CATCH_UP_SECONDS, refresh_slow_gauges
 from qstream.daemon.ports import Take
 from qstream.formats.checkpoint import NewerFormatError
 from qstream.frame import Frame
@@ -29,7 +33,7 @@ from qstream.transports.nats.member import Member
 from qstream.transports.nats.membership import Membership
 from qstream.transports.nats.placement import Partitioning, digest_of, shared_feed
 from qstream.transports.nats.settings import ClusterSettings
-from qstream.transports.tasks import running
+from qstream.transports.tasks import running, until
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +68,11 @@ class Worker(Member):
             config, status, self._counts, status.checkpoints, offer, totals
         )
         self._owned: dict[int, Partition] = {}
+        self._alarms = status.alarms
+        # So that its notifier has spoken before another worker can take over and speak.
+        self._alarms.longest_stall = min(self._alarms.longest_stall, max(settings.lease, 1.0))
+        self._custody = Custody(status.alarms, self._partition_of)
+        self._has_met_peers = False
         self._feeds: dict[str, SharedFeed] = {}
         self._writer: FrameWriter
         self._membership: Membership[Assignment]
@@ -77,8 +86,22 @@ class Worker(Member):
         if self._joined.is_set():
             self._writer.partitioning = self._partitioning
         self._digest = digest_of(config.stages)
+        ours = {*self._owned, *self._custody.untaken}  # An edit can move a stream to another.
+        self._custody.forget(set(range(self._settings.partitions)) - ours)
         names = set(map(shared_feed, config.sources.values()))
         self._feeds = {name: feed for name, feed in self._feeds.items() if name in names}
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        try:
+            async with super().running():
+                yield
+        finally:
+            self._custody.close()
+
+    def begin_stop(self) -> None:
+        if not (self._counts.link.connected and self._counts.workers > 1):
+            self._alarms.interrupt(STOPPED)
 
     def intake(self, source: SourceSettings, link: Link) -> Take:
         if (name := shared_feed(source)) is None:
@@ -114,6 +137,8 @@ class Worker(Member):
                 [logs.frames for logs in self._logs], self._partitioning, link
             )
             stack.callback(self._report_unwritten)
+            # Others take its partitions only once its heartbeats have ended.
+            stack.push_async_callback(until, self._has_handed_over, HANDOVER_SECONDS)
             for background in (
                 self._membership.run,
                 self._writer.run,
@@ -148,12 +173,15 @@ class Worker(Member):
 
     async def _own(self, number: int) -> None:
         log.info("took partition %d", number)
-        self._counts.taken += 1
+        self._note_taken(number)
+        to_peers = False
         try:
             await self._owned[number].run()
             log.info("handed on partition %d", number)
+            to_peers = bool(self._membership.peers)
         except LeaseLostError:
             log.warning("lost partition %d to another worker", number)
+            to_peers = True
         except NewerFormatError:
             raise  # It ends this worker, and leaves the partition to one that can read it.
         except Exception:
@@ -161,6 +189,42 @@ class Worker(Member):
             await asyncio.sleep(self._settings.lease / 2)
         finally:
             del self._owned[number]
+            self._custody.leave(number, to_peers=to_peers)
+
+    def _note_taken(self, number: int) -> None:
+        lease = self._leases[number]
+        was_left = lease.record.checkpoint and not self._has_met_peers
+        if number not in self._custody.untaken and (was_left or not lease.was_released):
+            self._counts.orphans_taken += 1
+        self._counts.taken += 1
+        self._custody.take(number)
+        for link in self._context.status.sinks.values():
+            link.takeovers += 1
+
+    def _partition_of(self, name: AlarmName) -> int | None:
+        if task := self._context.config.stages.get(name.stage):
+            return self._partitioning.of_input(task.ring[0] if task.ring else name.stream)
+        return None
+
+    def _has_handed_over(self) -> bool:
+        self._custody.review(self._held_by_peers())
+        return not (self._custody.untaken and self._membership.peers)
+
+    def _held_by_peers(self) -> set[int]:
+        return {n for peer in self._membership.peers.values() for n in peer.payload.epochs}
+
+    def _review_alarms(self) -> None:
+        """Let go of those that are now another worker's, and say whether the rest are fed."""
+        alarms = self._alarms
+        self._has_met_peers |= bool(self._membership.peers)
+        self._custody.review(self._held_by_peers())
+        # Even a quiet log has an entry every `SWEEP_SECONDS`.
+        oldest = min((each.processed_at for each in self._counts.owned.values()), default=math.inf)
+        alarms.is_fed = (
+            self._counts.link.connected and time.monotonic() < oldest + 2 * SWEEP_SECONDS
+        )
+        if alarms.is_fed and alarms.interrupted_for > CATCH_UP_SECONDS:
+            alarms.resume(STALLED)
 
     async def _flush_feeds(self) -> None:
         while True:
@@ -178,6 +242,7 @@ class Worker(Member):
                 counts.unlike = sum(
                     h.payload.stages != self._digest for h in membership.peers.values()
                 )
+                self._review_alarms()
                 saves = (each.saved_at for each in counts.owned.values())
                 self._context.checkpoints.last_success = min(saves, default=time.time())
                 if reconnects != client.stats["reconnects"]:

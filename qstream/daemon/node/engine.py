@@ -63,6 +63,13 @@ class NodeEngine(Member):
         self._counts.link.limits = config.limits
         self._local.configure(config.model_copy(update={"stages": self._stages}))
 
+    async def start(self) -> None:
+        await super().start()
+        await self._local.start()
+
+    def begin_stop(self) -> None:
+        self._local.begin_stop()
+
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with self._local.running():

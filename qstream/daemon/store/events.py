@@ -4,10 +4,10 @@ import math
 import threading
 from collections.abc import Iterable
 
+from qstream.alarms.state import UNKNOWN
 from qstream.daemon.store.database import Database, Row
 from qstream.daemon.store.folder import Folder
 from qstream.monitoring.status import CheckpointCounts
-from qstream.pipeline.judge import UNKNOWN
 from qstream.pipeline.snapshot import AlarmEvent, Key
 
 HISTORY = 100_000
@@ -59,6 +59,9 @@ class EventStore:
             self._remember(events)
             self._unwritten += events
             del self._unwritten[:-HISTORY]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._newest
 
     def keys(self) -> list[Key]:
         return list(self._newest)

@@ -43,6 +43,20 @@ _LOGGED = ("speed", "gust", "direction", "deviation")
 _MEAN_SECONDS = 600.0
 _LEAST_WINDOW = 64
 _MOST_INPUTS = 64
+_MEASUREMENTS = {
+    "gust": "measured gust",
+    "speed": "measured speed",
+    "direction": "measured direction in degrees",
+}
+_FORECASTS = {
+    **dict.fromkeys(("forecast", "speed"), "forecast {}"),
+    **dict.fromkeys(("upper", "speed_upper"), "forecast {} of up to"),
+    **dict.fromkeys(("lower", "speed_lower"), "forecast {} of at least"),
+    "peak": "measured recent peak",
+    "direction": "forecast direction in degrees",
+    "probability": "forecast chance of",
+}
+"""What an alarm's message calls a value of each field."""
 _ROUNDED = "the horizon of {} is rounded to {}: samples are {} apart"
 
 
@@ -266,7 +280,11 @@ class Forecast(Task):
             measured = None if alarm.below is not None and field == "gust" else measured
         harmless = 0 if is_vector or field == "direction" else Flag.BAD_VANE
         harmless |= Flag.NO_GUST if field in ("speed", "direction") else 0
-        return Evidence(field, ~harmless, measured, unit)
+        subject = "gust" if self._gusts and field != "speed" else "speed"
+        label = (_MEASUREMENTS if is_present else _FORECASTS).get(field, field).format(subject)
+        passed = "measured past its level, so a chance of"
+        behind = passed if measured == "passed" else f"measured {subject}"
+        return Evidence(field, ~harmless, measured, unit, label, behind)
 
     def side_streams(self, stream: str) -> tuple[str, ...]:
         return self.inputs

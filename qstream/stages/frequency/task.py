@@ -242,15 +242,17 @@ class Frequency(Task):
         field, falling = alarm.field or self.alarm_field, alarm.sign < 0
         unit = "V" if field in _VOLTAGES else "Hz" if field == "frequency_hz" else None
         self._check_alarm(field, alarm, alarm.levels(unit)[0])
+        label = f"measured {field}"
         if field == "frequency_hz":
-            return Evidence("steady_hz", Flag.WARMING_UP | Flag.NO_SIGNAL, "coarse_hz", unit)
+            unusable = Flag.WARMING_UP | Flag.NO_SIGNAL
+            return Evidence("steady_hz", unusable, "coarse_hz", unit, label)
         if field not in (*_VOLTAGES, "unbalance"):
-            return Evidence(field)
+            return Evidence(field, label=label)
         # An RMS value bounds a fundamental from above, and needs no frequency.
         measured = "highest_rms" if field == "rms" else None
         if falling and field in ("rms", "magnitude", "positive_sequence"):
             measured = "mean_rms" if field == "positive_sequence" else "lowest_rms"
-        return Evidence(field, Flag.MISSING, measured, unit)
+        return Evidence(field, Flag.MISSING, measured, unit, label)
 
     def _check_alarm(self, field: str, alarm: AlarmSettings, level: float) -> None:
         values = 3 if field in PHASE_FIELDS else 1

@@ -50,10 +50,10 @@ class Carrier(SourceSettings):
     def reading(self) -> Payload:
         return cast(Payload, self)
 
-    def sure_stream(self, name: str) -> str | None:
+    def named_streams(self, name: str) -> list[str]:
         listens = bool(dict(self).get("bind"))  # Then a topic has the sender's address.
         stream = self.reading.stream if listens else self.reading.stream.replace("{topic}", name)
-        return None if "{" in stream else stream
+        return [] if "{" in stream else [stream]
 
     @abstractmethod
     def carrying(self, inbox: Inbox) -> AbstractAsyncContextManager[object]:

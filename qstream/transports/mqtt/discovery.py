@@ -7,9 +7,10 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from qstream.alarms.frames import AlarmFrame
+from qstream.alarms.state import REMOVED, AlarmName
 from qstream.formats.columns import columns, layout
 from qstream.frame import Frame
-from qstream.transports.alerts.notice import Notice
 from qstream.transports.mqtt.settings import SinkKeys
 
 
@@ -56,29 +57,32 @@ class Discovery:
         self._settings, self._status_topic, self._most = settings, status_topic, most
         self._known: OrderedDict[str, object] = OrderedDict()
 
+    def forget(self) -> None:
+        self._known.clear()
+
     def news(self, frame: Frame, topic: str) -> Iterator[tuple[str, str]]:
         """The topics and payloads to retain before `frame` goes out on `topic`."""
-        notice = Notice.of(frame, self._settings._rules) if frame.is_alarm else None
-        shape = notice.reason == "removed" if notice else (layout(frame), bool(frame.dt))
+        state = frame.states[0] if isinstance(frame, AlarmFrame) else None
+        shape = state.reason == REMOVED if state else (layout(frame), bool(frame.dt))
         if self._known.get(topic) == shape:
             return
         self._known[topic] = shape
         if len(self._known) > self._most:
             self._known.popitem(last=False)
-        if notice:
-            place, payload = self._alarm(notice, topic)
-            yield place, "" if notice.reason == "removed" else payload
+        if state:
+            place, payload = self._alarm(state.name, topic)
+            yield place, "" if state.reason == REMOVED else payload
         elif not frame.is_event:
             yield from self._sensors(frame, topic)
 
-    def _alarm(self, notice: Notice, topic: str) -> tuple[str, str]:
+    def _alarm(self, name: AlarmName, topic: str) -> tuple[str, str]:
         entity = {
-            "name": f"{notice.stage} {notice.alarm}",
+            "name": f"{name.stage} {name.alarm}",
             "device_class": "safety",
             "value_template": "{{ {'raised': 'ON', 'cleared': 'OFF'}.get(value_json.status) }}",
             "expire_after": _ALARM_SECONDS,
         }
-        return self._announce("binary_sensor", notice.stream, topic, "", entity)
+        return self._announce("binary_sensor", name.stream or name.stage, topic, "", entity)
 
     def _sensors(self, frame: Frame, topic: str) -> Iterator[tuple[str, str]]:
         stage, _, stream = frame.stream.partition("/")

@@ -1,13 +1,13 @@
 """The MQTT source and sink, as the configuration states them."""
 
 import socket
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
 from qstream.formats.device_mapping import DeviceMapping
 from qstream.settings import Names
-from qstream.transports.alerts.notice import Rules, rules_of
 from qstream.transports.link import Context, SinkSettings, SourceSettings
 from qstream.transports.mqtt.broker import Broker
 from qstream.transports.mqtt.topics import check_filters, check_prefix, check_topic, topic_of
@@ -19,6 +19,16 @@ class SourceKeys(Broker, DeviceMapping, SourceSettings):
 
     def describe(self) -> str:
         return f"MQTT {', '.join(self.topics)} at {super().describe()}"
+
+    def named_streams(self, name: str) -> Iterator[str]:
+        for topic in self.topics:
+            topic = topic.split("/", 2)[-1] if topic.startswith("$share/") else topic
+            if self.join:
+                endings = (f"/{ending}" for ending in self.join.values())
+                topic = next((topic.removesuffix(e) for e in endings if topic.endswith(e)), "#")
+            stream = self.stream.replace("{topic}", topic) if self.fields else topic
+            if not set(stream) & set("+#{"):
+                yield stream
 
 
 class SinkKeys(Broker, SinkSettings):
@@ -32,7 +42,6 @@ class SinkKeys(Broker, SinkSettings):
     discovery: bool = False
     """Whether to announce the results to Home Assistant."""
     discovery_prefix: Annotated[str, AfterValidator(check_prefix)] = "homeassistant/"
-    _rules: Rules = PrivateAttr(default={})
     _kinds: dict[str, str] = PrivateAttr(default={})
     """For each stage, a forecast's target or else its task."""
 
@@ -49,7 +58,6 @@ class SinkKeys(Broker, SinkSettings):
             return
         if self.format != "json" or self.status_topic == "":
             raise ValueError('discovery needs format = "json", and a status topic')
-        self._rules = rules_of(context.stages)
         self._kinds = {n: getattr(task, "target", task.task) for n, task in context.stages.items()}
         self._levels = {n: getattr(task, "levels", ()) for n, task in context.stages.items()}
 

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager
@@ -10,6 +11,8 @@ from typing import Any, NamedTuple
 
 from paho.mqtt.client import Client
 
+from qstream.alarms.frames import AlarmFrame
+from qstream.alarms.state import UNKNOWN
 from qstream.formats import message
 from qstream.formats.columns import columns, json_rows, layout
 from qstream.frame import Frame
@@ -54,6 +57,7 @@ class _Publisher:
         self._unconfirmed: dict[int, _Message] = {}
         self._bytes = 0
         self._discovery: Discovery | None = None
+        self._takeovers = 0
         self._confirmation = asyncio.Event()
         self._failures: Counter[tuple[str, int | None]] = Counter()
         """By stream and `seq`: how many connections have ended with that message unconfirmed."""
@@ -110,6 +114,9 @@ class _Publisher:
         frames, by_row = [], self._settings.format == "json"
         budget = max(_WINDOW_BYTES - self._bytes, BATCH_BYTES)
         while room > 0 and budget > 0 and (frame := self._outbox.pop()) is not None:
+            if self._discovery and _has_expired(frame):  # Home Assistant would act on it.
+                self._outbox.settle(len(frame))
+                continue
             if by_row and len(frame) > room:
                 self._outbox.put_back([frame.cut(room)])
                 frame = frame.cut(0, room)
@@ -132,6 +139,9 @@ class _Publisher:
 
     def _send(self, client: Client, frames: list[Frame]) -> None:
         settings = self._settings
+        if self._discovery and self._takeovers != self._link.takeovers:
+            self._takeovers = self._link.takeovers
+            self._discovery.forget()  # The entities follow their last owner's status topic.
         for item in self._encode(frames):
             topic = settings.prefix + topic_of(item.frame.stream)
             note_published(topic, self._link.most_names)
@@ -148,3 +158,8 @@ class _Publisher:
             self._link.messages += 1
             self._outbox.settle(item.rows)
             self._confirmation.set()
+
+
+def _has_expired(frame: Frame) -> bool:
+    state = frame.states[0] if isinstance(frame, AlarmFrame) else None
+    return bool(state and state.state != UNKNOWN and state.expires < time.time())

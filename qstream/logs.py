@@ -5,8 +5,6 @@ import logging
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from qstream.config import LogSettings
-
 BURST, WINDOW_SECONDS = 10, 60.0
 
 
@@ -63,10 +61,10 @@ class JsonFormat(logging.Formatter):
         return json.dumps(entry)
 
 
-def configure(settings: LogSettings) -> None:
+def configure_logs(form: str, level: str) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(JsonFormat() if settings.format == "json" else PlainFormat())
+    handler.setFormatter(JsonFormat() if form == "json" else PlainFormat())
     handler.addFilter(RateLimit())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
-    logging.getLogger("qstream").setLevel(settings.level.upper())
+    logging.getLogger("qstream").setLevel(level.upper())
     logging.captureWarnings(True)

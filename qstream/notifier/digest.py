@@ -1,0 +1,203 @@
+"""What one destination has yet to be told, and which of that may go now."""
+
+import operator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+from qstream.alarms.state import CLEARED, GRAVITY, RAISED, UNKNOWN
+from qstream.alarms.text import local_time
+from qstream.notifier.services import Message
+
+AT_ONCE = 3
+"""Messages about one alarm within a window, after which good news waits for the window's end."""
+DOUBTFUL_TRIES = 3
+"""Tries that may have been delivered, after which there is one for each window."""
+MOST_RECORDS = 100_000
+
+
+@dataclass(slots=True)
+class Record:
+    """One alarm. Its times are Unix times, since they are saved."""
+
+    status: str = ""
+    title: str = ""
+    text: str = ""
+    """With the two above, the `Message` of its present state."""
+    state: int = CLEARED
+    told: int = CLEARED
+    untold: int = 0
+    """The changes since it was last told,"""
+    first_untold: float = 0.0
+    storm_title: str = ""
+    storm: str = ""
+    """and a title and a sentence, in the past tense, on the last of them that raised it."""
+    is_suspended: bool = False
+    """Whether it is unknown for a reason that is told once for all alarms, or that may pass."""
+    is_last: bool = False
+    """Whether nothing will follow what is untold."""
+    window: float = 0.0
+    """When its window began,"""
+    sent: int = 0
+    """and the messages in it."""
+    doubtful_tries: int = 0
+    last_try: float = 0.0
+
+    @classmethod
+    def load(cls, values: list[Any]) -> Self:
+        if [type(value) for value in values] != [each.type for each in fields(cls)]:
+            raise ValueError("an alarm's record has other fields")
+        record = cls(*values)
+        if not {record.state, record.told} <= GRAVITY.keys():
+            raise ValueError("an alarm's record has no such state")
+        return record
+
+    @property
+    def gravity(self) -> int:
+        return GRAVITY[RAISED if self.storm or self.is_last else self.state]
+
+    def message(self) -> Message:
+        if self.is_suspended:
+            return Message("unknown", self.storm_title, f"{self.storm} Its state is now unknown.")
+        sentences = [self.text]
+        if self.storm and self.state != RAISED:
+            sentences.append(self.storm)
+        if self.untold > 1 + len(sentences[1:]):
+            since = local_time(self.first_untold)
+            sentences.append(f"It has changed {self.untold} times since {since}.")
+        return Message(self.status, self.title, " ".join(sentences))
+
+    def brief(self) -> str:
+        """A line that names the alarm and its state."""
+        if self.is_last:
+            return self.message().text
+        if self.is_suspended:
+            return self.storm_title
+        has_passed = self.storm and self.state != RAISED
+        return f"{self.title}, and was raised" if has_passed else self.title
+
+
+_values = operator.attrgetter(*(each.name for each in fields(Record)))
+
+
+class Digest:
+    """A state that is graver than the one last told never waits, so nobody is falsely at ease."""
+
+    def __init__(self, window: float, records: dict[str, Record] | None = None) -> None:
+        self.window = window
+        self._records = records or {}
+        """Without those that are cleared, were told so, and have been quiet for a window."""
+
+    @classmethod
+    def load(cls, window: float, saved: dict[str, list[Any]]) -> Self:
+        return cls(window, {key: Record.load(values) for key, values in saved.items()})
+
+    def save(self) -> dict[str, tuple[Any, ...]]:
+        return {key: _values(record) for key, record in self._records.items()}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._records)
+
+    def for_successor(self) -> "Digest":
+        """What is untold, for a destination that has not been tried."""
+        untold = {key: record for key, record in self._records.items() if record.untold}
+        fresh = {key: replace(record, sent=0, doubtful_tries=0) for key, record in untold.items()}
+        return Digest(self.window, fresh)
+
+    @property
+    def untold(self) -> int:
+        return sum(bool(record.untold) for record in self._records.values())
+
+    def take(
+        self, key: str, state: int, message: Message, now: float, *, is_news: bool = False
+    ) -> bool:
+        """Take a present state. Gives whether it is a change, or `is_news` all the same."""
+        record = self._records.get(key) or Record()
+        record.status, record.title, record.text = message
+        record.is_suspended = record.is_last = False
+        if state == record.state and not is_news:
+            return False
+        record.first_untold = record.first_untold if record.untold else now
+        record.state, record.untold, record.doubtful_tries = state, record.untold + 1, 0
+        self._records[key] = record
+        if len(self._records) > MOST_RECORDS:
+            del self._records[next(iter(self._records))]
+        return True
+
+    def note_storm(self, key: str, title: str, sentence: str) -> None:
+        """Say this too, if the alarm is no longer raised when it is told."""
+        record = self._records[key]
+        record.storm_title, record.storm = title, sentence
+
+    def suspend(self, key: str) -> None:
+        """Its state is not known, and that is no change. If it was raised, the next is named."""
+        if (record := self._records.get(key)) and not record.is_last:
+            if record.storm or record.state == RAISED:
+                record.state = UNKNOWN
+            record.told = UNKNOWN if record.told == RAISED else record.told
+            record.is_suspended = True
+
+    def forget(self, key: str) -> None:
+        """Say no more of an alarm, except of a storm that is untold."""
+        if (record := self._records.get(key)) and record.storm:
+            self.suspend(key)
+            record.is_last = True
+        elif record and not record.is_last:
+            del self._records[key]
+
+    def close(self, key: str) -> None:
+        """Forget an alarm once its present state has been told."""
+        if record := self._records.get(key):
+            record.is_last = True
+
+    def due(self, now: float) -> dict[str, Record]:
+        """Copies of the records to tell now, the gravest first."""
+        for key in [key for key, record in self._records.items() if self._is_spent(record, now)]:
+            del self._records[key]
+        due = [each for each in self._records.items() if self._is_due(each[1], now)]
+        return {key: replace(record) for key, record in sorted(due, key=lambda e: -e[1].gravity)}
+
+    def note_delivered(self, copies: dict[str, Record], now: float) -> None:
+        for record, copy in self._originals(copies.items()):
+            if not copy.doubtful_tries:
+                self._count_message(record, copy, now)
+            record.untold, record.doubtful_tries = record.untold - copy.untold, 0
+            record.storm = "" if record.storm == copy.storm else record.storm
+
+    def note_doubtful(self, copies: dict[str, Record], now: float) -> None:
+        for record, copy in self._originals(copies.items()):
+            if not copy.doubtful_tries:
+                self._count_message(record, copy, now)
+            if record.untold == copy.untold:
+                record.doubtful_tries, record.last_try = record.doubtful_tries + 1, now
+
+    def _originals(self, copies: Iterable[tuple[str, Record]]) -> Iterator[tuple[Record, Record]]:
+        for key, copy in copies:
+            if (record := self._records.get(key)) and record.untold >= copy.untold:
+                yield record, copy
+
+    def _count_message(self, record: Record, copy: Record, now: float) -> None:
+        # It may have been suspended while the message was under way.
+        record.told = UNKNOWN if record.is_suspended and copy.state == RAISED else copy.state
+        if self._is_within(record.window, now):
+            record.sent += 1
+        else:
+            # An alarm that flaps gets no fresh allowance until a window passes in peace.
+            flaps = record.sent >= AT_ONCE and self._is_within(record.window, copy.first_untold)
+            record.window, record.sent = now, AT_ONCE if flaps else 1
+
+    def _is_due(self, record: Record, now: float) -> bool:
+        if not record.untold or (record.is_suspended and not record.storm):
+            return False
+        if tries := record.doubtful_tries:
+            return tries < DOUBTFUL_TRIES or not self._is_within(record.last_try, now)
+        is_graver = record.gravity > GRAVITY[record.told]
+        return is_graver or record.sent < AT_ONCE or not self._is_within(record.window, now)
+
+    def _is_spent(self, record: Record, now: float) -> bool:
+        is_calm = record.state == record.told == CLEARED and not self._is_within(record.window, now)
+        return not record.untold and (is_calm or record.is_last)
+
+    def _is_within(self, start: float, now: float) -> bool:
+        """A clock that is set back ends the window too."""
+        return 0 <= now - start < self.window

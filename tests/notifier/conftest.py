@@ -1,0 +1,1 @@
+from tests.transports.conftest import mosquitto  # noqa: F401
