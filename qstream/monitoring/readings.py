@@ -39,7 +39,7 @@ def read_page(text: str) -> Page:
 
     nodes: defaultdict[tuple[Key, str], dict[str | None, float]] = defaultdict(dict)
     for name, labels, value, *_ in samples:
-        if "stage" in labels and "stream" in labels and math.isfinite(value):
+        if "stage" in labels and labels.get("stream") and math.isfinite(value):
             name = ALARM + labels["alarm"] if "alarm" in labels else name.removeprefix("qstream_")
             values, node = nodes[Key(labels["stage"], labels["stream"]), name], labels.get("node")
             both = (values[node], value) if node in values else (value,)

@@ -5,16 +5,21 @@ import signal
 import sys
 import time
 
+import numpy as np
 import pytest
+import zmq
 
 from benchmarks.live import wait_until
+from benchmarks.load import connected
 from benchmarks.readers import CALM, STORM, Relay
 from qstream.alarms.state import Level
 from qstream.errors import InputError
+from qstream.frame import Frame
 from qstream.notifier import commands
 from qstream.notifier.protocol import CommandSetup, Report
 from qstream.transports.tasks import running
-from tests.notifier.sites import served, site
+from qstream.transports.zeromq import write_parts
+from tests.notifier.sites import site
 from tests.transports.instruments import AWKWARD, configured
 from tests.transports.waiting import state_of, until
 
@@ -33,14 +38,17 @@ def test_one_relay_for_three_cranes_shows_the_worst(tmp_path):
         wait_until(lambda: {at.relay.status(name) for name in wind} == {"unknown"})
 
 
-@pytest.mark.parametrize(("others", "after"), [(2, "sleep 600"), (2000, "sleep 0.01")])
+@pytest.mark.parametrize(("others", "after"), [(2, "sleep 600"), (3000, "sleep 0.01")])
 def test_a_storm_overtakes_runs_that_hang_and_a_flood_of_new_names(tmp_path, others, after):
     after = f'[ "$QSTREAM_STREAM" = third ] || {after}'
     with site(tmp_path, wind := {"third": CALM}, after=after) as at:
         wait_until(lambda: at.relay.status() == "cleared")
-        wind |= dict.fromkeys(map(str, range(others)), CALM)
-        wait_until(lambda: len(served(at.daemon) or ()) > others)
-        wind |= dict.fromkeys(wind) | {"third": STORM}
+        with connected(zmq.PUSH, at.daemon.source, queue=0) as push:
+            for name in range(others):
+                calm = Frame(str(name), {"speed": CALM + np.arange(5) / 10}, 0, dt=1.0)
+                push.send_multipart(write_parts(calm))
+            wait_until(lambda: at.daemon.log.count("is cleared") > others)
+        wind["third"] = STORM
         wait_until(lambda: "'gusts/third' is raised" in at.daemon.log)
         raised = time.time()
         wait_until(lambda: at.relay.status("third") == "raised")

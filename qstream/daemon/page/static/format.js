@@ -67,4 +67,5 @@ export function badge(state) {
 export const addressOf = ({ stage, stream }) => `?${new URLSearchParams({ stage, stream })}`;
 
 /** Such as "upper above 40.0 knots". */
-export const rule = (alarm) => `${alarm.field} ${alarm.side} ${quantity(alarm.level, alarm.unit)}`;
+export const rule = (alarm) =>
+  alarm.field ? `${alarm.field} ${alarm.side} ${quantity(alarm.level, alarm.unit)}` : "a group";

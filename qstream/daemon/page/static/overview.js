@@ -64,8 +64,8 @@ export function alarmTable(alarms, { withStream }) {
   const rows = alarms.map((alarm) => [
     badge(alarm.state),
     html("span", {}, html("b", {}, alarm.alarm), html("small", {}, rule(alarm))),
-    ...(withStream ? [link(alarm)] : []),
-    alarm.reason ?? quantity(alarm.value, alarm.unit),
+    ...(withStream ? [alarm.stream ? link(alarm) : "–"] : []),
+    alarm.cause ?? alarm.reason ?? quantity(alarm.value, alarm.unit),
     clock(alarm.since),
   ]);
   return table(["State", "Alarm", ...(withStream ? ["Stream"] : []), "Evidence", "Since"], rows);
