@@ -20,6 +20,7 @@ from qstream.alarms.state import (
     STATUS,
     STOPPED,
     UNKNOWN,
+    WARMING_UP,
     AlarmName,
     AlarmState,
 )
@@ -105,8 +106,10 @@ class Notifications(Sink):
     def review(self, report: Report) -> None:
         now = time.monotonic()
         for name in [name for name, news in self._provisional.items() if news < now]:
-            del self._provisional[name]
-            self._tell(self.states[name])
+            # The outage's own message covers a warm-up, however long the horizon makes it.
+            if self._outage_at is None or self.states[name].reason not in (WARMING_UP, RESTARTED):
+                del self._provisional[name]
+                self._tell(self.states[name])
         self._review_faults(report.faults)
         if self._outage_at is None:
             self._tell_recovery(is_news=False)  # One that waits must have the present counts.

@@ -141,7 +141,7 @@ class Router:
         Besides those that the stages name, they are the sensors' `streams`, and `keys`.
         """
         keys = [*keys, *(key for stream in streams for key, _ in self.destinations(stream))]
-        expected = {}
+        expected: dict[Key, None] = {}
         for name, task in self.tasks.items():
             named = *task.streams, *(key.group for key in keys if key.stage == name)
             for stream in (task.ring[:1] or named) if task.alarms else ():

@@ -45,9 +45,9 @@ def test_a_storm_overtakes_runs_that_hang_and_a_flood_of_new_names(tmp_path, oth
         wait_until(lambda: at.relay.status() == "cleared")
         with connected(zmq.PUSH, at.daemon.source, queue=0) as push:
             for name in range(others):
-                calm = Frame(str(name), {"speed": CALM + np.arange(5) / 10}, 0, dt=1.0)
+                calm = Frame(str(name), {"speed": CALM + np.arange(30) % 7 / 10}, 0, dt=1.0)
                 push.send_multipart(write_parts(calm))
-            wait_until(lambda: at.daemon.log.count("is cleared") > others)
+            wait_until(lambda: at.daemon.log.count("is cleared") > others, 30)
         wind["third"] = STORM
         wait_until(lambda: "'gusts/third' is raised" in at.daemon.log)
         raised = time.time()
