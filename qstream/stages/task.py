@@ -193,6 +193,14 @@ class Task(StageSettings, ABC):
         nodes = (len(self.ring),) if self.ring else ()
         return Frame("", {name: np.ones((1, *nodes)) for name in self.input_fields}, dt=1.0)
 
+    def measure(self) -> "Task":
+        """A small task that gives alarms the measured values of frames that this one has not taken.
+
+        It takes the same frames, and refuses as few as it can. Its outputs are the columns of
+        measured values that the alarms name, and "flag".
+        """
+        return self
+
     def evidence(self, alarm: AlarmSettings) -> Evidence:
         """What this alarm goes by, or a `ValueError` that says why it could never fire."""
         return Evidence(alarm.field or self.alarm_field)
