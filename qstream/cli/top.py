@@ -1,6 +1,7 @@
 """`qstream top`: a live table of any running daemon."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -18,11 +19,20 @@ def top(
         float, typer.Option(metavar="SECONDS", min=0.1, max=3600, help="Between updates.")
     ] = 1.0,
     duration: Duration = None,
+    token_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Holds the token, if the daemon has one.")
+    ] = None,
+    token_env: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Or the variable that holds it.")
+    ] = None,
 ) -> None:
     """Show a running daemon's streams and errors in a live table."""
     from qstream.cli.live.display import follow, run_until_stopped
+    from qstream.transports.token import read_token
 
-    run_until_stopped(follow(metrics_url(url), every, duration))
+    if token_file and token_env:
+        raise InputError("give one of --token-file and --token-env")
+    run_until_stopped(follow(metrics_url(url), every, duration, read_token(token_env, token_file)))
 
 
 def metrics_url(given: str) -> str:

@@ -2,27 +2,29 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from qstream.config import MetricsSettings
+from qstream.daemon.access import Access
 from qstream.daemon.page.routes import Page
 from qstream.monitoring.collector import collect
 from qstream.monitoring.status import Status
-from qstream.transports.addresses import split_listen
+from qstream.transports.connections import READERS, Connections
+from qstream.transports.web_server import note_whole, serving_app
 
-SLOWEST_READER = 60.0
 _TEXT_FORMAT = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
 
 
 class _Probes:
-    def __init__(self, status: Status) -> None:
-        self._status = status
+    def __init__(self, access: Access, status: Status) -> None:
+        self._access, self._status = access, status
         self._turn = asyncio.Lock()
 
     async def metrics(self, request: web.Request) -> web.StreamResponse:
+        self._access.check_metrics(request)
         async with self._turn:  # However many ask at once, a sample waits for one slice.
             page = await collect(self._status)
         response = web.StreamResponse(headers=_TEXT_FORMAT)
@@ -45,36 +47,27 @@ class _Probes:
 
 
 @web.middleware
-async def _in_time(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Hang up on a reader that stops reading, so that it holds no memory."""
-    try:
-        async with asyncio.timeout(SLOWEST_READER):
-            response = await handler(request)
-            with suppress(ConnectionError):
-                await response.prepare(request)
-                await response.write_eof()
-            return response
-    except TimeoutError:
-        if request.transport:
-            request.transport.abort()
-        raise web.HTTPRequestTimeout from None
+async def _note_request(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """A reader that stops reading begins no further request, and so is closed as idle."""
+    note_whole(request)
+    return await handler(request)
 
 
 @asynccontextmanager
-async def serving(settings: MetricsSettings, status: Status) -> AsyncIterator[None]:
-    pages, app, listen = _Probes(status), web.Application(middlewares=[_in_time]), settings.listen
-    app.add_routes(Page(settings, status).routes())
-    app.router.add_get("/metrics", pages.metrics, allow_head=False)
-    app.router.add_get("/healthz", pages.health)
-    app.router.add_get("/readyz", pages.readiness)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2, handler_cancellation=True)
-    await runner.setup()
-    try:
+async def serving(settings: MetricsSettings, status: Status) -> AsyncIterator[Access]:
+    access, app = Access(settings), web.Application(middlewares=[_note_request])
+    probes, listen = _Probes(access, status), settings.listen
+    app.add_routes(Page(access, status).routes())
+    app.router.add_get("/metrics", probes.metrics, allow_head=False)
+    app.router.add_get("/healthz", probes.health)
+    app.router.add_get("/readyz", probes.readiness)
+    connections = Connections("the metrics port", status.connections, READERS)
+    async with AsyncExitStack() as stack:
         try:
-            await web.TCPSite(runner, *split_listen(listen)).start()
+            await stack.enter_async_context(
+                serving_app(app, listen, connections, cancels_handlers=True)
+            )
         except OSError as error:
             cause = (error.strerror or str(error)).rpartition(": ")[2]
             raise OSError(f"metrics: can't listen on {listen}: {cause}") from None
-        yield
-    finally:
-        await runner.cleanup()
+        yield access

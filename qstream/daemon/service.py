@@ -40,7 +40,9 @@ class Daemon:
     async def opened(self) -> AsyncIterator[Self]:
         """Claim its ports and its folder. Leaving drains the sources, saves, and closes all."""
         async with AsyncExitStack() as stack:
-            await stack.enter_async_context(serving(self.config.metrics, self.status))
+            self._access = await stack.enter_async_context(
+                serving(self.config.metrics, self.status)
+            )
             for chore in (self._sweep_alarms, systemd.feed_watchdog):
                 await stack.enter_async_context(running(chore()))
             await stack.enter_async_context(self._notifier.running())
@@ -86,6 +88,7 @@ class Daemon:
                 "changing [metrics], [cluster], [node], a node's stage "
                 "or where state is kept takes a restart"
             )
+        token = config.metrics.read_token()
         await warm_up(config.stages, config.limits)
         await self._learn_history(config)
         try:
@@ -95,7 +98,7 @@ class Daemon:
             raise
         self._engine.configure(config)
         self.status.alarms.configure(config.alarm_groups())
-        self.config = config
+        self.config, self._access.token = config, token
         self._show_addresses()
         self._hand_over_history()
 

@@ -56,6 +56,7 @@ def _parts(status: Status) -> Iterator[Iterable[Series]]:
     owned = status.cluster.owned.values() if status.cluster else ()
     epochs = {ownership.router: ownership.epoch for ownership in owned}
     yield from (_daemon(status), _stages(status), _links(status), _peers(status))
+    yield _listeners(status)
     yield from map(_alarm, status.alarms)
     for router, groups, evicted in held:
         # A group that is closed during the scrape no longer owns its slots.
@@ -174,6 +175,18 @@ def _links(status: Status) -> Iterator[Series]:
                 yield "source_disconnections_total", labels, link.disconnections
                 rejected = {"malformed": 0, **link.rejected}
                 yield from _split("rejected_messages_total", labels, "reason", rejected)
+
+
+def _listeners(status: Status) -> Iterator[Series]:
+    listeners = {"metrics": status.connections}
+    for table, links in (("sources", status.sources), ("sinks", status.sinks)):
+        listeners |= {
+            f"{table}.{n}": link.connections for n, link in links.items() if link.connections
+        }
+    for name, counts in listeners.items():
+        labels, closed = labelled(listener=name), {"refused": 0, **counts.closed}
+        yield "open_connections", labels, counts.open
+        yield from _split("closed_connections_total", labels, "reason", closed)
 
 
 def _peers(status: Status) -> Iterator[Series]:

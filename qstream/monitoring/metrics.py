@@ -50,6 +50,8 @@ METRICS = {
     "sink_queued_bytes": gauge("Bytes of results that wait to be sent."),
     "sink_missed_rows_total": counter("Rows of results that could not be delivered."),
     "sink_missed_events_total": counter("Those of them that were events."),
+    "open_connections": gauge("Connections that a listener holds."),
+    "closed_connections_total": counter("Connections that a listener hung up on, by reason."),
     # A cluster's worker
     "cluster_partitions": gauge("Partitions of the cluster."),
     "cluster_workers": gauge("Workers that this one hears, itself included."),

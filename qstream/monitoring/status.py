@@ -9,7 +9,7 @@ from qstream.alarms.table import AlarmTable
 from qstream.monitoring.history import History
 from qstream.pipeline.results import Results
 from qstream.pipeline.router import Router
-from qstream.transports.link import Link
+from qstream.transports.counters import ConnectionCounts, Link
 
 LATENCY_BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1.0, 5.0)
 
@@ -92,6 +92,8 @@ class Status:
     sinks: dict[str, Link] = field(default_factory=dict)
     addresses: dict[tuple[str, str], str] = field(default_factory=dict)
     """Where each source or sink reads or writes, by its role and name."""
+    connections: ConnectionCounts = field(default_factory=ConnectionCounts)
+    """Those of the page and the metrics."""
     history: History = field(default_factory=History)
     latency: defaultdict[str, Latency] = field(default_factory=lambda: defaultdict(Latency))
     """By stage."""

@@ -16,6 +16,15 @@ HARMLESS = ("retained", "echo", "filtered", "repeat")
 
 
 @dataclass(slots=True)
+class ConnectionCounts:
+    """A listener's."""
+
+    open: int = 0
+    closed: Counter[str] = field(default_factory=Counter)
+    """By the listener itself: idle, evicted, refused or unfinished."""
+
+
+@dataclass(slots=True)
 class Link:
     """The counters and condition of one source or sink."""
 
@@ -24,6 +33,8 @@ class Link:
     connected: bool = False
     disconnections: int = 0
     """Times that a source lost its port or its peer."""
+    connections: ConnectionCounts | None = None
+    """If it has listened."""
     closing: bool = False
     """A source that is closing leaves new messages with their sender, where that keeps them."""
     messages: int = 0
@@ -46,6 +57,10 @@ class Link:
     def most_names(self) -> int:
         """The bound on whatever a sink remembers by the names of results."""
         return max(8 * self.limits.streams, 10_000)
+
+    def count_connections(self) -> ConnectionCounts:
+        self.connections = self.connections or ConnectionCounts()
+        return self.connections
 
     def reject(self, refusal: RefusalError, place: str = "") -> None:
         """Count a message that gave no frame. `place` is its stream or topic."""

@@ -11,15 +11,7 @@ import zmq
 from qstream.errors import RefusalError
 from qstream.frame import Frame
 from qstream.transports.link import BATCH_BYTES, BATCH_MESSAGES, Batches, Link, Received
-from qstream.transports.sockets import (
-    NOW,
-    POLL_SECONDS,
-    RECEIVE_QUEUE,
-    Endpoint,
-    Parts,
-    Socket,
-    opened,
-)
+from qstream.transports.sockets import NOW, RECEIVE_QUEUE, Endpoint, Parts, Socket, opened, readable
 
 _GATHER_SECONDS = 0.003
 
@@ -41,7 +33,7 @@ async def receiving(
                 # only briefly once a producer's queue may be filling.
                 await asyncio.sleep(_GATHER_SECONDS if len(frames) < RECEIVE_QUEUE else 0.001)
             else:
-                await _readable(socket)
+                await readable(socket)
 
     async with opened(endpoint, zmq.SUB if kind == "sub" else zmq.PULL, link) as socket:
         yield batches(socket)
@@ -72,16 +64,3 @@ def _drain(socket: Socket, link: Link, read: Callable[[Parts], Frame]) -> tuple[
         if size >= BATCH_BYTES:
             break
     return frames, True
-
-
-async def _readable(socket: Socket) -> None:
-    """Wait until a drained socket may have a message."""
-    loop, descriptor, signal = asyncio.get_running_loop(), socket.fileno(), asyncio.Event()
-    loop.add_reader(descriptor, signal.set)
-    # The descriptor signals once, and any other call on the socket can swallow that.
-    timer = loop.call_later(POLL_SECONDS, signal.set)
-    try:
-        await signal.wait()
-    finally:
-        timer.cancel()
-        loop.remove_reader(descriptor)

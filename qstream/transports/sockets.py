@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Self, TypeAlias
@@ -17,7 +17,9 @@ from qstream.errors import InputError, RefusalError
 from qstream.settings import LocalPath, Section
 from qstream.transports import keys
 from qstream.transports.addresses import check_address, check_folder, is_loopback
+from qstream.transports.connections import Connections
 from qstream.transports.link import Link
+from qstream.transports.socket_peers import HANDSHAKE_SECONDS, POLICY, Peers
 from qstream.transports.tasks import in_thread, running
 
 log = logging.getLogger(__name__)
@@ -34,6 +36,7 @@ POLL_SECONDS = 0.1
 # Plain integers, since the arithmetic of enumerations costs more than a send.
 NOW, MORE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
 _LINGER_MILLISECONDS, _PUSH_LINGER_MILLISECONDS = 1000, 60_000
+_EVENTS_AT_ONCE = 512
 _OPENED = zmq.EVENT_ACCEPTED | zmq.EVENT_CONNECTED
 _CHANGED = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED
 
@@ -100,7 +103,7 @@ def keep_alive(socket: Socket) -> None:
 
 @asynccontextmanager
 async def opened(
-    endpoint: Endpoint, kind: int, link: Link, on_peers: Callable[[int], None] | None = None
+    endpoint: Endpoint, kind: int, link: Link, on_peers: Callable[[int], None] = lambda _: None
 ) -> AsyncIterator[Socket]:
     """A socket that is bound or connecting. `on_peers` gets their number as one comes or goes."""
     async with AsyncExitStack() as stack:
@@ -130,6 +133,7 @@ async def opened(
         stack.callback(socket.disable_monitor)
         try:
             if endpoint.bind:
+                socket.handshake_ivl = round(1000 * HANDSHAKE_SECONDS)
                 socket.bind(endpoint.bind.replace("//localhost:", "//127.0.0.1:"))
             else:
                 socket.connect(endpoint.address)
@@ -137,7 +141,13 @@ async def opened(
             cause = os.strerror(error.errno or 0)
             raise OSError(f"can't open {endpoint.address}: {cause}") from None
         link.connected = bool(endpoint.bind)
-        async with running(_follow(socket, monitor, endpoint.connect, link, on_peers)):
+        if endpoint.bind:
+            connections = Connections(repr(link.name), link.count_connections(), POLICY)
+            stack.enter_context(connections.watching())
+            following = _follow_clients(monitor, Peers(connections, endpoint.bind), on_peers)
+        else:
+            following = _follow_server(socket, monitor, endpoint.address, link, on_peers)
+        async with running(following):
             yield socket
 
 
@@ -150,37 +160,59 @@ async def _end(context: zmq.Context[Socket], link: Link) -> None:
         raise
 
 
-async def _follow(
-    socket: Socket,
-    monitor: Socket,
-    connect: str | None,
-    link: Link,
-    on_peers: Callable[[int], None] | None,
+async def _follow_clients(monitor: Socket, peers: Peers, on_peers: Callable[[int], None]) -> None:
+    while True:
+        # At once, since ZeroMQ's thread goes on accepting meanwhile.
+        await (asyncio.sleep(0) if monitor.poll(0) else readable(monitor))
+        seen = 0
+        for event, descriptor in _events(monitor):
+            peers.take(event, descriptor)
+            seen |= event
+        peers.settle()
+        if seen & _CHANGED:
+            on_peers(len(peers))
+
+
+async def _follow_server(
+    socket: Socket, monitor: Socket, address: str, link: Link, on_peers: Callable[[int], None]
 ) -> None:
-    """Follow the connections, and connect again where ZeroMQ has given up."""
-    peers: set[int] = set()
+    """Follow the connection, and connect again where ZeroMQ has given up."""
     abandoned = False
     while True:
         await asyncio.sleep(POLL_SECONDS)
-        if connect and abandoned and not monitor.poll(0) and not socket.poll(0):
+        if abandoned and not monitor.poll(0) and not socket.poll(0):
             # After an oversized message or a failed handshake, ZeroMQ never tries again.
-            link.reject(RefusalError("protocol", "too large, or a wrong socket or key"), connect)
+            link.reject(RefusalError("protocol", "too large, or a wrong socket or key"), address)
             with suppress(zmq.ZMQError):
-                socket.disconnect(connect)
+                socket.disconnect(address)
             await asyncio.sleep(1.0)
-            socket.connect(connect)
+            socket.connect(address)
             abandoned = False
         seen = 0
-        while monitor.poll(0):
-            report = parse_monitor_message(monitor.recv_multipart())
-            event, descriptor = report["event"], report["value"]
+        for event, _ in _events(monitor):
             seen |= event
             abandoned = event == zmq.EVENT_DISCONNECTED
-            if event & _OPENED:
-                peers.add(descriptor)
-            elif abandoned:
-                peers.discard(descriptor)
-            if connect:
-                link.connected = event == zmq.EVENT_HANDSHAKE_SUCCEEDED
-        if on_peers and seen & _CHANGED:
-            on_peers(len(peers))
+            link.connected = event == zmq.EVENT_HANDSHAKE_SUCCEEDED
+        if seen & _CHANGED:
+            on_peers(int(link.connected))
+
+
+def _events(monitor: Socket) -> Iterator[tuple[int, int]]:
+    """Those that are waiting, each with the descriptor that it is about."""
+    with suppress(zmq.Again):
+        for _ in range(_EVENTS_AT_ONCE):
+            report = parse_monitor_message(monitor.recv_multipart(NOW))
+            yield report["event"], report["value"]
+
+
+async def readable(socket: Socket) -> None:
+    """Wait until a drained socket may have a message."""
+    loop, descriptor, signal = asyncio.get_running_loop(), socket.fileno(), asyncio.Event()
+    loop.add_reader(descriptor, signal.set)
+    # The descriptor signals once, and any other call on the socket can swallow that.
+    timer = loop.call_later(POLL_SECONDS, signal.set)
+    try:
+        await signal.wait()
+    finally:
+        timer.cancel()
+        loop.remove_reader(descriptor)

@@ -4,6 +4,7 @@ import base64
 import hmac
 import os
 from contextlib import suppress
+from pathlib import Path
 from typing import Self
 
 from pydantic import model_validator
@@ -28,19 +29,23 @@ class TokenSettings(Section):
         return bool(self.token_env or self.token_file)
 
     def read_token(self) -> bytes | None:
-        if self.token_file:
-            try:
-                token = self.token_file.read_bytes().strip()
-            except OSError as error:
-                raise InputError(f"can't read {self.token_file}: {error.strerror}") from None
-        elif self.token_env:
-            token = os.fsencode(os.environ.get(self.token_env, "")).strip()
-        else:
-            return None
-        if not token:
-            # The variable's name is not shown, in case the token itself was written there.
-            raise InputError("the token is empty, or the variable that token_env names is not set")
-        return token
+        return read_token(self.token_env, self.token_file)
+
+
+def read_token(variable: str | None, path: Path | None) -> bytes | None:
+    if path:
+        try:
+            token = path.read_bytes().strip()
+        except OSError as error:
+            raise InputError(f"can't read {path}: {error.strerror}") from None
+    elif variable:
+        token = os.fsencode(os.environ.get(variable, "")).strip()
+    else:
+        return None
+    if not token:
+        # The variable's name is not shown, in case the token itself was written there.
+        raise InputError("the token is empty, or the variable that token_env names is not set")
+    return token
 
 
 def is_authorised(header: str, token: bytes) -> bool:

@@ -1,6 +1,7 @@
 """A real Prometheus on loopback, with the project's alerts."""
 
 import json
+import shutil
 import subprocess
 import urllib.request
 from contextlib import contextmanager, suppress
@@ -50,9 +51,13 @@ class Prometheus:
 
 
 @contextmanager
-def scraping(target, executable, folder):
+def scraping(target, executable, folder, token_file=None):
     """The committed configuration, with another target and a quicker pace."""
-    config = yaml.safe_load((DEPLOY / "prometheus" / "prometheus.yml").read_text())
+    text = (DEPLOY / "prometheus" / "prometheus.yml").read_text()
+    if token_file:  # As its comment says.
+        text = text.replace("# authorization", "authorization")
+        shutil.copy(token_file, folder / "qstream.token")
+    config = yaml.safe_load(text)
     config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
     config["rule_files"] = [str(ALERTS.parent / name) for name in config["rule_files"]]
     config["scrape_configs"][0]["static_configs"] = [{"targets": [target]}]

@@ -16,6 +16,7 @@ from qstream.monitoring import documents
 from qstream.monitoring.status import Status
 from qstream.pipeline.snapshot import Key
 from qstream.stages.counters import Flag
+from qstream.transports import connections
 from tests.pipeline.echo import Echo, echo, frame
 
 HIGH = {"high": {"above": 10}}
@@ -110,7 +111,10 @@ async def test_who_may_read_the_page(path, host, settings, headers, expected, mo
     monkeypatch.setenv("TOKEN", "secret")
     async with client(Status(), host, **settings) as (session, _):
         assert (await session.get(path, headers=headers)).status == expected
-        assert (await session.get("/metrics")).status == 200
+        is_open = host == "0.0.0.0" and not settings  # As a Prometheus elsewhere needs.
+        metrics = await session.get("/metrics", headers=headers)
+        assert metrics.status == (200 if is_open else expected)
+        assert (await session.get("/healthz", headers=headers)).status == 200
 
 
 def test_a_token_that_is_not_there_is_refused():
@@ -119,7 +123,8 @@ def test_a_token_that_is_not_there_is_refused():
 
 
 async def test_a_reader_that_stops_reading_is_dropped_and_delays_no_other(monkeypatch):
-    monkeypatch.setattr(http, "SLOWEST_READER", 2.0)
+    monkeypatch.setattr(http, "READERS", connections.Policy(256, 1.0, 1.0, 1.0))
+    monkeypatch.setattr(connections, "CHECK_SECONDS", 0.1)
     monkeypatch.setattr(documents, "alarms", lambda _: iter([{"filler": "x" * 2**25}]))
     async with client(Status()) as (session, port):
         with socket.create_connection(("127.0.0.1", port)) as stalled:

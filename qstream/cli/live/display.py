@@ -1,6 +1,7 @@
 """Keeps the table of a daemon's `/metrics` on the screen."""
 
 import asyncio
+import base64
 import math
 import signal
 import time
@@ -21,10 +22,12 @@ _TIMEOUT = aiohttp.ClientTimeout(total=10)
 _PRINT_SECONDS = 5.0
 
 
-async def follow(url: str, every: float, seconds: float | None) -> None:
+async def follow(url: str, every: float, seconds: float | None, token: bytes | None = None) -> None:
     """Show a page each `every` seconds. Only a failure of the first one is an error."""
     table = StreamTable(url)
-    async with aiohttp.ClientSession(timeout=_TIMEOUT) as session:
+    # As a password, since that may hold any bytes.
+    headers = {"Authorization": f"Basic {base64.b64encode(b':' + token).decode()}"} if token else {}
+    async with aiohttp.ClientSession(timeout=_TIMEOUT, headers=headers) as session:
         table.add(*await _fetch(session, url))
         end = time.monotonic() + (math.inf if seconds is None else seconds)
         with _showing(table) as refresh:
@@ -42,6 +45,8 @@ async def _fetch(session: aiohttp.ClientSession, url: str) -> tuple[Page, float]
     body, asked = bytearray(), time.monotonic()
     try:
         async with session.get(url, allow_redirects=False) as response:
+            if response.status == 401:
+                raise InputError("it needs its token; give that with --token-file or --token-env")
             if response.status != 200:
                 raise InputError(f"the answer is {response.status}, not a page of metrics")
             async for piece in response.content.iter_any():

@@ -10,15 +10,13 @@ from pathlib import PurePath
 from aiohttp import web
 from pydantic_core import to_json
 
-from qstream.config import MetricsSettings
+from qstream.daemon.access import Access
 from qstream.monitoring import documents
 from qstream.monitoring.documents import Document
 from qstream.monitoring.status import Status
 from qstream.monitoring.turns import in_turns
 from qstream.pipeline.snapshot import Key
 from qstream.settings import parse_duration
-from qstream.transports.addresses import is_loopback, split_listen
-from qstream.transports.token import is_authorised
 
 CPU_SHARE = 0.005
 """The part of a core that keeping one document fresh may take,"""
@@ -40,8 +38,8 @@ _Handler = Callable[[web.Request], Awaitable[web.Response]]
 
 
 class Page:
-    def __init__(self, settings: MetricsSettings, status: Status) -> None:
-        self._settings, self._status, self._token = settings, status, settings.read_token()
+    def __init__(self, access: Access, status: Status) -> None:
+        self._access, self._status = access, status
         self._turn = asyncio.Lock()
         self._fresh: dict[Hashable, tuple[bytes, float]] = {}
         """Documents, each with the time until which it is used again."""
@@ -58,16 +56,7 @@ class Page:
         return (web.get(path, partial(self._guarded, each)) for path, each in handlers.items())
 
     async def _guarded(self, handler: _Handler, request: web.Request) -> web.Response:
-        advice = "set token_env, token_file or trusted_network under [metrics]\n"
-        if self._token:
-            if not is_authorised(request.headers.get("Authorization", ""), self._token):
-                challenge = {"WWW-Authenticate": 'Basic realm="qstream", charset="UTF-8"'}
-                raise web.HTTPUnauthorized(headers=challenge, text="the password is the token\n")
-        elif not self._settings.trusted_network:
-            if not is_loopback(split_listen(self._settings.listen)[0]):
-                raise web.HTTPForbidden(text=f"this page shows your data; to open it, {advice}")
-            if not _names_loopback(request):  # Or any site could point its own name here.
-                raise web.HTTPForbidden(text=f"use the name localhost, or {advice}")
+        self._access.check_page(request)
         response = await handler(request)
         response.headers.update(_HEADERS)
         return response
@@ -117,13 +106,6 @@ def _timed(pieces: Iterator[bytes], costs: list[float]) -> Iterator[bytes]:
 
 def _encode(document: Document) -> bytes:
     return to_json(document, inf_nan_mode="null")
-
-
-def _names_loopback(request: web.Request) -> bool:
-    try:
-        return is_loopback(request.url.host or "")
-    except ValueError:
-        return False
 
 
 async def _file(body: bytes, content_type: str, _: web.Request) -> web.Response:

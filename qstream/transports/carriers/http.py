@@ -1,34 +1,38 @@
 """HTTP: each POST holds whole messages, as a weather station uploads them."""
 
 import hmac
-import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Literal, Self
 
 from aiohttp import web
 from pydantic import model_validator
 
-from qstream.errors import RefusalError
-from qstream.transports.addresses import split_listen
+from qstream.errors import InputError, RefusalError
 from qstream.transports.carriers.carrier import Address, Carrier, check_exposure
 from qstream.transports.carriers.inbox import Inbox
+from qstream.transports.connections import HTTP_SENSORS, Connections
+from qstream.transports.link import Context
 from qstream.transports.token import TokenSettings, is_authorised
+from qstream.transports.web_server import read_body, serving_app
 
 _LONGEST_BODY = 2**20
-_silent = logging.Logger(__name__, logging.CRITICAL)
-"""The server's own messages quote requests, and so their tokens."""
 
 
 class HttpSource(TokenSettings, Carrier):
     type: Literal["http"]
     bind: Address
+    _token: bytes | None = None
 
     @model_validator(mode="after")
     def _check_access(self) -> Self:
         cure = "token_env, token_file or trusted_network = true"
         check_exposure(self.bind, self.has_token or self.trusted_network, cure)
         return self
+
+    def attach(self, context: Context) -> None:
+        with suppress(InputError):  # For `check` to report.
+            self._token = self.read_token()  # So that a reload follows an edit of its file.
 
     def describe(self) -> str:
         return (
@@ -51,24 +55,23 @@ class HttpSource(TokenSettings, Carrier):
                 return refuse(request, 401, "token", "the token is wrong or absent")
             if not token and "Origin" in request.headers:  # Any web page can post to loopback.
                 return refuse(request, 403, "token", "a browser needs a token")
-            try:
-                body = await request.read()
-            except web.HTTPRequestEntityTooLarge:
-                return refuse(request, 413, "size", f"a body has at most {longest} bytes")
+            body = await read_body(request, longest)
+            if isinstance(body, RefusalError):
+                return refuse(
+                    request, 413 if body.reason == "size" else 400, body.reason, str(body)
+                )
             if inbox.link.closing:
                 return refuse(request, 503, "closed", "the source is closing")
             return web.Response(status=200 if inbox.put_whole(request.remote or "", body) else 503)
 
-        app = web.Application(client_max_size=longest)
+        app, link = web.Application(), inbox.link
         app.router.add_post("/{path:.*}", receive)
-        runner = web.AppRunner(app, access_log=None, logger=_silent, shutdown_timeout=0.2)
-        await runner.setup()
-        try:
-            await web.TCPSite(runner, *split_listen(self.bind)).start()
-            inbox.link.connected = True
+        name = f"source {link.name!r}"
+        connections = Connections(name, link.count_connections(), HTTP_SENSORS, longest)
+        # A station may hang up as soon as it has sent.
+        async with serving_app(app, self.bind, connections, cancels_handlers=False):
+            link.connected = True
             yield
-        finally:
-            await runner.cleanup()
 
 
 def _shows(request: web.Request, token: bytes) -> bool:

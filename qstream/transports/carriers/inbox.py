@@ -157,11 +157,13 @@ class Connection:
         self._inbox, self._topic = inbox, inbox.topic_of(sender)
         self.framing, self._midway, self._begun = inbox.payload.framing(), midway, False
 
-    def feed(self, data: bytes) -> None:
+    def feed(self, data: bytes) -> bool:
+        """Whether that ended a message."""
         if messages := self.framing.feed(data):
             doubtful = self._midway and not self._begun
             self._inbox.put(self._topic, messages, follows=self._begun, doubtful=doubtful)
             self._begun = True
+        return bool(messages)
 
     def close(self) -> None:
         if self.framing.held.strip():

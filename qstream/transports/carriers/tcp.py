@@ -13,13 +13,13 @@ from pydantic import model_validator
 from qstream.transports.addresses import split_listen
 from qstream.transports.carriers.carrier import READ_BYTES, Address, Carrier, check_exposure
 from qstream.transports.carriers.inbox import Connection, Inbox
+from qstream.transports.connections import TCP_SENSORS, Client, Connections, listening
 from qstream.transports.link import Context
 from qstream.transports.retry import retry
 from qstream.transports.tasks import running
 
 log = logging.getLogger(__name__)
 
-MOST_CLIENTS = 256
 _CONNECT_SECONDS = 10.0
 _KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 """A path that has died is noticed within 30 s, where the system has these options."""
@@ -64,7 +64,11 @@ async def _call(address: str, inbox: Inbox) -> None:
     inbox.link.connected = True
     try:
         # A serial server passes on whatever its port is in the middle of.
-        await _drain(reader, writer, inbox, Connection(inbox, midway=True))
+        with closing(writer), closing(Connection(inbox, midway=True)) as connection:
+            _keep_alive(writer)
+            while data := await reader.read(READ_BYTES):
+                connection.feed(data)
+                await inbox.queue.wait_for_room()
     finally:
         inbox.link.connected = False
         inbox.link.disconnections += 1
@@ -73,42 +77,55 @@ async def _call(address: str, inbox: Inbox) -> None:
 
 @asynccontextmanager
 async def _listening(address: str, inbox: Inbox) -> AsyncIterator[None]:
-    clients: set[asyncio.Task[None]] = set()
+    link, tasks = inbox.link, set[asyncio.Task[None]]()
+    name, longest = f"source {link.name!r}", inbox.payload.payload_bytes
+    connections = Connections(name, link.count_connections(), TCP_SENSORS, longest)
 
-    async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        sender = writer.get_extra_info("peername")[0]
+    async def read(reader: asyncio.StreamReader, client: Client, connection: Connection) -> None:
+        while data := await reader.read(READ_BYTES):
+            if connection.feed(data):
+                connections.note_message(client)
+            connections.note_unfinished(client, len(connection.framing.held))
+            if inbox.queue.is_full:
+                client.is_exempt = True
+                await inbox.queue.wait_for_room()
+                connections.note_message(client)
+                client.is_exempt = False
+
+    async def serve(
+        reader: asyncio.StreamReader, writer: asyncio.StreamWriter, client: Client
+    ) -> None:
         try:
-            await _drain(reader, writer, inbox, Connection(inbox, sender))
+            with closing(writer), closing(Connection(inbox, client.address)) as connection:
+                await read(reader, client, connection)
         except OSError as error:
-            inbox.link.disconnections += 1
-            log.warning("source %r has lost %s: %s", inbox.link.name, sender, error)
+            link.disconnections += 1
+            log.warning("%s has lost %s: %s", name, client.address, error)
+        finally:
+            connections.remove(client)
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if len(clients) >= MOST_CLIENTS:
-            log.warning("source %r turns a client away: it has %d", inbox.link.name, len(clients))
-            writer.close()
-        else:
-            clients.add(task := asyncio.create_task(serve(reader, writer)))
-            task.add_done_callback(clients.discard)
+        _keep_alive(writer)
+        client = connections.admit_transport(writer.transport)
+        tasks.add(task := asyncio.create_task(serve(reader, writer, client)))
+        task.add_done_callback(tasks.discard)
 
-    with closing(await asyncio.start_server(accept, *split_listen(address))):
-        inbox.link.connected = True
+    def protocol() -> asyncio.Protocol:
+        return asyncio.StreamReaderProtocol(asyncio.StreamReader(), accept)
+
+    with connections.watching():
         try:
-            yield
+            async with listening(address, protocol):
+                link.connected = True
+                yield
         finally:
-            for task in clients:
+            for task in tasks:
                 task.cancel()
-            await asyncio.gather(*clients, return_exceptions=True)
+            await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _drain(
-    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, inbox: Inbox, connection: Connection
-) -> None:
-    with closing(writer), closing(connection):
-        raw = writer.get_extra_info("socket")
-        raw.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for name in _KEEPALIVE.keys() & vars(socket).keys():
-            raw.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _KEEPALIVE[name])
-        while data := await reader.read(READ_BYTES):
-            connection.feed(data)
-            await inbox.queue.wait_for_room()
+def _keep_alive(writer: asyncio.StreamWriter) -> None:
+    raw = writer.get_extra_info("socket")
+    raw.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name in _KEEPALIVE.keys() & vars(socket).keys():
+        raw.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _KEEPALIVE[name])
