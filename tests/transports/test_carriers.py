@@ -1,12 +1,16 @@
 import asyncio
+import itertools
 import os
 import random
 import shutil
 import socket
+import sys
+from contextlib import closing
 
 import aiohttp
 import pytest
 
+from qstream.transports.carriers import file as followed
 from qstream.transports.link import Link
 from tests.transports.instruments import Cable, nmea, opened, windsonic
 from tests.transports.waiting import take, until
@@ -199,3 +203,34 @@ async def test_a_file_gives_each_row_once(tmp_path, how):
             logger.rotate()
     assert speeds(frames) == [n / 100 for n in range(len(frames))]
     assert [frame.seq for frame in frames] == list(range(len(frames)))
+
+
+def test_a_file_may_be_copied_and_truncated_at_any_line_of_a_read(tmp_path):
+    old, unread, new = (b"%d\n" % n * 50 * n for n in (1, 2, 4))
+
+    def read_with_rotation(path, step):
+        """All that is read, or None if a read has fewer steps."""
+        steps = itertools.count()
+
+        def trace(frame, event, _):
+            if frame.f_code.co_filename != followed.__file__:
+                return None
+            if event == "line" and next(steps) == step:
+                path.with_suffix(".dat.1").write_bytes(old + unread)
+                path.write_bytes(new)
+            return trace
+
+        path.parent.mkdir()
+        path.write_bytes(old)
+        with closing(followed._Tail(path, {})) as tail:
+            data, tracing = tail.read()[0], sys.gettrace()
+            sys.settrace(trace)
+            try:
+                data += tail.read()[0]
+            finally:
+                sys.settrace(tracing)
+            data += b"".join(tail.read()[0] for _ in range(5))
+        return data if next(steps) > step else None
+
+    outcomes = (read_with_rotation(tmp_path / str(n) / "mast.dat", n) for n in itertools.count())
+    assert set(itertools.takewhile(bool, outcomes)) == {old + unread + new}

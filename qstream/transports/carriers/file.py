@@ -137,8 +137,8 @@ class _Tail:
         """The next bytes, if any, and whether they begin a file."""
         if data := self._more():
             return data, False
-        series = self._series()
-        own = self._find_own(series)
+        # If it was copied and truncated during the first search, the second lists the copy.
+        own = self._find_own(series := self._series()) or self._find_own(series := self._series())
         if own and own.stat().st_size > self._offset:
             self._open(own)
             return self._more(), False
@@ -163,11 +163,14 @@ class _Tail:
         return file
 
     def _more(self) -> bytes:
-        if self._file is None or not self._is_own(self._file):
+        if self._file is None:
             return b""
+        modified = os.fstat(self._file.fileno()).st_mtime_ns
         data = os.pread(self._file.fileno(), _CHUNK_BYTES, self._offset)
+        if not self._is_own(self._file):  # Asked last, since it may be truncated at any moment.
+            return b""
         self._offset, self._mark = self._offset + len(data), (self._mark + data)[-_MARK_BYTES:]
-        self._modified = os.fstat(self._file.fileno()).st_mtime_ns
+        self._modified = modified
         return data
 
     def _is_own(self, file: BinaryIO) -> bool:
