@@ -19,7 +19,7 @@ from qstream import Flag
 from qstream.arrays import Floats
 from qstream.formats.files.options import Options
 from qstream.formats.recording import open_recording
-from qstream.pipeline.forecasts import Forecasts
+from qstream.offline.forecasts import Forecasts
 
 SONICS = ("csat3_20hz_toa5.dat", "licor_10hz.ghg", "night_10hz.txt")
 _FOLDER = Path(__file__).parents[2] / "shared" / "data"

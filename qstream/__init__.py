@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from qstream.errors import InputError as InputError
     from qstream.filters import *  # noqa: F403
     from qstream.frame import Frame as Frame
-    from qstream.pipeline.forecasts import forecast as forecast
-    from qstream.pipeline.library import Pipeline as Pipeline
+    from qstream.offline.forecasts import forecast as forecast
+    from qstream.offline.library import Pipeline as Pipeline
     from qstream.stages.counters import Flag as Flag
     from qstream.stages.task import Column as Column
     from qstream.stages.task import Columns as Columns
@@ -32,7 +32,7 @@ _HOMES = {
     "Curve": "stages.view",
     "Line": "stages.view",
     "Panel": "stages.view",
-    "Pipeline": "pipeline.library",
+    "Pipeline": "offline.library",
     "Task": "stages.task",
     "compiled": "compiler",
     "Flag": "stages.counters",
@@ -40,7 +40,7 @@ _HOMES = {
     "InputError": "errors",
     "Publisher": "transports.client",
     "Subscriber": "transports.client",
-    "forecast": "pipeline.forecasts",
+    "forecast": "offline.forecasts",
 }
 
 

@@ -11,7 +11,7 @@ from typer import Option
 
 from qstream.cli import reading
 from qstream.cli.options import Destination, SecretKey, ServerKey
-from qstream.cli.terminal import busy, say
+from qstream.cli.terminal import busy, say, tracked
 from qstream.errors import InputError
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def send(
 
 def _feed(recording: "Recording", speed: float, stack: ExitStack) -> Iterable["Frame"]:
     """The recording's frames in the order, and at the pace, in which they are to leave."""
-    from qstream.cli.interleaving import interleaved
+    from qstream.offline.interleaving import interleaved
     from qstream.transports.client import pace
 
     if speed and next(iter(recording)).t is None:
@@ -87,14 +87,15 @@ def _feed(recording: "Recording", speed: float, stack: ExitStack) -> Iterable["F
     cut = functools.partial(_cut, speed=speed)
     frames: Iterable[Frame]
     if len(recording.streams) > 1:
-        frames = stack.enter_context(interleaved(recording, cut))
+        with tracked(recording, "Sorting") as unsorted:
+            frames = stack.enter_context(interleaved(unsorted, cut))
     else:
         frames = itertools.chain.from_iterable(map(cut, recording))
     return pace(frames, speed) if speed else frames
 
 
 def _cut(frame: "Frame", speed: float) -> Iterator["Frame"]:
-    from qstream.cli.interleaving import pieces, row_bytes
+    from qstream.offline.interleaving import pieces, row_bytes
 
     rows = FRAME_BYTES / row_bytes(frame)
     if speed:

@@ -10,7 +10,7 @@ from qstream.alarms import text
 from qstream.alarms.state import EXPIRED
 from qstream.alarms.table import SWEEP_SECONDS, Update
 from qstream.config import Config
-from qstream.daemon import history, systemd
+from qstream.daemon import systemd
 from qstream.daemon.engine import Engine, LocalEngine
 from qstream.daemon.http import serving
 from qstream.daemon.notifier import NotifierProcess
@@ -19,6 +19,7 @@ from qstream.daemon.warmup import rehearse, warm_up
 from qstream.errors import InputError
 from qstream.monitoring.history import History
 from qstream.monitoring.status import Status
+from qstream.offline import history
 from qstream.stages.task import Task
 from qstream.transports.link import Offer
 from qstream.transports.tasks import running

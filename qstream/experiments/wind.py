@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from qstream.arrays import Floats
 from qstream.experiments.outcome import Claim, Outcome, Track, decibels, panels
-from qstream.pipeline.forecasts import forecast
+from qstream.offline.forecasts import forecast
 from sensors.wind import Wind
 
 TAPS, MU, HORIZON = 16, 2.5e-4, 2

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from qstream import Frame, InputError
+from qstream import Frame, InputError, Pipeline
 from qstream.config import parse
-from qstream.daemon.history import learn
+from qstream.offline.history import learn
 from qstream.pipeline.router import Router
 from qstream.settings import Limits
 from tests.pipeline.echo import balanced, column
@@ -52,3 +52,12 @@ def test_history_for_another_stream_is_not_used(tmp_path):
 def test_a_pattern_that_matches_nothing_is_named(tmp_path):
     with pytest.raises(InputError, match=r"\*\.dat matches no file"):
         live(stage(tmp_path, history="*.dat"), [])
+
+
+def test_a_pipeline_starts_from_history_as_a_daemon_does(tmp_path):
+    tasks = stage(tmp_path)
+    expected, _ = live(tasks, range(800, ROWS))
+    results = Pipeline(tasks).run({"speed": SPEED[800:]}, stream="mast", t=T0 + DT * 800, dt=DT)
+    np.testing.assert_allclose(results["s/mast"].fields["speed"], column(expected, "speed"))
+    with pytest.raises(InputError, match="matches no file"):
+        Pipeline(stage(tmp_path, history="*.dat"))

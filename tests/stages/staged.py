@@ -3,7 +3,7 @@
 import numpy as np
 
 from qstream import Frame, named
-from qstream.pipeline.library import as_samples
+from qstream.offline.library import as_samples
 from qstream.pipeline.router import Router
 from qstream.settings import Limits
 from qstream.stages.registry import read_task

@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import IO
 
 from qstream.cli.clock import Clock
-from qstream.cli.interleaving import pieces
 from qstream.cli.replay.playback import Playback, Writer
 from qstream.cli.terminal import busy
 from qstream.errors import InputError
 from qstream.formats.columns import Cell, columns, csv_text
 from qstream.frame import Frame
+from qstream.offline.interleaving import pieces
 from qstream.pipeline.results import Rows
 
 _PICTURES = (".png", ".svg", ".pdf")

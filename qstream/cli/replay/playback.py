@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 
 from qstream.cli.clock import Clock
-from qstream.cli.interleaving import interleaved
 from qstream.cli.reading import renamed
 from qstream.cli.replay.events import AlarmLog
 from qstream.cli.replay.period import between
@@ -17,9 +16,10 @@ from qstream.cli.terminal import Progressing, say, tracked
 from qstream.errors import InputError
 from qstream.formats.recording import Recording
 from qstream.frame import Frame
+from qstream.offline.driver import OfflineDriver
+from qstream.offline.interleaving import interleaved
 from qstream.pipeline.counters import Report
 from qstream.pipeline.results import Results, Rows
-from qstream.pipeline.router import Router
 from qstream.pipeline.snapshot import Key
 from qstream.stages.summary import Summary
 
@@ -51,7 +51,8 @@ class Playback:
         self.recording, self.names = recording, names
         first = next(iter(recording))
         self.tasks = plan.tasks(recording, list(names.values()), rated=bool(first.dt), join=join)
-        self.router = Router(self.tasks, plan.limits, live=False)
+        self._driver = OfflineDriver(self.tasks, plan.limits)
+        self.router = self._driver.router
         self.summaries: dict[Key, Summary] = {}
         self.alarms: defaultdict[tuple[Key, str], AlarmLog] = defaultdict(AlarmLog)
         self.before: dict[Key, list[Report]] = {}
@@ -81,7 +82,7 @@ class Playback:
                 say(f"No stage matches the stream {stream}")
         if start > -math.inf:
             for frame in self._frames(-math.inf, start, "Learning"):
-                for event in self.router.process([frame], 0.0).events:
+                for event in self._driver.feed(frame).events:
                     if event.alarm:
                         self.alarms[event.key, event.alarm].begin_with(event.frame)
             self.before = {key: list(group.reports()) for key, group in self.router.groups.items()}
@@ -90,11 +91,11 @@ class Playback:
             for key, _ in self.router.destinations(frame.stream) if writers else ():
                 for writer in writers:
                     writer.observe(key, frame)
-            self._hand_on(self.router.process([frame], 0.0), writers)
+            self._hand_on(self._driver.feed(frame), writers)
             played = True
         if not played:
             raise InputError("the recording has no samples between --from and --to")
-        self._hand_on(self.router.tick(0.0, flush=True), writers)
+        self._hand_on(self._driver.finish(), writers)
         for key, summary in self.summaries.items():
             group = self.router.groups[key]
             if (state := group.stream()) and (events := summary.last_events(state)):
@@ -108,9 +109,9 @@ class Playback:
             logging.disable(logging.WARNING)
             stack.callback(logging.disable, logging.NOTSET)
             frames: Progressing = self.recording
-            joined = any(task.ring or task.side_streams("*") for task in self.tasks.values())
-            if joined and len(self.names) > 1:
-                frames = stack.enter_context(interleaved(frames))
+            if self._driver.joins_streams and len(self.names) > 1:
+                with tracked(frames, "Sorting") as unsorted:
+                    frames = stack.enter_context(interleaved(unsorted))
             shown = stack.enter_context(tracked(frames, title))
             yield from between(renamed(shown, self.names), start, stop, self._interval)
 

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from qstream.arrays import Floats, Integers
 from qstream.errors import InputError
 from qstream.frame import Frame
-from qstream.pipeline.library import as_samples
-from qstream.pipeline.router import Router
+from qstream.offline.driver import OfflineDriver
+from qstream.offline.library import as_samples
 from qstream.settings import Limits
 from qstream.stages.counters import DROP_REASONS
 from qstream.stages.registry import read_task
@@ -67,7 +67,7 @@ def forecast(
     >>> result.forecast.shape, result.skill > 0.9
     ((5000, 2), True)
     """
-    for name in {"task", "streams", "ring", "inputs", "alarms"} & settings.keys():
+    for name in {"task", "streams", "ring", "inputs", "alarms", "history"} & settings.keys():
         raise InputError(f"{name!r} is for qstream.Pipeline: a forecast takes one record")
     task = read_task({"task": "forecast", "horizon": horizon, "filter": filter, **settings})
     given = wind if isinstance(wind, Mapping) else {task.input_fields[0]: wind}
@@ -82,11 +82,12 @@ def forecast(
             name: np.full((1, *a.shape[1:]), np.nan, a.dtype) for name, a in fields.items()
         }
 
-    router = Router({"forecast": task}, Limits(filter_bytes=2 * _MOST_BYTES))
-    batches = router.process([frame], 0.0).batches
-    (group,) = router.groups.values()
-    if (stream := group.stream()) is None or group.failure:
-        raise group.failure or group.refusal or InputError("no sample could be used")
+    driver = OfflineDriver({"forecast": task}, Limits(filter_bytes=2 * _MOST_BYTES))
+    batches = driver.feed(frame).batches
+    driver.raise_refusal()
+    (group,) = driver.router.groups.values()
+    if (stream := group.stream()) is None:
+        raise InputError("no sample could be used")
     summary = task.summary()
     summary.add(batches[0].in_full().frame(0), {}, None)
     figures = {figure.name: figure.value for figure in summary.figures(stream, None)}

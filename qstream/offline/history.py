@@ -2,16 +2,17 @@
 
 import dataclasses
 import glob
-import heapq
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qstream.errors import InputError
 from qstream.frame import Frame
-from qstream.pipeline.router import Router
+from qstream.offline.driver import OfflineDriver
+from qstream.offline.interleaving import interleaved, pieces
 from qstream.pipeline.snapshot import ANY_STREAM
 from qstream.settings import Limits
 from qstream.stages.settings import HistorySettings
@@ -28,20 +29,17 @@ _ROWS_AT_ONCE = 1024
 def learn(name: str, task: Task, limits: Limits) -> dict[str, dict[str, Any]]:
     """What each of a stage's groups is to start from. No result or event leaves here."""
     changes = {"alarms": {}, "streams": (*task.streams, ANY_STREAM)}
-    router, ends = Router({name: task.model_copy(update=changes)}, limits, live=False), {}
+    driver, ends = OfflineDriver({name: task.model_copy(update=changes)}, limits), {}
     opened = [(each, _open(name, task, each, limits)) for each in task.history]
-    if task.ring or task.side_streams("*"):
-        streams = [_frames(task, *each, only) for each in opened for only in each[1].streams]
-        frames: Iterator[Frame] = heapq.merge(*streams, key=lambda frame: frame.times()[0])
-    else:
-        frames = chain.from_iterable(_frames(task, *each) for each in opened)
-    for frame in frames:
-        router.process([frame], 0.0)
-        ends[frame.stream] = None if frame.t is None else float(frame.times()[-1])
-    router.tick(0.0, flush=True)
+    frames: Iterable[Frame] = chain.from_iterable(_frames(task, *each) for each in opened)
+    with ExitStack() as stack:
+        for frame in stack.enter_context(interleaved(frames)) if driver.joins_streams else frames:
+            driver.feed(frame)
+            ends[frame.stream] = None if frame.t is None else float(frame.times()[-1])
+    driver.finish()
 
     learned = {}
-    for key, group in router.groups.items():
+    for key, group in driver.router.groups.items():
         if not (used := sum(report.used for report in group.reports())):
             cause = group.failure or group.refusal or "no sample is usable"
             raise InputError(f"stage {name} can't use its history: {cause}")
@@ -71,17 +69,13 @@ def _open(name: str, task: Task, history: HistorySettings, limits: Limits) -> "R
     return recording
 
 
-def _frames(
-    task: Task, history: HistorySettings, recording: "Recording", only: str | None = None
-) -> Iterator[Frame]:
+def _frames(task: Task, history: HistorySettings, recording: "Recording") -> Iterator[Frame]:
     """Under the names of the live streams and their fields."""
+    prefix = history.stream and history.stream.removesuffix("/")
     for frame in recording:
-        if only in (None, frame.stream):
-            prefix = history.stream and history.stream.removesuffix("/")
-            parts = (prefix, frame.stream) if history.by else (prefix or ANY_STREAM,)
-            fields = frame.fields
-            if not fields.keys() & task.input_fields:
-                fields = dict(zip(task.input_fields, fields.values(), strict=False))
-            live = dataclasses.replace(frame, stream="/".join(filter(None, parts)), fields=fields)
-            for start in range(0, len(live), _ROWS_AT_ONCE):
-                yield live.cut(start, start + _ROWS_AT_ONCE)
+        parts = (prefix, frame.stream) if history.by else (prefix or ANY_STREAM,)
+        fields = frame.fields
+        if not fields.keys() & task.input_fields:
+            fields = dict(zip(task.input_fields, fields.values(), strict=False))
+        live = dataclasses.replace(frame, stream="/".join(filter(None, parts)), fields=fields)
+        yield from pieces(live, _ROWS_AT_ONCE)

@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 from qstream.arrays import Array, Floats
 from qstream.errors import InputError
 from qstream.frame import Frame, joined
+from qstream.offline.driver import OfflineDriver
+from qstream.offline.history import learn
 from qstream.pipeline.counters import Report
 from qstream.pipeline.results import Results
-from qstream.pipeline.router import Router
 from qstream.pipeline.snapshot import RING, Key
 from qstream.settings import Limits, parse_duration
 from qstream.stages.registry import read_task
@@ -25,7 +26,8 @@ class Pipeline:
     Parameters
     ----------
     stages
-        For each stage's name, a `Task` or its table of the configuration.
+        For each stage's name, a `Task` or its table of the configuration. A stage with
+        `history` learns from those recordings here.
     limits
         Keys of the configuration's `[limits]`.
 
@@ -41,7 +43,11 @@ class Pipeline:
         self, stages: Mapping[str, Task | Mapping[str, Any]], limits: Mapping[str, Any] = {}
     ) -> None:
         tasks = {name: read_task(stage) for name, stage in stages.items()}
-        self._router = Router(tasks, Limits(**limits), live=False)
+        self._driver = OfflineDriver(tasks, Limits(**limits))
+        self._router = self._driver.router
+        for name, task in tasks.items():
+            if task.history:
+                self._router.start_from(name, learn(name, task, self._router.limits))
         self._samples: dict[str, int] = defaultdict(int)
 
     def run(
@@ -75,14 +81,14 @@ class Pipeline:
         self._samples[stream] = (frame.seq or 0) + len(frame)
 
         unmatched = self._router.unmatched
-        results = self._router.process([frame], 0.0)
+        results = self._driver.feed(frame)
         if self._router.unmatched > unmatched:
             raise InputError(f"no stage takes the stream {stream!r}")
         return self._by_name(results)
 
     def flush(self) -> dict[str, Frame]:
         """End the input: give the results of samples that still wait for other streams."""
-        return self._by_name(self._router.tick(0.0, flush=True))
+        return self._by_name(self._driver.finish())
 
     def reports(self) -> list[Report]:
         """The counts and errors of each stage on each stream."""
@@ -98,11 +104,7 @@ class Pipeline:
         return state
 
     def _by_name(self, results: Results) -> dict[str, Frame]:
-        """What the daemon would log and count is raised here."""
-        for group in self._router.groups.values():
-            error, group.failure, group.refusal = group.failure or group.refusal, None, None
-            if error:
-                raise error
+        self._driver.raise_refusal()
         pieces = defaultdict(list)
         for frame in results:
             pieces[frame.stream].append(frame)

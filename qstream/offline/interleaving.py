@@ -6,7 +6,6 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 
-from qstream.cli.terminal import Progressing, tracked
 from qstream.frame import Frame
 
 _STORED_BYTES = 2**15
@@ -26,14 +25,12 @@ def pieces(frame: Frame, rows: int) -> Iterator[Frame]:
 
 @contextmanager
 def interleaved(
-    frames: Progressing, cut: Callable[[Frame], Iterable[Frame]] = lambda frame: (frame,)
+    frames: Iterable[Frame], cut: Callable[[Frame], Iterable[Frame]] = lambda frame: (frame,)
 ) -> Iterator["Interleaving"]:
     """Sort frames through a temporary file, so that memory does not grow with their number."""
     try:
         with closing(sqlite3.connect("")) as store:
-            with tracked(frames, "Sorting") as unsorted:
-                interleaving = Interleaving(store, unsorted, cut)
-            yield interleaving
+            yield Interleaving(store, frames, cut)
     except sqlite3.OperationalError as error:
         raise OSError(f"can't sort the streams in a temporary file (see TMPDIR): {error}") from None
 

@@ -1,0 +1,1 @@
+"""The router on samples that are all at hand: `replay`, `history`, `Pipeline` and `forecast`."""
