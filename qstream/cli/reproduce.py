@@ -28,15 +28,23 @@ def reproduce(
         raise InputError(f"--out {out}: {error.strerror}") from None
 
     table, results = Table("Published claim", "Our figure", "Agrees", show_lines=True), {}
+    own = Table("Our finding, which the papers don't claim", "Our figure", show_lines=True)
     with Progress(console=Console(stderr=True)) as progress:
         for name, run in EXPERIMENTS.items():
-            claims, measured, figures = run(functools.partial(progress.track, description=name))
+            track = functools.partial(progress.track, description=name)
+            claims, findings, measured, figures = run(track)
             for stem, figure in figures.items():
                 figure.savefig(out / f"{stem}.png", dpi=100)
             for claim in claims:
                 table.add_row(claim.published, claim.ours, "yes" if claim.agrees else "no")
-            results[name] = {"claims": [claim._asdict() for claim in claims], **measured}
+            for finding in findings:
+                own.add_row(*finding)
+            results[name] = {
+                "claims": [claim._asdict() for claim in claims],
+                "findings": [finding._asdict() for finding in findings],
+                **measured,
+            }
     text = json.dumps(results, indent=2, ensure_ascii=False)
     (out / "results.json").write_text(text + "\n", encoding="utf-8")
-    Console().print(table)
+    Console().print(table, own)
     typer.echo(f"The figures and results.json are in {out}", err=True)

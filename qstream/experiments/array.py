@@ -58,7 +58,7 @@ def run(track: Track, *, trials: int = 100) -> Outcome:
         "gain_db": gain_db.tolist(),
     }
     figures = {"beam-learning": _draw_learning(errors, floor), "beam-pattern": _draw_beams(beams)}
-    return Outcome(claims, measured, figures)
+    return Outcome(claims, [], measured, figures)
 
 
 def _draw_learning(errors: Floats, floor: float) -> Figure:

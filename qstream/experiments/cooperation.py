@@ -1,18 +1,36 @@
-"""The three inputs of the network experiments, and a ring against nodes that work alone."""
+"""The three inputs of the network experiments, and a ring against lone nodes and diffusion."""
+
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from qstream.arrays import Complexes, Floats
-from qstream.experiments.ensemble import DELTA, MU, NODES, SIGNALS, TAPS, Ensemble, settling
-from qstream.experiments.outcome import Claim, Outcome, Track, decibels, panels
-from qstream.filters import IncAAPA, NonCooperativeAAPA
+from qstream.experiments.ensemble import (
+    DELTA,
+    MU,
+    NODES,
+    SIGNALS,
+    SMALL_MU,
+    TAPS,
+    Ensemble,
+    Settling,
+    settling,
+)
+from qstream.experiments.outcome import Claim, Finding, Outcome, Track, decibels, panels
+from qstream.filters import IncAAPA
 
-RIVALS = {
-    "Ring, μ = 0.2": (IncAAPA, MU),
-    "Alone, μ = 2 (as published)": (NonCooperativeAAPA, NODES * MU),
-    "Alone, μ = 0.2": (NonCooperativeAAPA, MU),
-    "Ring, μ = 0.02": (IncAAPA, MU / NODES),
+RING, ALONE = "Ring, μ = 0.02", "Alone, μ = 0.2"
+QUICK_RING, UNSTABLE = "Ring, μ = 0.2", "Alone, μ = 2"
+ATC, CTA, FULL = "ATC, two neighbours", "CTA, two neighbours", "ATC, all linked"
+RIVALS: dict[str, dict[str, Any]] = {
+    RING: {"mu": SMALL_MU},
+    ALONE: {"mu": NODES * SMALL_MU, "cooperation": "none"},
+    QUICK_RING: {"mu": MU},
+    UNSTABLE: {"mu": NODES * MU, "cooperation": "none"},
+    ATC: {"mu": NODES * SMALL_MU, "cooperation": "atc"},
+    CTA: {"mu": NODES * SMALL_MU, "cooperation": "cta"},
+    FULL: {"mu": NODES * SMALL_MU, "cooperation": "atc", "graph": np.ones((NODES, NODES))},
 }
 
 
@@ -23,15 +41,15 @@ def run(track: Track, *, trials: int = 100, rounds: int = 4000) -> Outcome:
         ensemble = Ensemble(SIGNALS[name], trials, rounds)
         inputs[name] = ensemble.x[0].ravel()
         curves[name] = {
-            rival: ensemble.msd(kind(NODES, TAPS, order=1, mu=mu, delta=DELTA)).mean(axis=1)
-            for rival, (kind, mu) in RIVALS.items()
+            rival: ensemble.msd(IncAAPA(NODES, TAPS, order=1, delta=DELTA, **keys)).mean(axis=1)
+            for rival, keys in RIVALS.items()
         }
     improper = {name: _noncircularity(x) for name, x in inputs.items()}
     settled = {
         name: {rival: settling(curve) for rival, curve in rivals.items()}
         for name, rivals in curves.items()
     }
-    ring, published, alone, slow = settled["AR"].values()
+    gains = [each[ALONE].msd_db - each[RING].msd_db for each in settled.values()]
     claims = [
         Claim(
             "The AR input is circular; the ARMA and Ikeda inputs are not",
@@ -39,17 +57,11 @@ def run(track: Track, *, trials: int = 100, rounds: int = 4000) -> Outcome:
             improper["AR"] < 0.05 < min(improper["ARMA"], improper["Ikeda"]),
         ),
         Claim(
-            "A ring beats nodes that work alone",
-            f"The same MSD in {ring.rounds} rounds, not {alone.rounds}; or "
-            f"{alone.msd_db - slow.msd_db:.1f} dB less in {slow.rounds}",
-            abs(ring.msd_db - alone.msd_db) < 1
-            and ring.rounds < alone.rounds
-            and slow.msd_db < alone.msd_db,
-        ),
-        Claim(
-            "Lone nodes can be compared at N times the step",
-            f"That is μ = 2, where they never converge: MSD {published.msd_db:+.0f} dB",
-            published.msd_db < 0,
+            'A ring at "μ = 02" beats lone nodes at N times that step',
+            f"Read as {SMALL_MU}, which is likelier: by {min(gains):.1f} to {max(gains):.1f} dB on "
+            f"the three inputs. Read as {MU}: lone nodes never converge, at "
+            f"{settled['AR'][UNSTABLE].msd_db:+.0f} dB",
+            min(gains) > 3,
         ),
     ]
     measured = {
@@ -60,8 +72,33 @@ def run(track: Track, *, trials: int = 100, rounds: int = 4000) -> Outcome:
             for name, rivals in settled.items()
         },
     }
-    figures = {"network-inputs": _draw_inputs(inputs), "network-learning": _draw_learning(curves)}
-    return Outcome(claims, measured, figures)
+    figures = {
+        "network-inputs": _draw_inputs(inputs),
+        "network-learning": _draw_learning(
+            "A ring against lone nodes, under both readings of the step (T = 1)",
+            curves,
+            [RING, ALONE, QUICK_RING, UNSTABLE],
+        ),
+        "network-diffusion": _draw_learning(
+            "Our comparison: diffusion at μ = 0.2, between a ring and lone nodes (T = 1)",
+            curves,
+            [RING, ALONE, ATC, CTA, FULL],
+        ),
+    }
+    return Outcome(claims, _findings(settled["AR"]), measured, figures)
+
+
+def _findings(settled: dict[str, Settling]) -> list[Finding]:
+    def figures(*rivals: str) -> str:
+        return ". ".join(
+            f"{rival}: {settled[rival].msd_db:.1f} dB in {settled[rival].rounds} rounds"
+            for rival in rivals
+        )
+
+    return [
+        Finding("A ring and lone nodes at the same step, on AR input", figures(QUICK_RING, ALONE)),
+        Finding("Diffusion at μ = 0.2 against a ring, on AR input", figures(CTA, ATC, FULL, RING)),
+    ]
 
 
 def _noncircularity(x: Complexes) -> float:
@@ -77,12 +114,13 @@ def _draw_inputs(inputs: dict[str, Complexes]) -> Figure:
     return figure
 
 
-def _draw_learning(curves: dict[str, dict[str, Floats]]) -> Figure:
-    figure, row = panels("A ring against lone nodes (T = 1)", 1, len(curves), 4, sharey=True)
+def _draw_learning(title: str, curves: dict[str, dict[str, Floats]], shown: list[str]) -> Figure:
+    figure, row = panels(title, 1, len(curves), 4, sharey=True)
     for axes, (name, rivals) in zip(row, curves.items(), strict=True):
-        for rival, curve in rivals.items():
-            axes.semilogx(range(1, len(curve) + 1), decibels(curve), linewidth=1, label=rival)
+        for rival in shown:
+            curve, colour = decibels(rivals[rival][1:]), f"C{list(RIVALS).index(rival)}"
+            axes.semilogx(range(1, len(curve) + 1), curve, colour, linewidth=1, label=rival)
         axes.set(title=name, xlabel="Round")
     row[0].set_ylabel("MSD, mean over nodes, dB")
-    figure.legend(handles=row[0].lines, loc="outside lower center", ncols=len(RIVALS))
+    figure.legend(handles=row[0].lines, loc="outside lower center", ncols=len(shown))
     return figure

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from qstream.arrays import Floats
-from qstream.compiler import kernel
 from qstream.experiments.outcome import decibels
-from qstream.filters import IncAAPA
-from qstream.filters.steps import FilterConstants, FilterState, adapt, push
+from qstream.filters import IncAAPA, learning_curve
 from sensors.network import Network, Signal
 
-NODES, TAPS, MU, DELTA = 10, 4, 0.2, 1e-3
+NODES, TAPS, DELTA = 10, 4, 1e-3
+MU, SMALL_MU = 0.2, 0.02
+"""The two readings of the step, which the paper prints as "02"."""
 SIGNALS: dict[str, Signal] = {"AR": "ar", "ARMA": "arma", "Ikeda": "ikeda"}
 
 
@@ -25,7 +25,7 @@ class Settling(NamedTuple):
 
 def settling(curve: Floats) -> Settling:
     level = curve[-len(curve) // 4 :].mean()
-    rounds = int(np.argmax(curve < 2 * level)) + 1 if level < curve[0] else len(curve)
+    rounds = int(np.argmax(curve < 2 * level)) if level < curve[0] else len(curve)
     return Settling(float(decibels(level)), rounds)
 
 
@@ -42,33 +42,6 @@ class Ensemble:
         )
         self._weights = [network.h, network.g]
 
-    def msd(self, ring: IncAAPA) -> Floats:
-        """The MSD after each node's update, as (rounds, nodes)."""
-        truth, constants = ring.from_weights(self._weights), ring.constants()
-        squares = np.zeros(self.x.shape[1:])
-        for x, d in zip(self.x, self.d, strict=True):
-            lines = np.zeros((ring.nodes, ring.inputs))
-            samples = x[..., None].view(np.float64), d[..., None].view(np.float64)
-            _add_deviations(constants, ring.start(), lines, *samples, truth, np.empty(2), squares)
-        return squares / (len(self.x) * ring.model.redundancy)
-
-
-@kernel
-def _add_deviations(
-    constants: FilterConstants,
-    state: FilterState,
-    lines: Floats,
-    x: Floats,
-    d: Floats,
-    truth: Floats,
-    y: Floats,
-    squares: Floats,
-) -> None:
-    for n in range(len(x)):
-        for k in range(len(lines)):
-            push(lines[k], x[n, k])
-            adapt(constants, state, k, lines[k], d[n, k], y, 1.0)
-            w = state.weights[min(k, len(state.weights) - 1)]
-            for row in range(truth.shape[0]):
-                for i in range(truth.shape[1]):
-                    squares[n, k] += (w[row, i] - truth[row, i]) ** 2
+    def msd(self, network: IncAAPA) -> Floats:
+        """Each node's MSD before each round, as (rounds, nodes)."""
+        return learning_curve(network, self.x, self.d, truth=self._weights).msd

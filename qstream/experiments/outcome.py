@@ -1,4 +1,4 @@
-"""What an experiment gives: figures, numbers, and a verdict on each published claim."""
+"""What an experiment gives: a verdict on each published claim, our findings, numbers, figures."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -21,10 +21,18 @@ class Claim(NamedTuple):
     agrees: bool
 
 
+class Finding(NamedTuple):
+    """A result of our own, which the papers' text does not claim."""
+
+    finding: str
+    figure: str
+
+
 class Outcome(NamedTuple):
     """`measured` holds plain numbers for `results.json`; `figures` are named for their files."""
 
     claims: list[Claim]
+    findings: list[Finding]
     measured: dict[str, Any]
     figures: dict[str, Figure]
 

@@ -7,12 +7,23 @@ from matplotlib.figure import Figure
 
 from qstream import theory
 from qstream.arrays import Floats
-from qstream.experiments.ensemble import DELTA, MU, NODES, SIGNALS, TAPS, Ensemble, settling
-from qstream.experiments.outcome import Claim, Outcome, Track, decibels, panels
+from qstream.experiments.ensemble import (
+    DELTA,
+    MU,
+    NODES,
+    SIGNALS,
+    SMALL_MU,
+    TAPS,
+    Ensemble,
+    settling,
+)
+from qstream.experiments.outcome import Claim, Finding, Outcome, Track, decibels, panels
 from qstream.filters import IncAAPA
 
 ORDERS = (1, 2, 4, 8)
 UNSTABLE_MU = 2.1
+_LONGER = 5
+"""The smaller step settles later, so its trials are this many times as long, and as few."""
 _STYLES = {"Simulation": "ko", "Corrected theory": "C0-", "Published theory": "C3--"}
 
 
@@ -33,19 +44,19 @@ class Case(NamedTuple):
     diverges: bool
     """Whether the MSD grows at `UNSTABLE_MU`."""
 
-    def miss(self, name: str) -> float:
-        """A theory's distance from the simulation at the worst node, in dB."""
-        return float(np.abs(np.subtract(self.msd_db[name], self.msd_db["Simulation"])).max())
-
 
 def run(track: Track, *, trials: int = 100, rounds: int = 2000) -> Outcome:
     """The theories see the first trial's input, and nothing of its targets."""
     cases: dict[str, dict[int, Case]] = {}
+    at_small_mu: list[dict[str, list[float]]] = []
     for name in track(list(SIGNALS)):
         ensemble, brief = Ensemble(SIGNALS[name], trials, rounds), Ensemble(SIGNALS[name], 5, 300)
         cases[name] = {order: _measure(ensemble, brief, order) for order in ORDERS}
+        long = Ensemble(SIGNALS[name], max(trials // _LONGER, 1), rounds * _LONGER)
+        at_small_mu += [_steady_msds(long, _ring(order, SMALL_MU))[0] for order in ORDERS]
     every = [case for orders in cases.values() for case in orders.values()]
-    worst = {name: max(case.miss(name) for case in every) for name in list(_STYLES)[1:]}
+    worst = {name: max(_miss(case.msd_db, name) for case in every) for name in list(_STYLES)[1:]}
+    small = {name: max(_miss(each, name) for each in at_small_mu) for name in worst}
     means = np.array([np.mean(case.msd_db["Simulation"]) for case in every]).reshape(len(cases), -1)
     waits = np.array([case.rounds_to_settle for case in every]).reshape(means.shape)
     bounds = [case.step_bound for case in every]
@@ -54,15 +65,14 @@ def run(track: Track, *, trials: int = 100, rounds: int = 2000) -> Outcome:
     claims = [
         Claim(
             "The theory predicts each node's steady-state MSD",
-            f"It misses by up to {worst['Published theory']:.1f} dB; the corrected one by "
-            f"{worst['Corrected theory']:.1f} dB",
-            worst["Published theory"] < 1,
+            f"It misses by up to {small['Published theory']:.1f} dB at μ = {SMALL_MU}, and "
+            f"{worst['Published theory']:.1f} dB at {MU}",
+            min(small["Published theory"], worst["Published theory"]) < 1,
         ),
         Claim(
             "Steps below the theory's bound are stable",
             f"It allows up to {max(case.published_step_bound for case in every):.1f}, yet "
-            f"{diverged} of {len(allowed)} cases diverge at {UNSTABLE_MU}; the corrected bound "
-            f"is {min(bounds):.2f} to {max(bounds):.2f}",
+            f"{diverged} of {len(allowed)} cases diverge at {UNSTABLE_MU}",
             not diverged,
         ),
         Claim(
@@ -72,10 +82,19 @@ def run(track: Track, *, trials: int = 100, rounds: int = 2000) -> Outcome:
             bool((np.diff(means) > 0).all() and (np.diff(waits) <= 0).all()),
         ),
     ]
+    findings = [
+        Finding(
+            "A corrected theory",
+            f"It misses by up to {small['Corrected theory']:.1f} dB at μ = {SMALL_MU}, and "
+            f"{worst['Corrected theory']:.1f} dB at {MU}. Its bound on the step is "
+            f"{min(bounds):.2f} to {max(bounds):.2f}",
+        )
+    ]
     measured = {
         "trials": trials,
         "noise_variance": ensemble.noise_variance.tolist(),
         "worst_miss_db": worst,
+        "worst_miss_db_at_the_smaller_step": small,
         "cases": {
             name: {order: case._asdict() for order, case in orders.items()}
             for name, orders in cases.items()
@@ -85,19 +104,30 @@ def run(track: Track, *, trials: int = 100, rounds: int = 2000) -> Outcome:
         "network-msd-per-node": _draw_nodes(cases, ensemble.noise_variance),
         "network-msd-per-order": _draw_orders(cases),
     }
-    return Outcome(claims, measured, figures)
+    return Outcome(claims, findings, measured, figures)
+
+
+def _ring(order: int, mu: float) -> IncAAPA:
+    return _AnyStep(NODES, TAPS, order=order, mu=mu, delta=DELTA)
+
+
+def _steady_msds(ensemble: Ensemble, ring: IncAAPA) -> tuple[dict[str, list[float]], int]:
+    """Each node's MSD in dB for each key of `_STYLES`, and the rounds that it took to settle."""
+    msd, known = ensemble.msd(ring), (ring, ensemble.x[0], ensemble.noise_variance)
+    theories = theory.steady_state_msd(*known), theory.steady_state_msd(*known, published=True)
+    levels = decibels([msd[len(msd) // 2 :].mean(axis=0), *theories]).tolist()
+    return dict(zip(_STYLES, levels, strict=True)), settling(msd.mean(axis=1)).rounds
+
+
+def _miss(msd_db: dict[str, list[float]], name: str) -> float:
+    """A theory's distance from the simulation at the worst node, in dB."""
+    return float(np.abs(np.subtract(msd_db[name], msd_db["Simulation"])).max())
 
 
 def _measure(ensemble: Ensemble, brief: Ensemble, order: int) -> Case:
-    ring, x = IncAAPA(NODES, TAPS, order=order, mu=MU, delta=DELTA), ensemble.x[0]
-    msd = ensemble.msd(ring)
-    unstable = brief.msd(_AnyStep(NODES, TAPS, order=order, mu=UNSTABLE_MU, delta=DELTA))
-    simulated = msd[len(msd) // 2 :].mean(axis=0)
-    corrected = theory.steady_state_msd(ring, x, ensemble.noise_variance)
-    published = theory.steady_state_msd(ring, x, ensemble.noise_variance, published=True)
+    ring, x, unstable = _ring(order, MU), ensemble.x[0], brief.msd(_ring(order, UNSTABLE_MU))
     return Case(
-        dict(zip(_STYLES, decibels([simulated, corrected, published]).tolist(), strict=True)),
-        settling(msd.mean(axis=1)).rounds,
+        *_steady_msds(ensemble, ring),
         theory.step_bound(ring, x),
         theory.step_bound(ring, x, published=True),
         bool(unstable[-1].mean() > 1e6 * unstable[0].mean()),

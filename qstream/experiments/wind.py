@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from qstream.arrays import Floats
-from qstream.experiments.outcome import Claim, Outcome, Track, decibels, panels
+from qstream.experiments.outcome import Claim, Finding, Outcome, Track, decibels, panels
 from qstream.offline.forecasts import forecast
 from sensors.wind import Wind
 
@@ -37,16 +37,16 @@ def run(track: Track, *, samples: int = 5000, probes: int = 16, points: int = 32
     claims = [
         Claim(
             "QLMS and AQLMS track turbulent wind two steps ahead",
-            "NMSE {QLMS:.1f} and {AQLMS:.1f} dB, but persistence has {Persistence:.1f}".format(
-                **nmse
-            ),
+            "NMSE {QLMS:.1f} and {AQLMS:.1f} dB".format(**nmse),
             max(nmse["QLMS"], nmse["AQLMS"]) < _LOCKED_DB,
-        ),
-        Claim(
-            "AQLMS converges faster than QLMS",
-            f"{locked['AQLMS']} against {locked['QLMS']} samples to {_LOCKED_DB} dB, "
-            "as QLMS does with twice the step",
-            0 < locked["AQLMS"] < locked["QLMS"],
+        )
+    ]
+    findings = [
+        Finding("Repeating the last value, on the same wind", f"NMSE {nmse['Persistence']:.1f} dB"),
+        Finding(
+            "AQLMS on wind, against QLMS",
+            f"{locked['AQLMS']} samples to {_LOCKED_DB} dB against {locked['QLMS']}. Its forecasts "
+            f"differ from those of QLMS at twice the step by {twin_gap:.0e}",
         ),
     ]
     measured = {
@@ -58,7 +58,8 @@ def run(track: Track, *, samples: int = 5000, probes: int = 16, points: int = 32
         "samples_to_lock": locked,
         "aqlms_less_qlms_at_twice_the_step": twin_gap,
     }
-    return Outcome(claims, measured, {"wind-forecast": _draw(actual, forecasts, curves)})
+    figures = {"wind-forecast": _draw(actual, forecasts, curves)}
+    return Outcome(claims, findings, measured, figures)
 
 
 def _forecast(wind: Floats, name: str, mu: float = MU) -> Floats:

@@ -8,13 +8,13 @@ from typer.testing import CliRunner
 from qstream import experiments
 from qstream.cli import build_app
 from qstream.errors import InputError
-from qstream.experiments.ensemble import NODES, TAPS, Ensemble
-from qstream.filters import IncAAPA, NonCooperativeAAPA
+from qstream.experiments.cooperation import ALONE, ATC, CTA, FULL, RING
 
 SMALLER = {
+    "gradient": {"trials": 3},
     "wind": {"samples": 1000, "probes": 4, "points": 12},
     "array": {"trials": 10},
-    "cooperation": {"trials": 5, "rounds": 1000},
+    "cooperation": {"trials": 4, "rounds": 3000},
     "steady_state": {"trials": 20},
 }
 
@@ -35,12 +35,27 @@ def results(reproduction):
     return json.loads((reproduction[0] / "results.json").read_text(encoding="utf-8"))
 
 
-def test_it_draws_seven_figures_and_prints_a_verdict_on_every_claim(reproduction, results):
+def test_it_draws_eight_figures_and_prints_a_verdict_on_every_claim(reproduction, results):
     folder, table = reproduction
-    assert len(list(folder.glob("*.png"))) == 7
+    assert len(list(folder.glob("*.png"))) == 8
     verdicts = [claim["agrees"] for result in results.values() for claim in result["claims"]]
-    assert verdicts == [True] * 6 + [False] * 3 + [True]
-    assert (table.count("│ yes "), table.count("│ no  ")) == (7, 3)
+    assert verdicts == [True] * 8 + [False] * 2 + [True]
+    assert (table.count("│ yes "), table.count("│ no  ")) == (9, 2)
+
+
+def test_our_own_findings_stand_apart_from_the_published_claims(reproduction):
+    published, ours = reproduction[1].split("Our finding")
+    for words in ("against QLMS", "Diffusion", "corrected"):
+        assert words in ours
+        assert words not in published
+
+
+def test_diffusion_settles_between_a_ring_and_lone_nodes(results):
+    settled = results["cooperation"]["learning"]["AR"]
+    ring, full, atc, cta, alone = (settled[k]["msd_db"] for k in (RING, FULL, ATC, CTA, ALONE))
+    assert ring == pytest.approx(full, abs=1)
+    assert full < atc < cta < alone
+    assert alone - ring == pytest.approx(10, abs=1)
 
 
 def test_the_corrected_theory_is_within_a_decibel_at_every_node(results):
@@ -54,6 +69,7 @@ def test_the_corrected_theory_is_within_a_decibel_at_every_node(results):
             np.testing.assert_allclose(msd["Corrected theory"], msd["Simulation"], rtol=0, atol=1)
             assert 2 <= case["step_bound"] < 2.1
             assert case["diverges"]
+    assert results["steady_state"]["worst_miss_db_at_the_smaller_step"]["Corrected theory"] < 1.5
 
 
 def test_the_beamformer_reaches_the_wiener_floor(results):
@@ -63,19 +79,6 @@ def test_the_beamformer_reaches_the_wiener_floor(results):
 
 def test_aqlms_on_wind_is_qlms_with_twice_the_step(results):
     assert results["wind"]["aqlms_less_qlms_at_twice_the_step"] < 1e-12
-
-
-@pytest.mark.parametrize("kind", [IncAAPA, NonCooperativeAAPA])
-def test_an_ensembles_msd_is_the_mean_of_the_librarys(kind):
-    ensemble, ends = Ensemble("arma", trials=3, rounds=40), []
-    for x, d in zip(ensemble.x, ensemble.d, strict=True):
-        ring = kind(NODES, TAPS)
-        ring.run(x, d)
-        ends.append(np.sum(abs(ring.h - 1) ** 2 + abs(ring.g - 1) ** 2, axis=-1))
-    last = ensemble.msd(kind(NODES, TAPS))[-1]
-    np.testing.assert_allclose(
-        last[-1] if kind.cooperation == "ring" else last, np.mean(ends, axis=0)
-    )
 
 
 def test_a_folder_that_cannot_be_made_is_refused_at_once(tmp_path):
