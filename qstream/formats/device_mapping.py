@@ -22,10 +22,10 @@ from qstream.formats.roles.names import Column
 from qstream.formats.roles.quantity import Quantity, to_components
 from qstream.formats.roles.role import ASSUMED, Role
 from qstream.formats.roles.spelling import is_missing
-from qstream.formats.roles.units import find_unit
 from qstream.formats.zones import Zone
 from qstream.frame import Frame
 from qstream.settings import Limits, Names, Seconds, Section
+from qstream.units import find_unit
 
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _KEYS = re.compile(r"(?:\w+\.)*(\w+)")

@@ -5,17 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from qstream.settings import LocalPath, Names, Seconds, Section, parse_duration, suggest
+from qstream.settings import LocalPath, Names, Seconds, Section, parse_duration
+from qstream.units import size_in
 
-_KNOT = 1852 / 3600
-_UNITS = {
-    "m/s": {"m/s": 1.0, "km/h": 1 / 3.6, "kph": 1 / 3.6, "mph": 0.44704, "ft/s": 0.3048}
-    | dict.fromkeys(("knots", "knot", "kn", "kt", "kts"), _KNOT),
-    "V": {"v": 1.0, "kv": 1e3},
-    "Hz": {"hz": 1.0},
-    None: {"%": 0.01},
-}
-"""For a field's own unit, the size of each unit that a level may have."""
 _LEVEL = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(\S*)\s*", re.IGNORECASE)
 
 
@@ -29,10 +21,7 @@ def read_level(level: float | str, unit: str | None) -> float:
         return level
     if not (match := _LEVEL.fullmatch(level)):
         raise ValueError(f'expected a level such as 15 or "40 knots", got {level!r}')
-    sizes, given = _UNITS[unit], match[2].lower()
-    if given and given not in sizes:
-        raise ValueError(f"{match[2]!r} is no unit of this field; {suggest(given, list(sizes))}")
-    return float(match[1]) * sizes.get(given, 1.0)
+    return float(match[1]) * size_in(match[2], unit or "")
 
 
 def _as_rate(value: object) -> object:

@@ -24,7 +24,7 @@ from qstream.formats.files.table import BLOCK_BYTES, Block, Cells, Log, Table
 from qstream.formats.roles.labels import read_label
 from qstream.formats.roles.names import Column
 from qstream.formats.roles.spelling import MISSING, read_number
-from qstream.formats.roles.units import find_unit
+from qstream.units import find_unit
 
 _FIRST_LINES = 10_000
 _SMALL = 2**18

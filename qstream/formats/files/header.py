@@ -10,7 +10,7 @@ from typing import NamedTuple
 from qstream.formats.files.table import numbered_columns
 from qstream.formats.roles.names import Column
 from qstream.formats.roles.spelling import CALM, is_missing, is_number, split_unit
-from qstream.formats.roles.units import find_unit
+from qstream.units import find_unit
 
 SEPARATORS = ("\t", ";", "|", ",", " ")
 """In order of preference: a comma may be a decimal mark, and a space may be part of a stamp."""

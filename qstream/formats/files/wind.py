@@ -24,7 +24,7 @@ from qstream.formats.roles.quantity import (
 )
 from qstream.formats.roles.role import ASSUMED, NotFoundError, Role
 from qstream.formats.roles.spelling import is_missing, read_compass, read_number, split_unit
-from qstream.formats.roles.units import METRES_A_SECOND, find_unit
+from qstream.units import METRES_A_SECOND, find_unit
 
 _UNIT_COLUMN = r"(?:wind)?(?:speed|spd|ws)?(?:units?|uom|einheit)|unitofmeasure(?:ment)?"
 _OWN_NORTH = {"sonic", "relative", "rel", "apparent"}

@@ -17,7 +17,7 @@ from qstream.formats.files.archive import File
 from qstream.formats.files.delimited import Delimited
 from qstream.formats.files.options import Options
 from qstream.formats.roles.spelling import is_number
-from qstream.formats.roles.units import find_unit
+from qstream.units import find_unit
 
 _FIRST_ROWS = 1000
 

@@ -13,9 +13,9 @@ from pydantic import Field
 
 from qstream.errors import RefusalError
 from qstream.formats.payloads.payload import Fields, Parser, Payload, polar
-from qstream.formats.roles.units import parse_unit
 from qstream.frame import Frame
 from qstream.settings import Limits
+from qstream.units import parse_unit
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from qstream.arrays import Array
 from qstream.errors import RefusalError
 from qstream.formats.message import stream_name
 from qstream.formats.roles.quantity import Quantity
-from qstream.formats.roles.units import DEGREES, Unit
 from qstream.frame import Frame
 from qstream.settings import Limits, Section
+from qstream.units import DEGREES, Unit
 
 Parser: TypeAlias = Callable[[bytes, float], Iterator[Frame | RefusalError]]
 """Reads one sender's messages in order, given each one's arrival. It may also raise a refusal."""

@@ -10,7 +10,7 @@ import numpy as np
 from qstream.errors import RefusalError
 from qstream.formats.payloads.payload import Fields, polar
 from qstream.formats.roles.quantity import Quantity
-from qstream.formats.roles.units import METRES_A_SECOND, Unit, parse_unit
+from qstream.units import METRES_A_SECOND, Unit, parse_unit
 
 _GILL = re.compile(rb"\x02([^\x02\x03]*)\x03([0-9A-Fa-f]{2})\s*$")
 _YOUNG = re.compile(rb"^(\w(?: +[-+]?[\d.]+){2} +\w\w)\*([0-9A-Fa-f]{2})\s*$")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from qstream.formats.roles import names
 from qstream.formats.roles.names import Column
-from qstream.formats.roles.units import Dimension, Unit, find_unit, without_speed_unit
+from qstream.units import Dimension, Unit, find_unit, without_speed_unit
 
 _TERMS = {
     "wind": "wind wnd vind vent viento vento sonic",

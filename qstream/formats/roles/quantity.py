@@ -8,7 +8,7 @@ import numpy as np
 
 from qstream.arrays import Array, Floats
 from qstream.formats.roles import spelling
-from qstream.formats.roles.units import Dimension, Unit
+from qstream.units import Dimension, Unit
 
 SPEEDS = ("speed", "gust", "deviation")
 COMPONENTS = ("u", "v", "w")
@@ -55,7 +55,7 @@ class Quantity:
     def read(self, cell: object) -> float | None:
         """One number or piece of text. None if it is not understood.
 
-        >>> from qstream.formats.roles.units import METRES_A_SECOND
+        >>> from qstream.units import METRES_A_SECOND
         >>> speed = Quantity("speed", METRES_A_SECOND)
         >>> [speed.read(cell) for cell in (4, "5,7", "18 km/h", "Calm", 999.9, "unavailable", "x")]
         [4.0, 5.7, 5.0, 0.0, nan, nan, None]

@@ -7,7 +7,7 @@ from qstream.errors import InputError
 from qstream.formats.roles import names
 from qstream.formats.roles.names import Column
 from qstream.formats.roles.quantity import Quantity
-from qstream.formats.roles.units import Dimension, Unit, parse_unit
+from qstream.units import Dimension, Unit, parse_unit
 
 GIVEN, STATED, NAMED, ASSUMED = "as given", "as the file states", "by its name", "assumed"
 """Kinds of evidence. A known layout's name is another."""

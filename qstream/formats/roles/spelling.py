@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from qstream.formats.roles.units import Unit, find_unit
+from qstream.units import Unit, find_unit
 
 _EXPONENT = r"(?:[ed][+-]?\d+)?"
 WITH_POINT = rf"[+-]?(?:(?:[1-9]\d{{0,2}}(?:,\d{{3}})+|\d+)(?:\.\d*)?|\.\d+){_EXPONENT}"

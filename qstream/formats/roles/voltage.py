@@ -11,7 +11,7 @@ from qstream.errors import InputError
 from qstream.formats.roles import names
 from qstream.formats.roles.names import Column
 from qstream.formats.roles.role import ASSUMED, GIVEN, NAMED, STATED, Role, given_roles, given_units
-from qstream.formats.roles.units import VOLTS, Unit, find_unit
+from qstream.units import VOLTS, Unit, find_unit
 
 PHASES = ("a", "b", "c")
 LINES = ("ab", "bc", "ca", "ba", "cb", "ac")

@@ -26,7 +26,7 @@ from qstream.formats.roles.role import (
     given_roles,
     given_units,
 )
-from qstream.formats.roles.units import (
+from qstream.units import (
     DEGREES,
     METRES_A_SECOND,
     USUAL_SPEEDS,

@@ -89,6 +89,24 @@ def parse_unit(text: str, dimension: Dimension | None = None) -> Unit:
     raise InputError(f"unknown unit {text!r:.60}; choose from {known}, or a multiple: 0.1m/s")
 
 
+def size_in(written: str, unit: str) -> float:
+    """The size of a unit that a user wrote, in the `unit` of a result.
+
+    >>> size_in("kV", "V"), size_in("hz", "Hz"), size_in("%", "ratio")
+    (1000.0, 1.0, 0.01)
+    """
+    if written.lower() in ("", unit.lower()):
+        return 1.0
+    if written == "%" and unit in ("", "ratio"):
+        return 0.01
+    own, known = find_unit(unit, whole=True), ["%" if unit in ("", "ratio") else unit]
+    if own and written != "MV":  # A file's heading may be in capitals, but this means megavolts.
+        if given := find_unit(written, own.dimension, whole=True):
+            return given.scale / own.scale
+        known = [each.name for each in _PATTERNS if each.dimension == own.dimension]
+    raise InputError(f"{written!r:.60} is no unit of this field; choose from {', '.join(known)}")
+
+
 def without_speed_unit(name: str) -> str:
     for unit, pattern in _PATTERNS.items():
         if unit.dimension == "speed":
