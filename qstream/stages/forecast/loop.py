@@ -19,10 +19,12 @@ from qstream.stages.forecast.measure import (
     SPEED,
     VECTOR,
     average,
+    horizontal_speed,
     measure,
     read,
     resume,
     wind_speed,
+    write_measured,
 )
 from qstream.stages.forecast.peaks import note_gust, slide_peak
 from qstream.stages.forecast.plan import ANCHORED, DELAY_LINE, MEAN, REGRESSION
@@ -40,7 +42,7 @@ from qstream.stages.forecast.screen import (
     WARMING_UP,
 )
 from qstream.stages.forecast.state import State
-from qstream.stages.task import LARGEST_SAMPLE, Segment
+from qstream.stages.task import Segment
 
 BLOCK = 64
 OPTIONS = np.dtype(
@@ -112,14 +114,12 @@ def _observe(
     size, x = options["components"], samples[VECTOR]["x"]
     for c in range(MOST_COMPONENTS):
         x[c] = wind[row, node * size + c] if c < size else 0.0
-    horizontal = math.sqrt(x[0] * x[0] + x[1] * x[1])
+    speed = horizontal_speed(x[0], x[1], speeds[row, node])
     readings = speeds[row, node], gusts[row, node], directions[row, node]
     flag = read(options, state.screens[node], samples, position, segment.dt, readings)
     out.sample[row, 3 * node] = samples[SPEED]["x"][0]
     out.sample[row, 3 * node + 1], out.sample[row, 3 * node + 2] = x[0], x[1]
 
-    # Alarms need no vertical component.
-    speed = horizontal if horizontal <= LARGEST_SAMPLE else samples[SPEED]["x"][0]
     speed = measure(sensor, windows, position, segment.dt, speed)
     gust = samples[GUST]["x"][0]
     if not math.isnan(speed):
@@ -128,21 +128,16 @@ def _observe(
         speed = gust  # All that a sensor of gusts alone can tell of the speed.
     if not math.isnan(gust):
         sensor["gust"] = gust
-    out.measured_speed[row, node] = watched = speed
+    watched = write_measured(out, row, node, speed, gust, constants.levels)
 
     if options["peaks"]:
         present, u, v = average(options, sensor, windows, samples, position)
         if options["gusts"]:
-            out.measured_gust[row, node] = watched = np.fmax(gust, speed)
             if not (options["slow"] or math.isnan(watched)):
                 sensor["gust"] = watched
             out.speed[row, node], out.gust[row, node] = present, samples[PEAK]["x"][0]
             if size > 1:
                 out.direction[row, node] = bearing(u, v, options["origin"], options["turn"])
-        levels = constants.levels
-        width = options["horizons"] * len(levels)
-        for i in range(0 if math.isnan(watched) else width):
-            out.passed[row, node * width + i] = watched > levels[i % len(levels)]
 
     verdict = samples[PEAK]["verdict"]
     if verdict & MISSING and options["gusts"] and not samples[SPEED]["verdict"] & MISSING:

@@ -55,15 +55,28 @@ def wind_speed(value: float) -> float:
 
 
 @compiled
+def horizontal_speed(u: float, v: float, speed: float) -> float:
+    """That of the components if they came, or else as it was given. Alarms need no vertical one."""
+    length = math.sqrt(u * u + v * v)
+    return length if length <= LARGEST_SAMPLE else wind_speed(speed)
+
+
+def new_sensors(nodes: int) -> Array:
+    sensors = np.zeros(nodes, SENSOR)
+    sensors[:] = 0, -math.inf, *[math.nan] * 4
+    return sensors
+
+
+@compiled
 def resume(sensor: Any, windows: Floats, position: int, gap: int, dt: float) -> None:
     """Fit the windows to the rate, and let the samples of a gap after `position` pass."""
     size = round(max(1.0, min(GUST_SECONDS / dt, windows.shape[1] - SLOTS))) if dt else 1
     if abs(size - sensor["window"]) > 0.1 * size or gap >= sensor["window"]:
         sensor["window"], sensor["last"][0], gap = size, -math.inf, 0
-        for k in range(WINDOWS):
+        for k in range(len(windows)):
             empty(windows[k])
     for passed in range(gap):
-        for k in range(WINDOWS):
+        for k in range(len(windows)):
             slide(windows[k], sensor["window"], position + 1 + passed, math.nan)
 
 
@@ -123,6 +136,20 @@ def measure(sensor: Any, windows: Floats, position: int, dt: float, speed: float
         median = max(min(older, old), min(max(older, old), speed))
     mean = slide(windows[MEDIANS], sensor["window"], position, median if median >= 0 else math.nan)
     return math.nan if math.isnan(speed) else mean
+
+
+@compiled
+def write_measured(
+    out: Any, row: int, node: int, speed: float, gust: float, levels: Floats
+) -> float:
+    """Fill in the columns that alarms go by. Gives the gust in a stage of gusts, else the speed."""
+    out.measured_speed[row, node] = watched = speed
+    if out.measured_gust.shape[1]:
+        out.measured_gust[row, node] = watched = np.fmax(gust, speed)
+    width = out.passed.shape[1] // out.measured_speed.shape[1]
+    for i in range(0 if math.isnan(watched) else width):
+        out.passed[row, node * width + i] = watched > levels[i % len(levels)]
+    return watched
 
 
 @compiled

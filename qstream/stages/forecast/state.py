@@ -11,7 +11,7 @@ from qstream.filters.steps import FilterState
 from qstream.stages.forecast import regression
 from qstream.stages.forecast.intervals import BINS, ERRORS, PENDING, first_histogram
 from qstream.stages.forecast.means import RUNNING_MEANS, SLOTS
-from qstream.stages.forecast.measure import PEAK, SENSOR, VANE, WINDOWS
+from qstream.stages.forecast.measure import PEAK, VANE, WINDOWS, new_sensors
 from qstream.stages.forecast.mixture import MIXTURE, first_shares
 from qstream.stages.forecast.plan import DELAY_LINE, MEAN, REGRESSION, Sizes, Track
 from qstream.stages.forecast.predictors import EXAMPLES
@@ -54,8 +54,6 @@ class State(NamedTuple):
 
 def start(sizes: Sizes, tracks: tuple[Track, ...], levels: bool, neighbours: int) -> State:
     nodes, count = sizes.nodes, len(tracks)
-    sensors = np.zeros(nodes, SENSOR)
-    sensors[:] = 0, -math.inf, *[math.nan] * 4
     records = np.zeros((count, nodes), _TRACK)
     records["issued"] = math.nan
     regressions = sum(track.model == REGRESSION for track in tracks)
@@ -78,7 +76,7 @@ def start(sizes: Sizes, tracks: tuple[Track, ...], levels: bool, neighbours: int
     width = main.filter.inputs + main.filter.targets if main.filter else 0
     return State(
         np.array([FAR]),  # So that a position of 0 is in the distant past.
-        sensors,
+        new_sensors(nodes),
         np.zeros((nodes, VANE + 1), SCREEN),
         np.zeros((nodes, WINDOWS, SLOTS + sizes.window)),
         records,

@@ -15,7 +15,7 @@ from qstream.stages import recent
 from qstream.stages.counters import Flag
 from qstream.stages.filter_choice import FILTERS
 from qstream.stages.filtering import DEVIATION_GAUGES, wiener_gauges
-from qstream.stages.forecast import loop, regression, saving, state, view
+from qstream.stages.forecast import loop, readings, regression, saving, state, view
 from qstream.stages.forecast.axes import Axes, bearing, orient
 from qstream.stages.forecast.intervals import PENDING, SCORES, chance
 from qstream.stages.forecast.measure import (
@@ -41,7 +41,9 @@ from qstream.stages.view import Panel
 
 _LOGGED = ("speed", "gust", "direction", "deviation")
 _MEAN_SECONDS = 600.0
-_LEAST_WINDOW = 64
+_LEAST_WINDOW, _LONGEST_WINDOW = 64, 2**16
+_FASTEST_SONIC = 0.01
+"""An interval, in seconds."""
 _MOST_INPUTS = 64
 _MEASUREMENTS = {
     "gust": "measured gust",
@@ -146,9 +148,7 @@ class Forecast(Task):
         is_complex = not isinstance(self.filter, str) and self.filter.kind.model.parts == 2
         if self._gusts or ring or is_complex:
             components = min(components, 2)  # The horizontal wind.
-        # A power of two, so that a rate that wavers keeps its layout.
-        room = max(_LEAST_WINDOW, 1 << (window - 1).bit_length())
-        return Sizes(nodes, ring, components, horizons, room, mean, slow)
+        return Sizes(nodes, ring, components, horizons, _room_for(window), mean, slow)
 
     def no_gusts(self, dt: float) -> str:
         """Why slow samples can't stand in for a gust."""
@@ -247,6 +247,9 @@ class Forecast(Task):
         fields = {self.input: np.ones((2, *nodes, 3)), "gust": np.ones((2, *nodes))}
         dt = max(GUST_SECONDS, longest) if self.input == "wind" or not self._gusts else GUST_SECONDS
         return Frame("example", fields, 0, 0.0, dt)
+
+    def measure(self) -> Task:
+        return WindMeasure(stage=self, ring=self.ring, rate=self.rate)
 
     def evidence(self, alarm: AlarmSettings) -> Evidence:
         field = alarm.field or self.alarm_field
@@ -423,3 +426,47 @@ class Forecast(Task):
         if not isinstance(self.filter, str) and not self.filter.kind.networked:
             names = ", ".join(name for name, kind in FILTERS.items() if kind.networked)
             raise RefusalError("shape", f"a ring can't use {self.filter.type}; choose from {names}")
+
+
+class WindMeasure(Task):
+    """A stage's measured speed and gust. It needs no rate: without one, each sample counts."""
+
+    task: str = "wind measure"
+    stage: Forecast
+
+    output_fields = (*readings.Measured._fields, "flag")
+    run = staticmethod(readings.run)
+
+    @property
+    def input_fields(self) -> tuple[str, ...]:
+        return self.stage.input_fields
+
+    def layout(self, frame: Frame) -> Sizes:
+        nodes, ring, components = self.stage._shape(frame)
+        window = samples_in(GUST_SECONDS, frame.dt or _FASTEST_SONIC, "")
+        room, horizons = _room_for(min(window, _LONGEST_WINDOW)), (1,) * len(self.stage.horizon)
+        return Sizes(nodes, ring, min(components, 2), horizons, room, 0, False)
+
+    def columns(self, layout: Sizes) -> Columns:
+        inputs, outputs, nodes, _ = self.stage.columns(layout)
+        return Columns(inputs, {name: outputs[name] for name in self.output_fields}, nodes)
+
+    def prepare(self, layout: Sizes, fields: dict[str, Array]) -> dict[str, Array]:
+        return self.stage.prepare(layout, fields)
+
+    def constants(self, layout: Sizes) -> Floats:
+        return np.array(self.stage.speeds, float)
+
+    def state_bytes(self, layout: Sizes) -> int:
+        return 8 * layout.nodes * layout.window
+
+    def start(self, layout: Sizes) -> readings.Readings:
+        return readings.start(layout.nodes, layout.window)
+
+    def example(self) -> Frame:
+        return self.stage.example()
+
+
+def _room_for(window: int) -> int:
+    """A power of two, so that a rate that wavers keeps its layout."""
+    return max(_LEAST_WINDOW, 1 << (window - 1).bit_length())

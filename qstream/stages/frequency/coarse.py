@@ -31,6 +31,7 @@ def coarse_hertz(raw: Floats, newest: int, n: int, dt: float) -> float:
             power += middle * middle
             cross += middle * sides
             outer += sides * sides
+    power = power or math.nan
     h = cross / power
     frequency = hertz(h, lag * dt)
     # Noise can fit a few points by chance.

@@ -6,8 +6,11 @@ The first and last samples share the fraction equally, which cancels the first-o
 import math
 from typing import Any
 
+import numpy as np
+
 from qstream.arrays import Floats
 from qstream.compiler import compiled
+from qstream.stages.task import LARGEST_SAMPLE
 
 _STILL_MEAN = 0.01  # As a share of the RMS value.
 _SETTLING_VALUES = 3  # Two windows hold each half cycle, so a dip in one gives both the same mean.
@@ -20,6 +23,28 @@ _MOST_DIRECT = 0.5  # As a share of the usual voltage, so that a frozen converte
 @compiled
 def samples_in(period: float) -> int:
     return math.ceil(period - 0.1)
+
+
+@compiled
+def rms_window(hertz: float, highest: float, dt: float, room: int) -> tuple[float, int]:
+    """The period in samples, and the count of them to take, if there is `room`.
+
+    Far above the band's `highest`, it is several cycles. Far below the band, one does not fit.
+    """
+    period = math.ceil(hertz / (2 * highest)) / (hertz * dt)
+    return period, min(samples_in(period), room)
+
+
+@compiled
+def push(line: Floats, at: int, values: Floats) -> tuple[int, bool]:
+    """Put samples into a raw line whose newest is `at`. Gives that anew, and if all were usable."""
+    length, usable = len(line) // 2, True
+    for n in range(len(values)):
+        at = (at or length) - 1
+        value = values[n] if abs(values[n]) <= LARGEST_SAMPLE else math.nan
+        line[np.uint64(at)] = line[np.uint64(at + length)] = value
+        usable &= not math.isnan(value)
+    return at, usable
 
 
 @compiled

@@ -17,7 +17,7 @@ from qstream.settings import Names, Seconds
 from qstream.stages import recent
 from qstream.stages.counters import Flag
 from qstream.stages.filtering import DEVIATION_GAUGES, wiener_gauges
-from qstream.stages.frequency import saving
+from qstream.stages.frequency import readings, saving
 from qstream.stages.frequency.bandpass import Band
 from qstream.stages.frequency.events import EVENT_FIELDS, KINDS, PHASES
 from qstream.stages.frequency.model import SHORTEST_SPAN
@@ -238,6 +238,10 @@ class Frequency(Task):
         lines = ((layout.nodes, layout.phases, 2 * size) for size in self._lines(layout.dt))
         return new_state(self.band, layout.dt, *lines, windows=windows, ended=ended)
 
+    def measure(self) -> Task:
+        plain = self.model_copy(update={"reports": None})  # Which could refuse a slow rate.
+        return VoltageMeasure(stage=plain, ring=self.ring, rate=self.rate)
+
     def evidence(self, alarm: AlarmSettings) -> Evidence:
         field, falling = alarm.field or self.alarm_field, alarm.sign < 0
         unit = "V" if field in _VOLTAGES else "Hz" if field == "frequency_hz" else None
@@ -347,3 +351,41 @@ class Frequency(Task):
         saving.load(stream.constants, stream.state, saved, lines=same_lines)
         if not same_lines:  # The levels stand, and the lines fill again as after a gap.
             skip(stream.constants, stream.state, 1)
+
+
+class VoltageMeasure(Task):
+    """A stage's one-cycle RMS voltages, and any frequency that is outside its band."""
+
+    task: str = "voltage measure"
+    stage: Frequency
+
+    output_fields = readings.Measured._fields
+    run = staticmethod(readings.run)
+
+    @property
+    def input_fields(self) -> tuple[str, ...]:
+        return self.stage.input_fields
+
+    def layout(self, frame: Frame) -> Meters:
+        return self.stage.layout(frame)
+
+    def columns(self, layout: Meters) -> Columns:
+        inputs, outputs, nodes, _ = self.stage.columns(layout)
+        # Windows are half a cycle apart, less rounding, at up to twice the band's top.
+        rows = 5 * self.stage.band.highest * layout.dt, 2
+        return Columns(inputs, {name: outputs[name] for name in self.output_fields}, nodes, rows)
+
+    def prepare(self, layout: Meters, fields: dict[str, Array]) -> dict[str, Array]:
+        return self.stage.prepare(layout, fields)
+
+    def constants(self, layout: Meters) -> tuple[Band, float, int]:
+        return self.stage.band, layout.dt, self.stage.band.hop(layout.dt)
+
+    def state_bytes(self, layout: Meters) -> int:
+        return 16 * layout.nodes * layout.phases * self.stage.band.length(layout.dt)
+
+    def start(self, layout: Meters) -> readings.Readings:
+        return readings.start(layout.nodes, layout.phases, self.stage.band.length(layout.dt))
+
+    def example(self) -> Frame:
+        return self.stage.example()

@@ -3,13 +3,17 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from qstream.arrays import Array, Floats
 from qstream.compiler import compiled
 from qstream.stages.counters import score
 from qstream.stages.frequency.coarse import coarse_hertz
-from qstream.stages.frequency.cycle import fill_basis, measure_phasors, measure_rms, samples_in
+from qstream.stages.frequency.cycle import (
+    fill_basis,
+    measure_phasors,
+    measure_rms,
+    push,
+    rms_window,
+)
 from qstream.stages.frequency.events import KINDS, detect, end
 from qstream.stages.frequency.meter import MISSING, NO_SIGNAL, TRANSIENT, WARMING_UP, assess
 from qstream.stages.frequency.model import SHORTEST_SPAN, hertz, rocof
@@ -88,12 +92,8 @@ def _take(state: State, voltage: Floats, counters: Array) -> int:
     for m in range(len(raw)):
         meter, usable, clean = state.meters[m], True, len(voltage)
         for p in range(phases):
-            values, line, at = voltage[:, m * phases + p], raw[m, p], before
-            for n in range(len(values)):
-                at = (at or length) - 1
-                value = values[n] if abs(values[n]) <= LARGEST_SAMPLE else math.nan
-                line[np.uint64(at)] = line[np.uint64(at + length)] = value
-                usable &= not math.isnan(value)
+            at, sound = push(raw[m, p], before, voltage[:, m * phases + p])
+            usable &= sound
         for n in range(0 if usable else len(voltage)):
             for p in range(phases):
                 if not abs(voltage[n, m * phases + p]) <= LARGEST_SAMPLE:
@@ -138,9 +138,8 @@ def _measure(c: Constants, state: State, newest: int, origin: float) -> bool:
     clock, length = state.clock[0], len(c.taps)
     if not (clock["locked"] or _find_cycle(c, state, newest) or clock["samples"] + c.hop > length):
         return False
-    # Far above the band, a window is several cycles. Far below it, the line is too short for one.
-    period = math.ceil(clock["rms_hertz"] / (2 * c.band.highest)) / (clock["rms_hertz"] * c.dt)
-    fits, count = period < length - c.hop, min(samples_in(period), length - c.hop)
+    period, count = rms_window(clock["rms_hertz"], c.band.highest, c.dt, length - c.hop)
+    fits = period < length - c.hop
     position = clock["rms_end"] or float(count)
     if position > clock["samples"]:
         return False
