@@ -59,16 +59,19 @@ for line in sys.stdin:
 
 # This prints the CPU seconds that the demo's stages take to get ready.
 _COMPILER = """
-import asyncio, inspect, time
+import asyncio, time
 from qstream.cli.live.showcase import STAGES
 from qstream.config import parse
-from qstream.daemon.warmup import warm_up
+from qstream.daemon import warmup
 
 config = parse({"stages": STAGES})
-takes_limits = "limits" in inspect.signature(warm_up).parameters
-arguments = (config.stages, config.limits) if takes_limits else (config.stages.values(),)
 start = time.process_time()
-asyncio.run(warm_up(*arguments))
+if hasattr(warmup, "warm_up"):
+    asyncio.run(warmup.warm_up(config.stages.values()))
+else:
+    warmup.collect_garbage_rarely()
+    for name, task in config.stages.items():
+        warmup.rehearse(name, task, config.limits)
 print(time.process_time() - start)
 """
 

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+import urllib.error
 import urllib.request
 from collections import Counter, deque
 from collections.abc import Callable
@@ -103,12 +104,17 @@ class LiveDaemon:
             )
 
     def start(self) -> Self:
-        """Launch it and wait until it is ready, which may include compiling its kernels."""
+        """Launch it and wait until it is ready, and runs compiled code."""
         self.launch()
-        wait_until(self._is_ready, 240.0)
+        wait_until(lambda: self.is_ready() and not self.is_compiling(), 240.0)
         return self
 
-    def _is_ready(self) -> bool:
+    def is_compiling(self) -> bool:
+        with suppress(urllib.error.HTTPError):  # It may want a token.
+            return "\nqstream_compiling 1" in self.get("/metrics")
+        return False
+
+    def is_ready(self) -> bool:
         if self.process.poll() is not None:
             raise RuntimeError(f"the daemon has exited:\n{self.log}")
         try:

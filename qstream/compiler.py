@@ -1,7 +1,7 @@
 """The one way in which code is compiled and cached.
 
-Every kernel is also plain Python, and runs as that inside `plain_python()`, or while it is
-`awaited`. Code for kernels must mean the same in both: see `kernel`.
+Every kernel is also plain Python, and runs as that inside `plain_python()`, or while its
+task is `awaited`. Code for kernels must mean the same in both: see `kernel`.
 """
 
 import functools
@@ -12,13 +12,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import Enum
 from numbers import Number
-from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.extending import overload
+
+from qstream.cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -32,9 +33,8 @@ _LIBRARIES = ("numba", "llvmlite", "numpy", "scipy", "math", "builtins")
 _COMPILED: set[Callable[..., Any]] = set()
 _PLAIN: ContextVar[bool | None] = ContextVar("plain", default=None)
 
-EVERYTHING = object()
 awaited: list[object] = []
-"""The tasks whose machine code is not yet loaded, or `EVERYTHING`. They run as plain Python."""
+"""The tasks whose machine code is not yet loaded. They run as plain Python."""
 
 
 @contextmanager
@@ -47,10 +47,10 @@ def plain_python(plain: bool = True) -> Iterator[None]:
         _PLAIN.reset(token)
 
 
-def is_plain(task: object = EVERYTHING) -> bool:
-    """Whether kernels now run as plain Python: all of them, or those of one task."""
+def is_plain(task: object = None) -> bool:
+    """Whether this thread is to run kernels as plain Python, or this task's kernels."""
     chosen = _PLAIN.get()
-    return (EVERYTHING in awaited or task in awaited) if chosen is None else chosen
+    return task in awaited if chosen is None else chosen
 
 
 def kernel(function: Function, uses: Iterable[Any] = ()) -> Function:
@@ -62,11 +62,14 @@ def kernel(function: Function, uses: Iterable[Any] = ()) -> Function:
     As plain Python its floats are NumPy's, which give inf and NaN as machine code does. Literals
     and the results of `math` are Python's, and raise on 0.0 / 0.0, `sqrt(-1.0)` or an overflow.
     """
-    machine_code = always_compiled(function, uses)
+    machine_code: Any = always_compiled(function, uses)
 
     @functools.wraps(function)
     def run(*arguments: Any) -> Any:
-        if not is_plain():
+        plain = _PLAIN.get()
+        if plain is None:  # All stages share this kernel, so it comes with the first to be loaded.
+            plain = bool(awaited) and not machine_code.signatures
+        if not plain:
             return machine_code(*arguments)
         with np.errstate(all="ignore"):
             return function(*map(_as_numba_sees, arguments))
@@ -76,19 +79,19 @@ def kernel(function: Function, uses: Iterable[Any] = ()) -> Function:
 
 def always_compiled(function: Function, uses: Iterable[Any] = ()) -> Function:
     """A `kernel` of the library, which waits for its machine code and is quicker to call."""
-    # As a decorator, this runs before the helpers below the function exist. Numba itself notices
+    # As a decorator, this runs before the helpers below the function exist. The cache notices
     # a change to those, and what they call from other files has been imported by now.
     imported = [each for each in function.__globals__.values() if _is_compiled_code(each)]
     constants = [each for name, each in function.__globals__.items() if name.isupper()]
     options = {"nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
     reached = (*uses, *imported, *constants)
-    return cast(Function, _cached(function, reached, options))
+    return cast(Function, _cached(function, reached, options, next(iter(uses), function)))
 
 
 def callback(function: Callable[..., Any], signature: Any) -> Any:
     """Compile a function now, for kernels to call at its `address` without compiling it again."""
     # `numba.cfunc` would free the constants of a function from the cache, which `print` needs.
-    dispatcher = _cached(function, (), {"no_cpython_wrapper": True})
+    dispatcher = _cached(function, (), {"no_cpython_wrapper": True}, function)
     return numba.types.CompileResultWAP(dispatcher.get_compile_result(signature))
 
 
@@ -156,20 +159,30 @@ def _as_numba_sees(value: Any) -> Any:
     return np.float64(value) if isinstance(value, float) else value
 
 
+class _Record(np.void):  # type: ignore[misc]
+    """Like `np.record`, but fields that are read by key stay as quick as they were."""
+
+    __getattr__ = np.void.__getitem__
+    __setattr__ = np.void.__setitem__
+
+
 @functools.cache
 def _record(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.dtype((np.record, dtype))
+    return np.dtype((_Record, dtype))
 
 
-def _cached(function: Callable[..., Any], uses: Iterable[Any], options: dict[str, Any]) -> Any:
-    # Numba's cache misses a change to a callee in another file. It names its files after the
-    # function, so a digest of all that the function reaches goes into that name.
-    flags = sorted(cast(set[str], _OPTIONS["fastmath"])), numba.config.BOUNDSCHECK
+def _cached(
+    function: Callable[..., Any], uses: Iterable[Any], options: dict[str, Any], known_as: Any
+) -> Any:
+    # The function's name is that of its entries in the cache and of its symbols, so a digest of
+    # all that it reaches goes into it.
+    flags = *sorted(cast(set[str], _OPTIONS["fastmath"])), numba.config.BOUNDSCHECK
     parts = _describe((function, *uses, *flags), set())
     digest = hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
     function.__qualname__ = f"{function.__name__}_{digest}"
-    cache = Path(inspect.getfile(function)).is_file()
-    return numba.njit(cache=cache, **options, **_OPTIONS)(function)
+    dispatcher = numba.njit(**options, **_OPTIONS)(function)
+    dispatcher._cache = KernelCache(function, f"{known_as.__module__}.{known_as.__name__}")
+    return dispatcher
 
 
 def _is_compiled_code(value: Any) -> bool:
@@ -185,7 +198,7 @@ def _describe(value: Any, seen: set[Any], names: tuple[str, ...] = ()) -> Iterat
         yield f"{value.dtype} {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()}"
     elif isinstance(value, Number | str | bytes | np.dtype | np.generic | Enum | None):
         yield repr(value)
-    elif isinstance(value, tuple | list):
+    elif isinstance(value, tuple):  # A list is never a constant, and may differ by process.
         yield f"{len(value)} {getattr(value, '_fields', '')}"
         for each in value:
             yield from _describe(each, seen, names)
@@ -201,7 +214,7 @@ def _describe(value: Any, seen: set[Any], names: tuple[str, ...] = ()) -> Iterat
         yield value.__name__
         if value.__name__.partition(".")[0] not in _LIBRARIES and (value, names) not in seen:
             seen.add((value, names))
-            yield from _describe([getattr(value, name, None) for name in names], seen, names)
+            yield from _describe(tuple(getattr(value, name, None) for name in names), seen, names)
     elif hasattr(value, "__wrapped__"):  # Numba's decorators.
         yield from _describe(value.__wrapped__, seen)
     elif isinstance(value, FunctionType) and str(value.__module__).split(".")[0] not in _LIBRARIES:
@@ -209,8 +222,8 @@ def _describe(value: Any, seen: set[Any], names: tuple[str, ...] = ()) -> Iterat
         if value not in seen:
             seen.add(value)
             names = _names(value.__code__)
-            reached = [value.__globals__.get(name) for name in names]
-            cells = [cell.cell_contents for cell in value.__closure__ or ()]
+            reached = tuple(value.__globals__.get(name) for name in names)
+            cells = tuple(cell.cell_contents for cell in value.__closure__ or ())
             yield from _describe((value.__code__, value.__defaults__, reached, cells), seen, names)
     else:
         yield getattr(value, "__name__", type(value).__name__)

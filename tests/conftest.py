@@ -1,3 +1,4 @@
+import logging
 import os
 import shutil
 from contextlib import nullcontext
@@ -11,6 +12,9 @@ from benchmarks import live
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from qstream.compiler import plain_python
+
+# Which test is the first to compile something is a matter of chance.
+logging.getLogger("qstream.cache").setLevel(logging.ERROR)
 
 RECORDINGS = Path(__file__).parents[2] / "shared" / "data"
 

@@ -18,6 +18,7 @@ COMMANDS = (
     "init",
     "run",
     "check",
+    "compile",
     "simulate",
     "inspect",
     "replay",

@@ -1,13 +1,13 @@
 """A daemon as a process: its signals, its log and its exit."""
 
 import asyncio
-import gc
 import logging
 import os
 import signal
 from pathlib import Path
 
 from qstream.config import Config, load
+from qstream.daemon.compiling import freeze_heap
 from qstream.daemon.service import Daemon
 from qstream.errors import InputError
 from qstream.logs import configure_logs
@@ -33,6 +33,7 @@ async def _serve(config: Config, path: Path) -> None:
     loop.add_signal_handler(signal.SIGINT, stop.set)
     loop.add_signal_handler(signal.SIGTERM, stop.set)
     loop.add_signal_handler(signal.SIGHUP, hang_up.set)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
     async with Daemon(config).opened() as daemon, asyncio.TaskGroup() as tasks:
         for line in config.describe():
             log.info("%s", line)
@@ -48,8 +49,7 @@ async def _serve(config: Config, path: Path) -> None:
 
 async def _operate(daemon: Daemon, path: Path, hang_up: asyncio.Event) -> None:
     await daemon.start()
-    gc.collect()
-    gc.freeze()  # Otherwise each full collection walks all of Numba, and stalls every stream.
+    freeze_heap()
     log.info("ready")
     while await hang_up.wait():
         hang_up.clear()

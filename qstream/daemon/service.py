@@ -11,13 +11,13 @@ from qstream.alarms.state import EXPIRED
 from qstream.alarms.table import SWEEP_SECONDS, Update
 from qstream.config import Config
 from qstream.daemon import systemd
+from qstream.daemon.compiling import BackgroundCompiler
 from qstream.daemon.engine import Engine, LocalEngine
 from qstream.daemon.http import serving
 from qstream.daemon.notifier import NotifierProcess
 from qstream.daemon.ports import Ports
-from qstream.daemon.warmup import rehearse, warm_up
+from qstream.daemon.warmup import log_remarks, rehearse
 from qstream.errors import InputError
-from qstream.monitoring.history import History
 from qstream.monitoring.status import Status
 from qstream.offline import history
 from qstream.stages.task import Task
@@ -35,6 +35,7 @@ class Daemon:
         self._ports, self._notifier = Ports(self.status), NotifierProcess(self.status)
         self._show_addresses()
         self._history: dict[str, tuple[Task, dict[str, Any]]] = {}
+        self._compiler = BackgroundCompiler(self.status)
         self._engine: Engine
 
     @asynccontextmanager
@@ -54,6 +55,7 @@ class Daemon:
             stack.callback(self._begin_stop)
             await self._configure_ends(self.config)
             self.status.alarms.configure(self.config.alarm_groups())
+            await stack.enter_async_context(running(self._compiler.run()))
             yield self
 
     def _begin_stop(self) -> None:
@@ -71,10 +73,8 @@ class Daemon:
             await asyncio.sleep(SWEEP_SECONDS)
 
     async def start(self) -> None:
-        """Compile the stages' kernels, then begin to read the sources."""
-        await warm_up(self.config.stages, self.config.limits)
-        await asyncio.to_thread(History().compile)
-        await self._learn_history(self.config)
+        """Get the stages ready, then begin to read the sources."""
+        await self._prepare(self.config)
         self._hand_over_history()
         await self._engine.start()
         self._ports.ready.set()
@@ -90,11 +90,11 @@ class Daemon:
                 "or where state is kept takes a restart"
             )
         token = config.metrics.read_token()
-        await warm_up(config.stages, config.limits)
-        await self._learn_history(config)
         try:
+            await self._prepare(config)
             await self._configure_ends(config)
         except Exception:
+            await self._prepare(old)
             await self._ports.configure(old, self._engine.intake)
             raise
         self._engine.configure(config)
@@ -115,7 +115,12 @@ class Daemon:
             for name, settings in tables.items()
         }
 
-    async def _learn_history(self, config: Config) -> None:
+    async def _prepare(self, config: Config) -> None:
+        log_remarks(config.stages)
+        if config.cluster or config.node:
+            await self._compiler.wait_for(config.stages, config.limits)
+        else:
+            await self._compiler.prepare(config.stages, config.limits)
         for name, task in config.stages.items():
             if task.history and (name not in self._history or self._history[name][0] != task):
                 learned = await asyncio.to_thread(history.learn, name, task, config.limits)
@@ -146,6 +151,7 @@ def check_startable(config: Config) -> None:
     config.metrics.read_token()
     for peers in filter(None, (config.cluster, config.node)):
         peers.check(config.sources, config.stages)
+    log_remarks(config.stages)
     for name, task in config.stages.items():
         rehearse(name, task, config.limits)
         if task.history:

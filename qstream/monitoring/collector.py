@@ -210,6 +210,8 @@ def _peers(status: Status) -> Iterator[Series]:
 def _daemon(status: Status) -> Iterator[Series]:
     yield "build_info", labelled(**_BUILD), 1
     yield "ready", "", int(status.ready)
+    yield "compiling", "", int(status.compiling)
+    yield "plain_python_stages", "", len(status.plain)
     for outcome in ("applied", "refused"):
         yield "reloads_total", labelled(outcome=outcome), status.reloads[outcome]
     checkpoints = status.checkpoints or CheckpointCounts()

@@ -52,6 +52,8 @@ def daemon(status: Status) -> Document:
     return {
         "time": time.time(),
         "ready": status.ready,
+        "compiling": status.compiling,
+        "plain_python": list(status.plain),
         "stages": [
             {"name": name, "task": task.task, "streams": task.ring or task.streams}
             for name, task in tasks.items()

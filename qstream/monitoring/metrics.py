@@ -67,7 +67,9 @@ METRICS = {
     "ring_out_of_turn_samples_total": counter("Samples used without waiting for their round."),
     # The daemon
     "build_info": gauge("1, with the versions of qstream and Python as labels."),
-    "ready": gauge("1 once the kernels are compiled and the sources are being read."),
+    "ready": gauge("1 while the sources are being read."),
+    "compiling": gauge("1 while kernels are being compiled."),
+    "plain_python_stages": gauge("Stages that run slowly, as their kernels are not compiled."),
     "reloads_total": counter("Reloads of the configuration, applied or refused."),
     "checkpoints_total": counter("Checkpoints written, failed to write, or found damaged."),
     "checkpoint_success_timestamp_seconds": gauge("When all that had changed was last saved."),

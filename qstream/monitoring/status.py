@@ -9,6 +9,7 @@ from qstream.alarms.table import AlarmTable
 from qstream.monitoring.history import History
 from qstream.pipeline.results import Results
 from qstream.pipeline.router import Router
+from qstream.stages.task import Task
 from qstream.transports.counters import ConnectionCounts, Link
 
 LATENCY_BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1.0, 5.0)
@@ -83,6 +84,9 @@ class Status:
     """Read and written on the event loop only."""
 
     ready: bool = False
+    compiling: bool = False
+    plain: dict[str, Task] = field(default_factory=dict)
+    """The stages that run as plain Python. Unless it is `compiling`, they failed to compile."""
     routers: list[Router] = field(default_factory=list)
     """One, or in a cluster one for each partition that this worker owns."""
     alarms: AlarmTable = field(default_factory=AlarmTable)

@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from qstream.compiler import is_plain, plain_python
 from qstream.errors import InputError
 from qstream.frame import Frame
 from qstream.offline.driver import OfflineDriver
@@ -34,9 +35,11 @@ def learn(name: str, task: Task, limits: Limits) -> dict[str, dict[str, Any]]:
     frames: Iterable[Frame] = chain.from_iterable(_frames(task, *each) for each in opened)
     with ExitStack() as stack:
         for frame in stack.enter_context(interleaved(frames)) if driver.joins_streams else frames:
-            driver.feed(frame)
+            with plain_python(is_plain(task)):  # Its machine code may come part of the way through.
+                driver.feed(frame)
             ends[frame.stream] = None if frame.t is None else float(frame.times()[-1])
-    driver.finish()
+    with plain_python(is_plain(task)):
+        driver.finish()
 
     learned = {}
     for key, group in driver.router.groups.items():

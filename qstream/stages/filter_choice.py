@@ -8,6 +8,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
 from qstream import filters
+from qstream.compiler import plain_python
 from qstream.filters import Filter
 from qstream.filters.topology import Topology
 from qstream.settings import suggest
@@ -70,7 +71,8 @@ class FilterChoice(BaseModel):
             raise ValueError(str(error)) from None
         if self.type not in FILTERS:
             try:
-                built.constants()
+                with plain_python():  # A reload reads this on the event loop.
+                    built.constants()
             except Exception as error:  # The user's rule may raise anything.
                 raise ValueError(f"{self.type} fails at its first update: {error!r}") from None
         return self

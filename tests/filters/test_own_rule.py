@@ -257,10 +257,12 @@ def test_the_cache_serves_a_new_process_until_a_callee_changes(tmp_path):
             "own.step(1.0, 1.0); print(own.weights[0], rule.loop())"
         )
         path = os.pathsep.join([str(tmp_path), str(Path(qstream.__file__).parents[1])])
-        variables = {"PYTHONPATH": path, "NUMBA_CACHE_DIR": "cache", "NUMBA_DEBUG_CACHE": "1"}
+        variables = {"PYTHONPATH": path, "NUMBA_CACHE_DIR": "cache"}
         command, environment = [sys.executable, "-B", "-c", code], os.environ | variables
-        output = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
-        return output.splitlines()[-1], output.count("data saved")
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        return done.stdout.splitlines()[-1], done.stderr.count("compiling")
 
     (tmp_path / "rule.py").write_text(RULE)
     assert run(0.5) == ("0.5 0.5", 3)

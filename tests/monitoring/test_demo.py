@@ -96,8 +96,8 @@ def test_errors_fall_in_every_stage_and_nothing_is_left_behind(tmp_path):
 
     with demo(tmp_path, listen) as process:
         wait_until(lambda: answers(f"http://{listen}/readyz"), 240)
-        wait_until(every_error_has_fallen)
-        assert not psutil.Process(process.pid).children()
+        wait_until(every_error_has_fallen, 240)
+        wait_until(lambda: not psutil.Process(process.pid).children(), 240)
         crane = json.loads(get(f"http://{listen}/api/stream?stage=gusts&stream=crane"))["stream"]
         assert {"raised", "cleared"} <= {event["state"] for event in crane["events"]}
         # Errors can fall before the table's own first look at them.
@@ -106,7 +106,7 @@ def test_errors_fall_in_every_stage_and_nothing_is_left_behind(tmp_path):
         process.wait(timeout=30)
         table, notes = process.stdout.read(), process.stderr.read()
     assert process.returncode == 0
-    assert notes.count("\n") == 1, notes
+    assert notes.count("\n") == 1 + notes.startswith("Compiling"), notes
     assert f"http://{listen}/ " in notes
     assert {line.split()[0] for line in table.splitlines()[-10:]} == STAGES.keys()
     assert not list(tmp_path.iterdir())
@@ -139,10 +139,12 @@ async def test_every_query_has_data_and_the_manual_lists_every_metric(program, t
 def test_stopping_it_while_it_compiles_leaves_no_process(tmp_path, stop):
     listen = f"127.0.0.1:{free_port()}"
     with demo(tmp_path, listen, NUMBA_CACHE_DIR=str(tmp_path)) as process:
-        wait_until(lambda: answers(f"http://{listen}/healthz"))
+        assert process.stderr.readline().startswith("Compiling")
+        wait_until(psutil.Process(process.pid).children)
         compilers = psutil.Process(process.pid).children()
         process.send_signal(stop)
-        assert process.communicate(timeout=60) == ("", "")
+        assert process.wait(timeout=60) == 0
+        assert "Traceback" not in process.stderr.read()
     assert compilers
     assert not any(compiler.is_running() for compiler in compilers)
 

@@ -2,28 +2,23 @@
 
 import asyncio
 import itertools
-import multiprocessing
-import signal
 import socket
 import threading
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager
-from multiprocessing.process import BaseProcess
+from contextlib import ExitStack, asynccontextmanager
 
 from qstream.cli import feeds
 from qstream.cli.live.display import follow, run_until_stopped
-from qstream.cli.terminal import busy, say
-from qstream.config import Config, parse
+from qstream.cli.terminal import say
+from qstream.config import parse
 from qstream.daemon.service import Daemon
-from qstream.daemon.warmup import rehearse
 from qstream.frame import Frame
 from qstream.logs import configure_logs
-from qstream.settings import Limits
-from qstream.stages.task import Task
 from qstream.transports.addresses import split_listen
 from qstream.transports.client import Publisher, pace
+from qstream.transports.link import Link
 from sensors.squall import Squalls
 
 _PUBLISHED = {"taps": 16, "mu": 2.5e-4}
@@ -40,20 +35,24 @@ STAGES = {
     "frequency": {"task": "frequency", "streams": "grid"},
 }
 _EVERY = 0.5
+_MOST_UNREAD = 8
+"""Frames that a simulator may be ahead. Plain Python may not keep up, and a stop must be quick."""
 
 
-def _simulators() -> list[Iterator[Frame]]:
+def _simulators() -> dict[str, Iterator[Frame]]:
     """At rates that let one watch each filter learn."""
     wind = feeds.wind(rate=100, probes=2, points=16)
-    others = feeds.array(rate=250), wind, feeds.grid(), feeds.network(rate=50)
-    return [_crane(), *(pace(feed.frames()) for feed in others)]
+    others = {"array": feeds.array(rate=250), "masts": wind, "grid": feeds.grid()}
+    others["network"] = feeds.network(rate=50)
+    return {"crane": _crane()} | {name: pace(feed.frames()) for name, feed in others.items()}
 
 
 def _crane() -> Iterator[Frame]:
     """It begins with its recent past, so that the gust forecast is ready for the next squall."""
     rate, past = 10, 6850
     squalls, start = Squalls(rate), time.time() - past / rate
-    yield Frame("crane", {"wind": squalls.read(past)}, 0, start, 1 / rate)
+    whole = Frame("crane", {"wind": squalls.read(past)}, 0, start, 1 / rate)
+    yield from (whole.cut(seq, seq + 5 * rate) for seq in range(0, past, 5 * rate))
     yield from pace(
         Frame("crane", {"wind": squalls.read(1)}, seq, start + seq / rate, 1 / rate)
         for seq in itertools.count(past)
@@ -63,76 +62,58 @@ def _crane() -> Iterator[Frame]:
 def run_demo(listen: str, seconds: float | None) -> None:
     """Run for `seconds` from the first sample, or until interrupted."""
     split_listen(listen)
-    address, results = _free_addresses()
+    simulators = _simulators()
+    results, *others = _free_addresses(1 + len(simulators))
+    addresses = dict(zip(simulators, others, strict=True))
     config = parse(
         {
             "metrics": {"listen": listen},
-            "sources": {"simulators": {"type": "zeromq", "socket": "pull", "bind": address}},
+            "sources": {
+                name: {"type": "zeromq", "socket": "pull", "bind": address}
+                for name, address in addresses.items()
+            },
             "stages": STAGES,
             "sinks": {"results": {"type": "zeromq", "bind": results}},
             "state": {"enabled": False},
         }
     )
     configure_logs("plain", "warning")
-    with _compiling(config.stages.values()) as compilers:
-        run_until_stopped(_present(config, address, results, compilers, seconds))
 
-
-async def _present(
-    config: Config, address: str, results: str, compilers: list[BaseProcess], seconds: float | None
-) -> None:
-    async with Daemon(config).opened() as daemon:
-        with busy("Compiling the filters, which only the first run waits for"):
-            while any(compiler.is_alive() for compiler in compilers):  # noqa: ASYNC110
-                await asyncio.sleep(0.05)
+    async def present() -> None:
+        async with Daemon(config).opened() as daemon:
             await daemon.start()
-        say(f"Open http://{config.metrics.listen}/ in a browser, or run: qstream watch {results}")
-        async with _sending(_simulators(), address):
-            await follow(f"http://{config.metrics.listen}/metrics", _EVERY, seconds)
+            if daemon.status.compiling:
+                say("Compiling the filters. Until that is done they run slowly, as plain Python")
+            say(f"Open http://{listen}/ in a browser, or run: qstream watch {results}")
+            async with _sending(simulators, addresses, daemon.status.sources):
+                await follow(f"http://{listen}/metrics", _EVERY, seconds)
+
+    run_until_stopped(present())
 
 
-def _free_addresses() -> list[str]:
-    anywhere = ("127.0.0.1", 0)
-    with socket.create_server(anywhere) as first, socket.create_server(anywhere) as second:
-        return [f"tcp://127.0.0.1:{probe.getsockname()[1]}" for probe in (first, second)]
-
-
-@contextmanager
-def _compiling(stages: Iterable[Task]) -> Iterator[list[BaseProcess]]:
-    """Fill the cache of kernels on every core, since one process compiles one at a time."""
-    # No thread has started yet, so a fork is safe, and it spares each child the imports.
-    fork = multiprocessing.get_context("fork")
-    compilers: list[BaseProcess] = []
-    try:
-        for stage in {stage.task: stage for stage in stages}.values():
-            compiler = fork.Process(target=_compile, args=(stage,))
-            compiler.start()
-            compilers.append(compiler)
-        yield compilers
-    finally:
-        for started in compilers:
-            started.kill()
-            started.join()
-
-
-def _compile(stage: Task) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it without a traceback.
-    rehearse(stage.task, stage, Limits())
+def _free_addresses(count: int) -> list[str]:
+    with ExitStack() as stack:
+        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [f"tcp://127.0.0.1:{probe.getsockname()[1]}" for probe in probes]
 
 
 @asynccontextmanager
-async def _sending(simulators: list[Iterator[Frame]], address: str) -> AsyncIterator[None]:
+async def _sending(
+    simulators: dict[str, Iterator[Frame]], addresses: dict[str, str], sources: dict[str, Link]
+) -> AsyncIterator[None]:
     stop = threading.Event()
 
-    def send(feed: Iterator[Frame]) -> None:
-        with Publisher(address) as publisher:
-            for frame in feed:
+    def send(name: str) -> None:
+        with Publisher(addresses[name]) as publisher:
+            for sent, frame in enumerate(simulators[name]):
+                while sent > sources[name].messages + _MOST_UNREAD and not stop.is_set():
+                    time.sleep(feeds.FRAME_SECONDS)
                 if stop.is_set():
                     return
                 publisher.send_frame(frame)
 
     with ThreadPoolExecutor(len(simulators)) as threads:
-        senders = [asyncio.wrap_future(threads.submit(send, feed)) for feed in simulators]
+        senders = [asyncio.wrap_future(threads.submit(send, name)) for name in simulators]
         try:
             yield
         finally:

@@ -106,8 +106,9 @@ class Playback:
     def _frames(self, start: float, stop: float, title: str) -> Iterator[Frame]:
         with ExitStack() as stack:
             # The router would warn of every refused frame; the report says it once.
-            logging.disable(logging.WARNING)
-            stack.callback(logging.disable, logging.NOTSET)
+            ours = logging.getLogger("qstream")
+            stack.callback(ours.setLevel, ours.level)
+            ours.setLevel(logging.ERROR)
             frames: Progressing = self.recording
             if self._driver.joins_streams and len(self.names) > 1:
                 with tracked(frames, "Sorting") as unsorted:

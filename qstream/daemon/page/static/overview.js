@@ -45,8 +45,14 @@ export function troubles(daemon, streams, alarms) {
       .filter((each) => daemon.ready && !each.connected)
       .map((each) => ["unknown", `The ${each.role} ${each.name} is not connected`]),
     ...(daemon.over_limit ? [["unknown", "Streams beyond limits.streams were ignored"]] : []),
+    ...slowness(daemon),
     ...tally(streams, "stream", "plain"),
   ];
+}
+
+function slowness({ compiling, plain_python }) {
+  if (compiling) return [["plain", "Compiling, and running slowly until that is done"]];
+  return plain_python.map((name) => ["unknown", `The stage ${name} is slow: it failed to compile`]);
 }
 
 /** What no stream can show, since it never became one. */

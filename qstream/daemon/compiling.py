@@ -1,0 +1,171 @@
+"""Stages that are not in the cache run as plain Python, while a child process compiles them."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import pickle
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping
+from subprocess import DEVNULL, PIPE
+from typing import TypeVar
+
+from qstream import cache, compiler
+from qstream.daemon.warmup import collect_garbage_rarely, rehearse
+from qstream.errors import InputError
+from qstream.monitoring.status import Status
+from qstream.settings import Limits
+from qstream.stages.task import Task
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_SWITCH_SECONDS = 1e-4
+_USUAL_SWITCH_SECONDS = sys.getswitchinterval()
+
+
+class BackgroundCompiler:
+    """Gets each configuration's stages ready, while `run` goes on."""
+
+    def __init__(self, status: Status) -> None:
+        self._status = status
+        self._limits = Limits()
+        self._wanted = asyncio.Event()
+
+    async def prepare(self, tasks: Mapping[str, Task], limits: Limits) -> None:
+        """Load the stages that are cached, and let the others run as plain Python for now.
+
+        One that can't run at all is an `InputError`, and then nothing has changed.
+        """
+        missing = await _in_thread(_load_cached, tasks, limits)
+        with compiler.plain_python():
+            await _rehearse(missing, limits)
+        replaced = [task for task in self._status.plain.values() if task not in tasks.values()]
+        compiler.awaited[:] = [*missing.values(), *replaced]  # Those run until the reload is done.
+        self._status.plain, self._limits = missing, limits
+        if missing:
+            self._status.compiling = True
+            self._wanted.set()
+
+    async def wait_for(self, tasks: Mapping[str, Task], limits: Limits) -> None:
+        """Compile the stages now, for a daemon that must give the same bits as its peers."""
+        self._status.compiling = True
+        try:
+            await _rehearse(tasks, limits)
+        finally:
+            self._status.compiling = False
+
+    async def run(self) -> None:
+        while await self._wanted.wait():
+            self._wanted.clear()
+            if self._status.plain:
+                await self._switch(self._status.plain, self._limits)
+            self._status.compiling = self._wanted.is_set()
+
+    async def _switch(self, tasks: dict[str, Task], limits: Limits) -> None:
+        began, failure = time.monotonic(), "its machine code can't be loaded"
+        log.info("compiling, and meanwhile running slowly as plain Python: %s", ", ".join(tasks))
+        try:
+            await _compile(tasks, limits)
+        except (InputError, OSError) as error:
+            failure = str(error)
+        missing = await _in_thread(_load_cached, tasks, limits)
+        freeze_heap()
+        loaded = [task for name, task in tasks.items() if name not in missing]
+        plain = self._status.plain.items()  # A reload may have changed them meanwhile.
+        self._status.plain = {name: task for name, task in plain if task not in loaded}
+        compiler.awaited[:] = self._status.plain.values()
+        if missing:
+            names = ", ".join(missing)
+            log.error("can't compile, so going on slowly as plain Python: %s: %s", names, failure)
+        else:
+            log.info("compiled in %.0f s, and now at full speed", time.monotonic() - began)
+
+
+def freeze_heap() -> None:
+    """Otherwise each full collection walks all of Numba, and stalls every stream."""
+    gc.collect()
+    gc.freeze()
+
+
+def _load_cached(tasks: Mapping[str, Task], limits: Limits) -> dict[str, Task]:
+    """Load each stage's machine code, and give the stages that this fails for."""
+    missing = {}
+    for name, task in tasks.items():
+        try:
+            with cache.only(), compiler.plain_python(False):
+                rehearse(name, task, limits)
+        except (cache.NotCached, InputError):
+            missing[name] = task
+    return missing
+
+
+async def _rehearse(tasks: Mapping[str, Task], limits: Limits) -> None:
+    for name, task in tasks.items():
+        await _in_thread(rehearse, name, task, limits)
+
+
+async def _in_thread(work: Callable[..., T], *arguments: object) -> T:
+    """Each call into LLVM gives up the GIL, and a busy event loop would keep it for 5 ms."""
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    try:
+        return await asyncio.to_thread(work, *arguments)
+    finally:
+        sys.setswitchinterval(_USUAL_SWITCH_SECONDS)
+
+
+async def _compile(tasks: Mapping[str, Task], limits: Limits) -> None:
+    if cache.writable_folder():
+        await _compile_in_child(tasks, limits)
+    with compiler.plain_python(False):  # What could not be saved is compiled in this process.
+        await _rehearse(tasks, limits)
+
+
+async def _compile_in_child(tasks: Mapping[str, Task], limits: Limits) -> None:
+    """A thread would hold the GIL, and its memory would never be given back."""
+    child = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-m", __name__),
+        stdin=PIPE,
+        stdout=DEVNULL,
+        stderr=PIPE,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        start_new_session=True,  # Ctrl-C is for the daemon to handle.
+    )
+    assert child.stdin and child.stderr
+    try:
+        child.stdin.write(pickle.dumps((tasks, limits)))
+        complaints = (await child.stderr.read()).decode(errors="replace").strip()
+        if status := await child.wait():
+            raise OSError(complaints or f"the compiler ended with status {status}")
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            child.kill()
+        await child.wait()
+
+
+def _fill_cache() -> None:
+    """The child. One stage's failure doesn't keep it from the others."""
+    logging.disable()
+    collect_garbage_rarely()
+    (tasks, limits), failures = pickle.load(sys.stdin.buffer), []
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    for name, task in tasks.items():
+        try:
+            rehearse(name, task, limits)
+        except InputError as error:
+            failures.append(str(error))
+    print(*failures, sep="; ", file=sys.stderr, flush=True)
+    os._exit(1 if failures else 0)
+
+
+def _end_with_parent() -> None:
+    sys.stdin.buffer.read()
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    _fill_cache()
