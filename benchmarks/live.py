@@ -79,6 +79,8 @@ class LiveDaemon:
     ) -> None:
         """`code` is another checkout to run."""
         self._code = code
+        self.prefix: list[str] = []
+        """A command that sets up the daemon's surroundings, and then executes it."""
         self.environment: dict[str, str] = {}
         """Besides ours."""
         self.source, self.sink = (f"tcp://127.0.0.1:{free_port()}" for _ in range(2))
@@ -94,7 +96,7 @@ class LiveDaemon:
 
     def launch(self) -> None:
         with self._log.open("ab") as log:
-            command = [sys.executable, "-m", "qstream", "run", str(self.path)]
+            command = [*self.prefix, sys.executable, "-m", "qstream", "run", str(self.path)]
             self.process = psutil.Popen(
                 command,
                 cwd=self._code,

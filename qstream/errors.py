@@ -1,5 +1,10 @@
 """The errors that a user can cause."""
 
+import errno
+
+DISK_FAULTS = (errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.EIO)
+"""A disk that is worn or full, which must not keep a daemon from raising alarms."""
+
 
 class InputError(ValueError):
     """A wrong call, configuration or file. The message names the cause and the place."""

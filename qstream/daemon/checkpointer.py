@@ -86,7 +86,7 @@ class Checkpointer:
         try:
             store.events.flush()
         except OSError as error:
-            store.counts.failed += 1
+            store.counts.failed, store.counts.disk_error = store.counts.failed + 1, error
             log.error("can't store alarm events, and they are published anyway: %s", error)
             return error
         return None
@@ -162,7 +162,7 @@ class Checkpointer:
         flush = self._recorder.submit(self._flush_events, store)
         failure = await asyncio.wrap_future(flush) or failure
         if failure is None:
-            store.counts.last_success = time.time()
+            store.counts.last_success, store.counts.disk_error = time.time(), None
         return failure
 
     async def _save_changed(self, store: Store, router: Router) -> Exception | None:
@@ -198,7 +198,7 @@ class Checkpointer:
             await self._in_writer(files.repair)  # The folder may have been removed meanwhile.
         except OSError as error:
             store.counts.failed += max(len(sent) + len(batch), 1)
-            failure = error
+            failure = store.counts.disk_error = error
             log.error("can't write checkpoints, and filtering goes on: %s", error)
         finally:
             writing.cancel()

@@ -45,7 +45,7 @@ class Daemon:
             self._access = await stack.enter_async_context(
                 serving(self.config.metrics, self.status)
             )
-            for chore in (self._sweep_alarms, systemd.feed_watchdog):
+            for chore in (self._sweep_alarms, self._watch_disk, systemd.feed_watchdog):
                 await stack.enter_async_context(running(chore()))
             await stack.enter_async_context(self._notifier.running())
             stack.push_async_callback(self._ports.close_sinks)
@@ -70,6 +70,17 @@ class Daemon:
     async def _sweep_alarms(self) -> None:
         while True:
             self.status.alarms.sweep()
+            await asyncio.sleep(SWEEP_SECONDS)
+
+    async def _watch_disk(self) -> None:
+        """Have people told while checkpoints, events or results can't be written."""
+        status = self.status
+        while True:
+            writers = filter(None, (status.checkpoints, *status.sinks.values()))
+            if error := next(filter(None, (each.disk_error for each in writers)), None):
+                status.faults["disk"] = f"{error}. Alarms still work, but not all is being saved."
+            else:
+                status.faults.pop("disk", None)
             await asyncio.sleep(SWEEP_SECONDS)
 
     async def start(self) -> None:

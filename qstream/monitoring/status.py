@@ -35,6 +35,8 @@ class CheckpointCounts:
     damaged: int = 0
     last_success: float = 0.0
     """When a pass last ended with every changed group saved."""
+    disk_error: OSError | None = None
+    """The last failure to write since then."""
 
 
 @dataclass(slots=True)

@@ -37,12 +37,15 @@ def check_address(address: str) -> str:
     raise InputError(f"expected an address like tcp://127.0.0.1:5555, got {address!r}")
 
 
-def check_folder(folder: Path, *, may_be_made: bool = False) -> None:
-    """Raise an `InputError` unless files can be made in `folder`."""
+def check_folder(
+    folder: Path, *, may_be_made: bool = False, tolerated: tuple[int, ...] = ()
+) -> None:
+    """Raise an `InputError` unless files can be made in `folder`, or the errno is `tolerated`."""
     try:
         nearest = folder.absolute()
         while may_be_made and not (nearest.exists() or nearest.is_symlink()):
             nearest = nearest.parent
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
-        raise InputError(f"can't write in {folder}: {error.strerror}") from None
+        if error.errno not in tolerated:
+            raise InputError(f"can't write in {folder}: {error.strerror}") from None

@@ -43,6 +43,8 @@ class Link:
     missed: int = 0
     """Rows of results that a sink could not deliver, events included."""
     missed_events: int = 0
+    disk_error: OSError | None = None
+    """Why a file sink's last write failed."""
     queued_bytes: int = 0
     place: Saved | None = None
     """How far the stages have taken a source's input. It is written after their checkpoints."""

@@ -16,6 +16,7 @@ from typing import ClassVar, TypeAlias
 
 from pydantic import Field
 
+from qstream.errors import DISK_FAULTS
 from qstream.formats.columns import layout
 from qstream.frame import Frame
 from qstream.settings import LocalPath, Seconds
@@ -75,11 +76,15 @@ class FileSink(SinkSettings):
     takes_repeats = False
 
     def check(self) -> None:
-        check_folder(self.directory, may_be_made=True)
+        check_folder(self.directory, may_be_made=True, tolerated=DISK_FAULTS)
 
     @asynccontextmanager
     async def sending(self, outbox: Outbox) -> AsyncIterator[None]:
-        self.directory.mkdir(parents=True, exist_ok=True)
+        try:
+            self.directory.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            if error.errno not in DISK_FAULTS:
+                raise
         outbox.link.connected = True
         files = _Files(self, outbox.link)
         async with running(_record(files, outbox)), running(spool(outbox, self.directory)):
@@ -93,7 +98,7 @@ async def _record(files: "_Files", outbox: Outbox) -> None:
         frames = outbox.take(_WRITE_BYTES, _value_bytes)
         took_all = not outbox
         failed, error = await in_thread(partial(files.write, frames))
-        link.connected = error is None
+        link.connected, link.disk_error = error is None, error
         if error:
             log.error("sink %r can't write, and counts the rows: %s", link.name, error)
         events = [frame for frame in failed if frame.is_event]

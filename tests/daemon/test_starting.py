@@ -12,10 +12,12 @@ import pytest
 
 import qstream
 from benchmarks.live import FORECAST, PULL_AND_PUSH, LiveDaemon, free_port, wait_until
+from benchmarks.readers import CALM, STORM, Anemometers, Relay
 from qstream import Frame, Publisher, Subscriber, cache, native
 from qstream.compiler import kernel, plain_python
 from qstream.config import parse
 from qstream.daemon.warmup import rehearse
+from tests.notifier import sites
 
 WIND = np.random.default_rng(0).normal(size=(100_000, 3))
 CRANE = """
@@ -168,6 +170,21 @@ def test_a_reloads_new_stage_works_at_once_and_outlives_its_compiler(tmp_path, f
         reload(2)
         wait_until(lambda: "now at full speed" in daemon.log, 120)
         assert add(daemon, results, 2.0) == 3
+
+
+def test_a_relay_is_never_cleared_by_a_start_in_a_storm_after_an_upgrade(tmp_path):
+    relay, wind = Relay(tmp_path / "relay"), {"mast": CALM}
+    sink = f'[sinks.relay]\ntype = "command"\ncommand = ["{relay.path}"]\n'
+    daemon = LiveDaemon(tmp_path, sites.SOURCE + sites.STAGE.format(alarm="hold = 0") + sink)
+    with daemon, Anemometers(daemon.source, wind):
+        wait_until(lambda: relay.status() == "cleared")
+        daemon.stop()
+    before, daemon.environment = len(relay.runs), {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    with Anemometers(daemon.source, {"mast": STORM}), launched(daemon):
+        wait_until(lambda: relay.status() == "raised")
+        assert daemon.is_compiling()
+    assert "cleared" not in [run.status for run in relay.runs[before:]]
+    assert "silent" not in daemon.log
 
 
 def test_a_task_that_cannot_be_compiled_runs_anyway(tmp_path, forecast_cache):

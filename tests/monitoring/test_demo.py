@@ -17,6 +17,8 @@ import pytest
 
 from benchmarks.live import free_port, wait_until
 from qstream.cli.live.showcase import STAGES
+from qstream.config import parse
+from qstream.daemon.warmup import rehearse
 from qstream.monitoring.collector import collect
 from qstream.monitoring.readings import read_page
 from qstream.monitoring.status import CheckpointCounts, Status
@@ -29,6 +31,14 @@ VARIABLES = {"$stage": ".*", "$stream": ".*", "$__rate_interval": "20s", "$__ran
 OF_PEERS = re.compile("qstream_(cluster|partition|discarded|ring)")
 """What only a worker or a node exports. The tests of those look for it."""
 OF_DIRECTIONS = {"qstream_sources", "qstream_direction_degrees", "qstream_look_degrees"}
+
+
+@pytest.fixture(scope="module")
+def compiled():
+    """While it compiles, the demo keeps a second core busy."""
+    config = parse({"stages": STAGES})
+    for name, task in config.stages.items():
+        rehearse(name, task, config.limits)
 
 
 @contextmanager
@@ -80,6 +90,7 @@ async def page_of_what_the_demo_lacks():
     return b"".join(await collect(status)).decode()
 
 
+@pytest.mark.usefixtures("compiled")
 def test_errors_fall_in_every_stage_and_nothing_is_left_behind(tmp_path):
     listen, first, latest = f"127.0.0.1:{free_port()}", {}, {}
 
@@ -96,8 +107,8 @@ def test_errors_fall_in_every_stage_and_nothing_is_left_behind(tmp_path):
 
     with demo(tmp_path, listen) as process:
         wait_until(lambda: answers(f"http://{listen}/readyz"), 240)
-        wait_until(every_error_has_fallen, 240)
-        wait_until(lambda: not psutil.Process(process.pid).children(), 240)
+        wait_until(every_error_has_fallen)
+        assert not psutil.Process(process.pid).children()
         crane = json.loads(get(f"http://{listen}/api/stream?stage=gusts&stream=crane"))["stream"]
         assert {"raised", "cleared"} <= {event["state"] for event in crane["events"]}
         # Errors can fall before the table's own first look at them.
@@ -106,12 +117,13 @@ def test_errors_fall_in_every_stage_and_nothing_is_left_behind(tmp_path):
         process.wait(timeout=30)
         table, notes = process.stdout.read(), process.stderr.read()
     assert process.returncode == 0
-    assert notes.count("\n") == 1 + notes.startswith("Compiling"), notes
+    assert notes.count("\n") == 1, notes
     assert f"http://{listen}/ " in notes
     assert {line.split()[0] for line in table.splitlines()[-10:]} == STAGES.keys()
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.usefixtures("compiled")
 async def test_every_query_has_data_and_the_manual_lists_every_metric(program, tmp_path):
     listen = f"127.0.0.1:{free_port()}"
     with demo(tmp_path, listen), scraping(listen, program("prometheus"), tmp_path) as prometheus:

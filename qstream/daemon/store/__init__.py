@@ -1,13 +1,14 @@
 """What a daemon keeps in its state folder: checkpoints and alarm events, in SQLite."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
 from pathlib import Path
 from typing import Self
 
 from qstream.daemon.store.checkpoints import CheckpointStore
 from qstream.daemon.store.events import EventStore
-from qstream.daemon.store.folder import Folder
+from qstream.daemon.store.folder import Folder, UnwritableFolderError
 from qstream.daemon.store.old_files import stem_of
 from qstream.monitoring.status import CheckpointCounts
 from qstream.pipeline.snapshot import Key, Snapshot, with_event
@@ -16,7 +17,8 @@ from qstream.pipeline.snapshot import Key, Snapshot, with_event
 class Store:
     """With `writing`, it owns its folder until it is closed. Without, it may read beside the owner.
 
-    A folder of a newer format is refused before anything in it is touched.
+    A folder of a newer format is refused before anything in it is touched. One that can't be
+    written is read, and each write tries it again.
     """
 
     def __init__(self, path: Path, *, writing: bool = False) -> None:
@@ -26,7 +28,8 @@ class Store:
         self.events = EventStore(self._folder, self.counts)
         try:
             if writing:
-                self._folder.claim()
+                with suppress(UnwritableFolderError):
+                    self._folder.claim()
             self.checkpoints.open()
             self.events.open()
         except BaseException:

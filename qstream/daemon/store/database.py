@@ -64,10 +64,12 @@ class Database:
             logged = self._log.exists()
             try:
                 self._open_reader("mode=ro" if logged else _UNTOUCHED)
-            except sqlite3.OperationalError:
-                if not logged or self._log.stat().st_size:
+            except sqlite3.OperationalError as error:
+                if not logged or error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
                     raise
-                self._open_reader(_UNTOUCHED)  # A full disk has no room for the log's index.
+                self._open_reader(_UNTOUCHED)  # The disk can't take the log's index.
+                if self._log.stat().st_size:
+                    log.error("%s is read without its latest changes: %s", self.path, error)
 
     def read(self, query: str, *parameters: object) -> list[Row]:
         """The rows of a query. Damage gives none, and is repaired by the next `prepare`."""

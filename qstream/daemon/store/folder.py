@@ -7,9 +7,15 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from qstream.errors import DISK_FAULTS
+
 
 class FolderInUseError(OSError):
     """Another process holds the folder's lock."""
+
+
+class UnwritableFolderError(OSError):
+    """The disk is at fault, or the folder's rights. What is in it may still be read."""
 
 
 class Folder:
@@ -32,9 +38,10 @@ class Folder:
                     self.create(lock)
                 descriptor = os.open(lock, os.O_WRONLY)
             except OSError as error:
-                raise OSError(
-                    f"can't keep checkpoints in {self.path}: {error.strerror}; set state.directory"
-                ) from None
+                cause = f"can't keep checkpoints in {self.path}: {error.strerror}"
+                if error.errno in DISK_FAULTS or self.path.is_dir():
+                    raise UnwritableFolderError(cause) from None
+                raise OSError(f"{cause}; set state.directory") from None
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
