@@ -20,3 +20,7 @@ class RefusalError(InputError):
 
 class StateMismatchError(ValueError):
     """Saved state that a stage can't go on from, since its shape or meaning has changed."""
+
+
+TASK_FAILURES = (Exception, SystemExit)
+"""What a user's task may raise at the cost of one stream alone."""

@@ -10,6 +10,7 @@ from typing import TypeVar
 from qstream.alarms.state import GROUPS, UNKNOWN
 from qstream.config import StateSettings
 from qstream.daemon.store import Store
+from qstream.errors import TASK_FAILURES
 from qstream.formats import checkpoint
 from qstream.monitoring.turns import in_turns
 from qstream.pipeline.group import Group
@@ -24,6 +25,8 @@ T = TypeVar("T")
 RECORD_SECONDS = 0.25
 """How long alarm events wait for the disk before they are published anyway."""
 _WRITE_BYTES = 2**23
+_FEW_SAMPLES = 64
+"""With fewer, a stream's state is still nearly all zeros, and so worth compressing."""
 
 
 class Checkpointer:
@@ -143,7 +146,7 @@ class Checkpointer:
             if group and group.is_idle(time.time()) and not (self._store and group.unsaved):
                 router.evict(key)
 
-    async def save(self, router: Router) -> Exception | None:
+    async def save(self, router: Router) -> BaseException | None:
         """Write every group that has changed. A failure is counted, and tried again next time."""
         if (store := self._store) is None:
             return None
@@ -165,7 +168,7 @@ class Checkpointer:
             store.counts.last_success, store.counts.disk_error = time.time(), None
         return failure
 
-    async def _save_changed(self, store: Store, router: Router) -> Exception | None:
+    async def _save_changed(self, store: Store, router: Router) -> BaseException | None:
         """One pass, a batch at a time. Groups are encoded while those before them are written.
 
         In a single transaction, SQLite would read its whole log again to correct the checksums.
@@ -186,7 +189,7 @@ class Checkpointer:
             async for key in in_turns(list(router.groups)):
                 if (group := router.groups.get(key)) is None or not group.unsaved:
                     continue
-                if isinstance(data := _encode(group), Exception):
+                if isinstance(data := _encode(group), BaseException):
                     store.counts.failed, failure = store.counts.failed + 1, data
                     continue
                 batch[key], size, group.unsaved = data, size + len(data), False
@@ -222,11 +225,11 @@ class Checkpointer:
             raise OSError(f"the last save failed, so recent learning is lost: {failure}")
 
 
-def _encode(group: Group) -> bytes | Exception:
+def _encode(group: Group) -> bytes | BaseException:
     """A fault in one task's `save` costs only that group."""
     try:
-        return checkpoint.encode(group.snapshot())
-    except Exception as error:
+        return checkpoint.encode(group.snapshot(), compress=group.received < _FEW_SAMPLES)
+    except TASK_FAILURES as error:
         log.exception("stage %r can't save %r", *group.key)
         return error
 

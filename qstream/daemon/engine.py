@@ -16,7 +16,7 @@ from qstream.clock import ClockSteps, boot_time
 from qstream.config import Config
 from qstream.daemon.checkpointer import Checkpointer
 from qstream.daemon.ports import Take
-from qstream.frame import Frame
+from qstream.daemon.turns import Turns
 from qstream.monitoring.status import Status
 from qstream.pipeline.results import Event, Results
 from qstream.pipeline.router import Router
@@ -25,12 +25,9 @@ from qstream.transports.link import Link, Offer, Received, SourceSettings
 
 log = logging.getLogger(__name__)
 
-TURN_SECONDS = 0.004
-"""How long one source may work before the others, and `/metrics`, have their turn."""
 TICK_SECONDS = 0.1
 SLOW_GAUGE_SHARE = 0.03
 """The part of a core that costly gauges may take."""
-_FIRST_TURN_SAMPLES = 64
 _CAUGHT_UP_SECONDS = 0.3
 _IDLE = frozenset(REASONS) - {"", EXPIRED, STOPPED}
 """The reasons that a stage gives. The others are of a partition that nobody has."""
@@ -64,8 +61,7 @@ class LocalEngine:
         self._status, self._offer = status, offer
         self._checkpointer = Checkpointer(config.state, lambda: status.sources.values())
         self._router = Router(config.stages, config.limits, self._checkpointer.load)
-        self._turn_samples: dict[str, float] = {}
-        """For each stream, the samples that take about one turn."""
+        self._turns = Turns(config.limits.streams)
         self._unrecorded: deque[Results] = deque()
         """Events, which are stored before they are published."""
         self._has_events = asyncio.Event()
@@ -90,7 +86,7 @@ class LocalEngine:
         self._checkpointer.interval = config.state.interval
         self._router.configure(config.stages, config.limits, now := self._now())
         self._router.expect(now, config.named_streams(), config.named_members())
-        self._turn_samples.clear()
+        self._turns = Turns(config.limits.streams)
         self._deliver(self._router.tick(now))
         self._deliver(self._router.announce(now))
 
@@ -131,43 +127,23 @@ class LocalEngine:
     def intake(self, source: SourceSettings, link: Link) -> Take:
         return self.take
 
-    async def take(self, frames: Received) -> None:
-        """Process in turns, so that neither a long frame nor a heavy stage holds up the rest."""
-        waiting, now, sizes = deque(frames), self._now(), self._turn_samples
-        if frames.written is not None and now - frames.written > _ABANDONED_SECONDS:
-            now = frames.written
+    async def take(self, received: Received) -> None:
+        waiting, now = deque(received.batches), self._now()
+        if received.written is not None and now - received.written > _ABANDONED_SECONDS:
+            now = received.written
         while waiting:
-            turn, share = self._next_turn(waiting)
+            turn, share = self._turns.next(waiting)
             began = time.perf_counter()
-            results = self._router.process(turn, now)
+            results = self._router.take([turn], now)
             self._busy_seconds += (seconds := time.perf_counter() - began)
-            taken = seconds / TURN_SECONDS
-            if frames.written is not None:
+            self._turns.learn(turn, share, seconds)
+            if received.written is not None:
                 self._backlog_seen = time.monotonic()
                 results.events = list(map(_as_expired, results.events))
             self._deliver(results)
-            self._status.observe_latency(results, time.monotonic() - frames.read_at)
-            if max(share, taken) > 0.5:
-                if len(sizes) > self._router.limits.streams:
-                    sizes.clear()
-                factor = min(max(share / taken, 0.25), 4.0)
-                for stream in {frame.stream for frame in turn}:
-                    sizes[stream] = max(sizes.get(stream, _FIRST_TURN_SAMPLES) * factor, 1.0)
+            self._status.observe_latency(results, time.monotonic() - received.read_at)
             if waiting:
                 await asyncio.sleep(0)
-
-    def _next_turn(self, waiting: deque[Frame]) -> tuple[list[Frame], float]:
-        """The next frames, and the share of a turn that they should take."""
-        turn, share, sizes = [], 0.0, self._turn_samples
-        while waiting and share < 1:
-            frame = waiting.popleft()
-            rows, most = len(frame), sizes.get(frame.stream, _FIRST_TURN_SAMPLES)
-            if rows > most and frame.can_be_cut:
-                waiting.appendleft(frame.cut(rows := int(most)))
-                frame = frame.cut(0, rows)
-            turn.append(frame)
-            share += rows / most
-        return turn, share
 
     def _deliver(self, results: Results) -> None:
         if results.events:

@@ -250,7 +250,9 @@ class Outlet(Port):
         self.resume(settings)
 
     def offer(self, results: Sequence[Frame]) -> None:
-        if "*" not in self.settings.streams:
+        if "*" not in self.settings.streams and isinstance(results, Results):
+            results = results.only(self._wanted)
+        elif "*" not in self.settings.streams:
             results = [result for result in results if self._wanted(result.stream)]
         if self.settings.every:
             for frame in (each for each in results if len(each) and not each.is_event):

@@ -80,7 +80,9 @@ def _run(name: str, task: Task, limits: Limits, example: Frame) -> None:
     router = Router(
         {name: task if task.ring else task.model_copy(update={"streams": ("*",)})}, limits
     )
-    router.process(frames, 0.0)
+    # With alarms, the third frame comes late, and so reaches the task's `measure`.
+    for place in (0, 2, 1) if task.alarms else (0,):
+        router.process([dataclasses.replace(each, seq=place * len(each)) for each in frames], 0.0)
     router.tick(0.0, flush=True)
     for group in router.groups.values():
         if cause := group.failure or group.refusal:

@@ -1,8 +1,12 @@
-"""A snapshot as bytes: a mark, the format's version, a SHA-256 digest, then msgpack."""
+"""A snapshot as bytes: a mark, the format's version, a SHA-256 digest, then msgpack.
+
+The msgpack may be compressed by zlib.
+"""
 
 import functools
 import hashlib
 import struct
+import zlib
 from typing import Any
 
 import msgpack
@@ -11,13 +15,15 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from qstream.arrays import Array
 from qstream.errors import InputError
-from qstream.migration import format_1
+from qstream.migration import format_1, format_2
 from qstream.pipeline.snapshot import Snapshot
 
-VERSION = 2
+VERSION = 3
 _MARK = b"qstream checkpoint\n"
 _HEADER = struct.Struct(f"<{len(_MARK)}sH32s")
 HEADER_BYTES = _HEADER.size
+_ZLIB = b"\x78"
+"""How zlib's data begin, and no msgpack map does."""
 _ARRAY = ""
 """The only key of a map that stands for an array: its type, shape and bytes.
 
@@ -37,9 +43,10 @@ def refuse_newer(version: int, place: object, newest: int = VERSION) -> None:
         )
 
 
-def encode(snapshot: Snapshot) -> bytes:
+def encode(snapshot: Snapshot, *, compress: bool = False) -> bytes:
     """The bytes of a snapshot, or of any map of plain values and arrays."""
     body: bytes = msgpack.packb(snapshot, default=_pack_array)
+    body = zlib.compress(body, 1) if compress else body
     return _HEADER.pack(_MARK, VERSION, hashlib.sha256(body).digest()) + body
 
 
@@ -57,13 +64,16 @@ def decode(data: bytes) -> Snapshot:
         raise InputError("its checksum is wrong")
     try:
         if version == 1:
-            return format_1.read(body)
-        if version != VERSION:
+            return format_2.upgrade(format_1.read(body))
+        if version not in (2, VERSION):
             raise ValueError(f"there is no format {version}")
-        snapshot: Snapshot = msgpack.unpackb(body, object_hook=_unpack_array, strict_map_key=False)
+        packed = zlib.decompress(body) if body[:1] == _ZLIB else body
+        snapshot: Snapshot = msgpack.unpackb(
+            packed, object_hook=_unpack_array, strict_map_key=False
+        )
+        return format_2.upgrade(snapshot) if version == 2 else snapshot
     except Exception as error:
         raise InputError(f"its content is malformed: {error!r}") from None
-    return snapshot
 
 
 def _pack_array(values: Any) -> Any:

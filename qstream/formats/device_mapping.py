@@ -15,7 +15,8 @@ from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag,
 from qstream.arrays import Array
 from qstream.errors import InputError, RefusalError
 from qstream.formats.device_payload import as_number, as_time, nulls_as_nan
-from qstream.formats.message import LARGEST_SEQ, LONGEST_LIST, stream_name
+from qstream.formats.message import stream_name
+from qstream.formats.message_schema import LARGEST_SEQ, LONGEST_LIST
 from qstream.formats.roles import wind
 from qstream.formats.roles.labels import read_label
 from qstream.formats.roles.names import Column

@@ -8,7 +8,7 @@ import msgpack
 import numpy as np
 
 from qstream.batch import EACH_TIME, POSITIONS, Batch
-from qstream.formats.message import VERSION
+from qstream.formats.message_schema import VERSION
 
 _UINT64, _FLOAT64 = b"\xcf", b"\xcb"
 """The marks of msgpack's numbers of fixed width."""

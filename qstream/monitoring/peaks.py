@@ -115,7 +115,7 @@ def _write(
         segment, trace = segments[index], traces[slots[index]]
         first, stop = segment.first, segment.first + segment.count
         trace.flag, trace.arrival = 0, segment.arrival
-        trace.dt = segment.dt or segment.measured or segment.pace
+        trace.dt = segment.dt or segment.dt_settled or segment.dt_estimate
         trace.value = values[0, stop - 1] if trace.lines else math.nan
         for node in range(flag.shape[1]):
             trace.flag |= flag[stop - 1, node]

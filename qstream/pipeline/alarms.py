@@ -3,7 +3,7 @@
 import itertools
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,24 +60,31 @@ class Alarm:
         first["in_use"], first["state"], first["reason"] = 1, UNKNOWN, judge.NO_SAMPLES
         for name in ("value", "changed", "last_time", "held", "bypass_held", "bypass_time"):
             first[name] = np.nan
-        first["last_arrival"] = first["newest"] = first["bypass_raised"] = np.nan
+        first["newest"] = first["bypass_raised"] = np.nan
         first["announced"], first["measured"] = -np.inf, -1
         self._slots = Slots(first)
         self._keys: dict[int, Key] = {}
+        self._last_seen: dict[int, Callable[[], float]] = {}
         self._warned = False
 
-    def add(self, key: Key) -> int:
-        self._keys[slot := self._slots.add()] = key
+    def add(self, key: Key, last_seen: Callable[[], float]) -> int:
+        """`last_seen` gives the arrival of the stream's newest frame, whether usable or not."""
+        self._keys[slot := self._slots.add()], self._last_seen[slot] = key, last_seen
         return slot
 
     def remove(self, slot: int) -> None:
-        del self._keys[slot]
+        del self._keys[slot], self._last_seen[slot]
         self._slots.arrays[slot]["in_use"] = 0
         self._slots.remove(slot)
 
     def state(self, slot: int) -> dict[str, Any]:
         """The fields of its record."""
         return as_dict(self._slots.arrays[slot])
+
+    def note_refusal(self, slot: int) -> None:
+        alarm = self._slots.arrays[slot]
+        if alarm["reason"] == judge.NO_SAMPLES:
+            alarm["reason"] = judge.UNUSABLE
 
     def judge(self, rows: Batch, nodes: int, results: Results, *, bypassed: bool = False) -> None:
         """Take results whose slots are ours. Unless they `bypassed` it, they are the last batch."""
@@ -113,7 +120,7 @@ class Alarm:
         awaited = known | (used & (alarms["reason"] == _RESTARTED))
         for slot in np.flatnonzero(awaited & (now > expires)).tolist():
             alarm = alarms[slot]
-            silent = not now - alarm["last_arrival"] < (now - alarm["heard"]) / 2
+            silent = not now - self._last_seen[slot]() < (now - alarm["heard"]) / 2
             since = alarm["last_time"] - alarm["blind"] + expires[slot] - alarm["heard"]
             self.withdraw(slot, SILENT if silent else UNUSABLE, now, results, since)
 
@@ -218,10 +225,10 @@ class Alarm:
         elif alarm["state"] == CLEARED:
             holds = is_slow and is_timed and not is_stale
         else:
-            holds = not (is_timed and is_stale)
+            holds = True
         if not is_timed:
-            alarm["newest"] = alarm["bypass_raised"] = alarm["last_arrival"] = np.nan
-        if not (holds and is_timed):
+            alarm["newest"] = alarm["bypass_raised"] = np.nan
+        if is_stale or not (holds and is_timed):
             alarm["heard"] = now  # The sensor has its `stale` from now.
         if holds:
             results.events.append(self.repeat(slot, now))

@@ -11,7 +11,7 @@ from qstream.arrays import Array
 from qstream.batch import NO_TIMES
 from qstream.errors import RefusalError
 from qstream.frame import Frame
-from qstream.pipeline.queues import Count, Placed, Queue, with_fields
+from qstream.pipeline.waiting import Count, OrderedFrame
 from qstream.stages.task import RESTART, Task
 
 _FARTHEST = 2.0**61
@@ -20,18 +20,18 @@ _SAVED = ("offset", "end", "steady_end", "heard")
 
 class _Waiting(NamedTuple):
     position: int
-    placed: Placed
+    ordered: OrderedFrame
 
     @property
     def rows(self) -> int:
-        return len(self.placed.frame)
+        return len(self.ordered.frame)
 
     @property
     def arrival(self) -> float:
-        return float(self.placed.segment["arrival"])
+        return float(self.ordered.segment["arrival"])
 
     def after(self, rows: int) -> "_Waiting":
-        return _Waiting(self.position + rows, self.placed.but(self.placed.frame.cut(rows)))
+        return _Waiting(self.position + rows, self.ordered.replace(self.ordered.frame.cut(rows)))
 
 
 @dataclass(slots=True)
@@ -48,7 +48,7 @@ class _Node:
     behind: bool = False
 
 
-class Aligner(Queue):
+class Aligner:
     """Holds each node's samples until all have arrived, then stacks them as (n, nodes, ...)."""
 
     def __init__(self, task: Task, count: Count, most_bytes: int) -> None:
@@ -61,14 +61,14 @@ class Aligner(Queue):
         self._gap = 0
         self._leaders = 0
         self._advanced = 0.0
-        self.late: list[Placed] = []
+        self.late: list[OrderedFrame] = []
         """Frames that missed their round, in the ring's shape, for alarms to see."""
 
-    def add(self, member: int, placed: Placed) -> None:
-        node, frame, segment = self._nodes[member], placed.frame, placed.segment
+    def add(self, member: int, ordered: OrderedFrame) -> None:
+        node, frame, segment = self._nodes[member], ordered.frame, ordered.segment
         node.heard = now = float(segment["arrival"])
         if all(each.end is None for each in self._nodes):
-            self._choose_clock(placed)
+            self._choose_clock(ordered)
         if self._clock is not None:
             self._anchor_by_time(node, frame, *self._clock)
         elif gap := segment["gap"]:
@@ -76,7 +76,7 @@ class Aligner(Queue):
         fields = {
             name: each for name, each in frame.fields.items() if name in self._task.input_fields
         }
-        new = _Waiting((frame.seq or 0) + node.offset, with_fields(placed, fields))
+        new = _Waiting((frame.seq or 0) + node.offset, ordered.with_fields(fields))
         if node.end is None or new.position <= node.end:
             node.steady_end = new.position + new.rows
         node.end, node.awaited = new.position + new.rows, True
@@ -92,20 +92,22 @@ class Aligner(Queue):
         if free is not None and new.position < free:
             late = min(free - new.position, new.rows)
             self._count(member, "dropped_late", late)
-            self.late.append(self.alone(member, new.placed.but(new.placed.frame.cut(0, late))))
+            self.late.append(
+                self.alone(member, new.ordered.replace(new.ordered.frame.cut(0, late)))
+            )
             new = new.after(late)
         if new.rows:
             self._enter(node, new)
 
-    def alone(self, member: int, placed: Placed) -> Placed:
+    def alone(self, member: int, ordered: OrderedFrame) -> OrderedFrame:
         """One node's frame in the ring's shape."""
-        return with_fields(placed, self._stack({member: placed.frame}))
+        return ordered.with_fields(self._stack({member: ordered.frame}))
 
-    def _choose_clock(self, placed: Placed) -> None:
-        frame, segment = placed.frame, placed.segment
+    def _choose_clock(self, ordered: OrderedFrame) -> None:
+        frame, segment = ordered.frame, ordered.segment
         timed = not segment["numbered"] or (segment["stamps"] > NO_TIMES and frame.dt is not None)
         if self._task.align == "time" or (self._task.align is None and timed):
-            if not (dt := frame.dt or float(segment["measured"])):
+            if not (dt := frame.dt or float(segment["dt_settled"])):
                 raise RefusalError("rate", "aligning by time needs `dt`, or the stage's `rate`")
             self._clock = (float(frame.times()[0]), dt)
 
@@ -125,7 +127,7 @@ class Aligner(Queue):
         if new_run and seq + node.offset < node.steady_end:
             node.offset = max(node.steady_end, self._cursor or 0) - seq
 
-    def release(self, now: float, *, flush: bool = False) -> Iterator[Placed]:
+    def release(self, now: float, *, flush: bool = False) -> Iterator[OrderedFrame]:
         while ready := [node for node in self._nodes if node.waiting]:
             absent = [node for node in self._nodes if node.awaited and not node.waiting]
             if absent and not flush and self._bytes <= self._most_bytes:
@@ -142,7 +144,7 @@ class Aligner(Queue):
             self._advanced = now
             yield self._next_round(ready, now)
 
-    def _next_round(self, ready: list[_Node], now: float) -> Placed:
+    def _next_round(self, ready: list[_Node], now: float) -> OrderedFrame:
         heads = [node.waiting[0] for node in ready]
         start = min(head.position for head in heads)
         rows = min(head.position - start or head.rows for head in heads)
@@ -159,7 +161,7 @@ class Aligner(Queue):
         dt = first.frame.dt if self._clock is None else self._clock[1]
         truth = first.frame.truth and first.frame.truth | self._own_truth(frames)
         stacked = Frame("", self._stack(frames), start % 2**62, first.frame.t, dt, None, truth)
-        return first.but(stacked, gap=gap, arrival=now)._replace(members=tuple(taken))
+        return first.replace(stacked, gap=gap, arrival=now)._replace(nodes=tuple(taken))
 
     def _stack(self, frames: dict[int, Frame]) -> dict[str, Array]:
         """The fields that any of them has, with NaN for the other nodes."""
@@ -185,31 +187,38 @@ class Aligner(Queue):
                 noise[index] = sent.item().real
         return {"noise_variance": noise}
 
-    def _take(self, node: _Node, rows: int) -> Placed:
+    def _take(self, node: _Node, rows: int) -> OrderedFrame:
         head = node.waiting.popleft()
         self._leave(node, head)
         if rows == head.rows:
-            return head.placed
+            return head.ordered
         self._enter(node, head.after(rows), front=True)
-        return head.placed.but(head.placed.frame.cut(0, rows))
+        return head.ordered.replace(head.ordered.frame.cut(0, rows))
 
     def _enter(self, node: _Node, waiting: _Waiting, *, front: bool = False) -> None:
         (node.waiting.appendleft if front else node.waiting.append)(waiting)
         self._count(node.index, "queued", waiting.rows)
-        self._bytes += waiting.placed.footprint
+        self._bytes += waiting.ordered.footprint
 
     def _leave(self, node: _Node, waiting: _Waiting, reason: str | None = None) -> None:
         self._count(node.index, "queued", -waiting.rows)
-        self._bytes -= waiting.placed.footprint
+        self._bytes -= waiting.ordered.footprint
         if reason:
             self._count(node.index, f"dropped_{reason}", waiting.rows)
+
+    def shift_clock(self, step: float) -> None:
+        self._advanced += step
+        for node in self._nodes:
+            node.heard += step
+            for waiting in node.waiting:
+                waiting.ordered.segment["arrival"] += step
 
     def save(self) -> dict[str, Any]:
         nodes = [
             {name: getattr(node, name) for name in (*_SAVED, "awaited", "behind")}
             | {
                 "waiting": [
-                    each.placed.save() | {"position": each.position} for each in node.waiting
+                    each.ordered.save() | {"position": each.position} for each in node.waiting
                 ]
             }
             for node in self._nodes
@@ -225,7 +234,7 @@ class Aligner(Queue):
             for name in (*_SAVED, "awaited", "behind") if now is None else _SAVED:
                 setattr(node, name, state[name])
             for each in state["waiting"]:
-                self._enter(node, _Waiting(each["position"], Placed.load(each, now)))
+                self._enter(node, _Waiting(each["position"], OrderedFrame.load(each, now)))
 
 
 def _shapes(frame: Frame) -> tuple[tuple[str, tuple[int, ...]], ...]:

@@ -11,9 +11,9 @@ import numpy as np
 
 from qstream import named
 from qstream.arrays import Array, Floats, Integers
-from qstream.batch import EACH_TIME, Batch
+from qstream.batch import EACH_TIME, Batch, copy_of
 from qstream.compiler import compiled, is_compiled, is_plain, kernel, plain_python
-from qstream.errors import InputError, RefusalError
+from qstream.errors import TASK_FAILURES, InputError, RefusalError
 from qstream.pipeline.slots import Slots, select
 from qstream.stages.counters import NODE_COUNTERS
 from qstream.stages.task import Column, Layout, Segment, Stream, Task
@@ -27,8 +27,9 @@ _INDEX, _ROW, _DROPS = 0, 1, 2
 class Bank:
     """`slots.arrays` is the task's state and its nodes' counters, with a slot for each stream."""
 
-    def __init__(self, task: Task, layout: Layout, most_bytes: int) -> None:
-        self.task, self.layout = task, layout
+    def __init__(self, task: Task, layout: Layout, most_bytes: int, stage: Task) -> None:
+        """`stage` is the task itself, or the one that it measures for and is compiled with."""
+        self.task, self.layout, self._stage = task, layout, stage
         _check_size(task.state_bytes(layout), most_bytes)
         state = task.start(layout)
         if not all(isinstance(each, np.ndarray) and each.ndim for each in named.leaves(state)):
@@ -49,7 +50,7 @@ class Bank:
 
     def _make_constants(self) -> None:
         """They hold the addresses of rules, which differ between plain Python and machine code."""
-        plain = is_plain(self.task)
+        plain = is_plain(self._stage)
         with plain_python(plain):
             self._constants, self._plain = self.task.constants(self.layout), plain
 
@@ -73,9 +74,9 @@ class Bank:
 
         If the task raises, that stream starts afresh, and `failed` gets the segment's index.
         """
-        (share, extra), segments = self._rows or (1.0, 0), batch.segments.copy()
+        (share, extra), segments = self._rows or (1.0, 0), copy_of(batch.segments)
         inputs = self.read(batch.fields, len(batch.t))
-        if self._plain != is_plain(self.task):
+        if self._plain != is_plain(self._stage):
             self._make_constants()
         room = math.ceil(share * len(batch.t)) + extra * len(segments)
         block = np.full(room * self._edges[-1], np.nan)
@@ -91,7 +92,7 @@ class Bank:
                 with plain_python(self._plain):
                     self._loop(*work, outputs, flag, t, float(share), extra, progress)
                 break
-            except Exception:
+            except TASK_FAILURES:
                 failed(int(progress[_INDEX]))
                 self._recover(segments, progress, outputs, flag)
         return self._results(batch, segments, outputs, flag, t, int(progress[_ROW]))
@@ -198,7 +199,7 @@ def _loop_for(run: Callable[..., int | None]) -> Callable[..., None]:
 
             samples = slice(first, first + count)
             room = slice(row, row + int(share * count) + extra)
-            dt = entry["dt"] or entry["measured"]
+            dt = entry["dt"] or entry["dt_settled"]
             x, y = select(inputs, samples), select(outputs, room)
             segment = Segment(x, y, flag[room], t[samples], dt, entry["gap"], nodes)
             written = _rows_written(run(constants, select(states, slot), segment), count)

@@ -4,7 +4,8 @@ import dataclasses
 import logging
 from typing import TypeAlias
 
-from qstream.errors import RefusalError
+from qstream.batch import kind_of
+from qstream.errors import TASK_FAILURES, RefusalError
 from qstream.frame import Frame
 from qstream.pipeline.bank import Bank
 from qstream.stages.task import Layout, Task
@@ -19,21 +20,25 @@ _MOST_SIGNATURES = 1024
 
 
 def signature(frame: Frame) -> Signature:
-    """All that a frame's layout may depend on. Frames that share it can share a batch."""
-    return frame.dt, *[(name, a.shape[1:], a.dtype.char) for name, a in frame.fields.items()]
+    """All that a frame's layout may depend on."""
+    return frame.dt, *kind_of(frame.fields)
 
 
 class Banks:
-    def __init__(self, task: Task, most_bytes: int) -> None:
-        self._task, self._most_bytes = task, most_bytes
+    def __init__(self, task: Task, most_bytes: int, stage: Task | None = None) -> None:
+        self._task, self._most_bytes, self._stage = task, most_bytes, stage or task
         self._by_layout: dict[Layout, Bank] = {}
         self._answers: dict[tuple[Signature, float], Bank | RefusalError] = {}
 
-    def find(self, frame: Frame, measured: float = 0.0) -> Bank | RefusalError:
-        """The bank for such frames, or why there is none. A `measured` interval comes last."""
-        answer = self._answer(frame, 0.0)
-        if measured and isinstance(answer, RefusalError) and answer.reason == "rate":
-            return self._answer(frame, measured)
+    def find(self, frame: Frame, dt_settled: float = 0.0) -> Bank | RefusalError:
+        """The bank for such frames, or why there is none. `dt_settled` is a last resort."""
+        try:
+            answer = self._answer(frame, 0.0)
+            if dt_settled and isinstance(answer, RefusalError) and answer.reason == "rate":
+                return self._answer(frame, dt_settled)
+        except TASK_FAILURES as error:
+            log.exception("a task can't start on %r", frame.stream)
+            return RefusalError("error", f"the task failed to start: {error!r}")
         return answer
 
     def release(self, bank: Bank, slot: int) -> None:
@@ -55,9 +60,10 @@ class Banks:
 
     def _open(self, frame: Frame) -> Bank:
         layout = self._task.layout(frame)
-        bank = self._by_layout.get(layout) or Bank(self._task, layout, self._most_bytes)
+        known = self._by_layout.get(layout)
+        bank = known or Bank(self._task, layout, self._most_bytes, self._stage)
         bank.read(frame.cut(0, 1).fields, 1)
-        is_news = layout not in self._by_layout and frame.run != MADE_UP
+        is_news = not known and frame.run != MADE_UP
         for remark in self._task.remarks(frame) if is_news else ():
             log.warning("on the stream %r: %s", frame.stream, remark)
         return self._by_layout.setdefault(layout, bank)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qstream.arrays import Array
-from qstream.compiler import compiled
 from qstream.stages.counters import DROP_REASONS
 
 REFUSALS = ("field", "shape", "rate", "size", "error")
@@ -68,18 +67,6 @@ class Report(NamedTuple):
 
 _COUNTS = ("received", "used", "lost", "passed_over", "scored", "held")
 _SUMS = (*_COUNTS, "squared_error", "squared_signal")
-
-
-@compiled
-def count_arrival(counters: Any, samples: int, span: float, now: float) -> None:
-    """Count a frame that covers `span` seconds."""
-    step = now - counters.last_seen if counters.received else 0.0
-    if counters.interval:
-        # One outage must not pass for the usual interval.
-        step = 0.75 * counters.interval + 0.25 * min(step, 4 * counters.interval + 1.0)
-    counters.interval = max(step, span)
-    counters.received += samples
-    counters.last_seen = now
 
 
 def silent_after(interval: float) -> float:

@@ -2,26 +2,26 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from qstream.alarms.state import NO_SAMPLES, REASONS, RESTARTED
 from qstream.arrays import Array
-from qstream.errors import RefusalError, StateMismatchError
+from qstream.errors import TASK_FAILURES, RefusalError, StateMismatchError
 from qstream.frame import Frame
 from qstream.pipeline import counters
 from qstream.pipeline.alarms import Alarm
 from qstream.pipeline.aligner import Aligner
 from qstream.pipeline.bank import Bank
 from qstream.pipeline.banks import Banks, signature
-from qstream.pipeline.bypass import Bypass
+from qstream.pipeline.join import Join
+from qstream.pipeline.measure import Measurer
 from qstream.pipeline.members import Members
-from qstream.pipeline.queues import Placed, Queue, RateBuffer, with_fields
 from qstream.pipeline.results import Results
-from qstream.pipeline.sides import Join, Side
 from qstream.pipeline.snapshot import Key, Snapshot
+from qstream.pipeline.waiting import OrderedFrame, RateBuffer
 from qstream.settings import Limits
 from qstream.stages.counters import NODE_COUNTERS
 from qstream.stages.task import RESTART, Gauge, Stream, Task
@@ -36,40 +36,37 @@ _LONGEST_OVERLAP = 256
 class Tables(NamedTuple):
     """What the groups of one stage share."""
 
+    name: str
     task: Task
     limits: Limits
     members: Members
+    groups: Mapping[int, "Group"]
+    """By the slots of their members."""
     banks: Banks
+    measurer: Measurer | None
     alarms: list[Alarm]
 
 
 class Group:
-    def __init__(self, key: Key, tables: Tables, sides: dict[str, Side]) -> None:
+    def __init__(self, key: Key, tables: Tables) -> None:
         self.key, self.task, self._tables = key, tables.task, tables
         self.name = f"{key.stage}/{key.group}"
         """That of its results."""
         self.streams = self.task.ring or (key.group,)
         self.members = [tables.members.add() for _ in self.streams]
         # All of a stage's alarms add and remove the same groups, and so give the same slot.
-        self.alarm_slot = max((alarm.add(key) for alarm in tables.alarms), default=0)
+        self.alarm_slot = max((each.add(key, self._last_seen) for each in tables.alarms), default=0)
+        tables.members.admissions["alarm_slot"][self.members] = self.alarm_slot
         self.bank: Bank | None = None
         self.slot = 0
-        self.steady: Bank | None = None
-        """Its bank, while its frames can go straight there."""
-        self.bypass = Bypass(tables.banks)
         self.truth: dict[str, Array] = {}
         self.slow_gauges: list[Gauge] = []
         self.refusal: RefusalError | None = None
         """Why the last refused frame was refused."""
         self.failure: BaseException | None = None
 
-        most_bytes = tables.limits.queue_bytes
         self.unrated = RateBuffer(self.count)
-        self.queue: Queue | None = None
-        if self.task.ring:
-            self.queue = Aligner(self.task, self.count, most_bytes)
-        elif sides:
-            self.queue = Join(sides, self.count, self.task.wait, most_bytes)
+        self.queue: Aligner | Join | None = None
 
         self._nodes: Array = np.zeros(len(self.streams), NODE_COUNTERS)
         """The nodes' counters, while it has no bank."""
@@ -89,7 +86,8 @@ class Group:
             tables.members.remove(slot)
         for alarm in tables.alarms:
             alarm.remove(self.alarm_slot)
-        self.bypass.close()
+        if tables.measurer:
+            tables.measurer.close(self.key)
         if self.bank:
             tables.banks.release(self.bank, self.slot)
 
@@ -107,47 +105,65 @@ class Group:
     def count(self, member: int, name: str, samples: int) -> None:
         self._tables.members.counters[self.members[member]][name] += samples
 
-    def refuse(self, refusal: RefusalError, placed: Placed) -> None:
-        """Count a frame that the task can't use. To the task, it becomes a gap."""
-        self.refusal, self.steady, rows = refusal, None, len(placed.frame)
+    def pass_over(self, present: Sequence[int], rows: int) -> None:
+        """Count rounds of a ring that went without its other nodes."""
+        for node in set(range(len(self.members))).difference(present):
+            self.count(node, "passed_over", rows)
+
+    def refuse(self, refusal: RefusalError, nodes: Sequence[int], rows: int) -> None:
+        """Count a frame that the task can't use."""
+        self.refusal = refusal
         reason = refusal.reason if refusal.reason in counters.REFUSALS else "field"
-        for member in placed.members:
-            self.count(member, f"dropped_{reason}", rows)
+        for node in nodes:
+            self.count(node, f"dropped_{reason}", rows)
+        for alarm in self._tables.alarms:
+            alarm.note_refusal(self.alarm_slot)
         log.warning("stage %r refused a frame of %r: %s", *self.key, refusal)
 
-    def start_from(self, history: dict[str, Any] | None, placed: Placed) -> Placed:
+    def settle(self, kind: int, segment: Any) -> None:
+        """Let segments like this one go straight to its bank."""
+        assert self.bank
+        like = kind, segment["dt"], segment["dt_settled"], self.bank.most_rows
+        record = id(self.bank), self.slot, *like, self.alarm_slot
+        self._tables.members.admissions[self.members[0]] = record
+
+    def unsettle(self) -> None:
+        self._tables.members.admissions["bank"][self.members[0]] = 0
+
+    def start_from(self, history: dict[str, Any] | None, ordered: OrderedFrame) -> OrderedFrame:
         """Take what was learned from recordings, unless it has learned more. Gives the part of its
         first live frame that is new, after the gap since they end."""
         self._learned = self._learned or history
         if "until" not in (self._learned or ()):
-            return placed
-        t, dt = placed.frame.times(), placed.frame.dt or float(placed.segment["pace"])
+            return ordered
+        t, dt = ordered.frame.times(), ordered.frame.dt or float(ordered.segment["dt_estimate"])
         until = (self._learned or {})["until"]
         steps = (t[0] - until) / dt if until and dt else 1 if until else math.inf
         if not -_LONGEST_OVERLAP < steps < RESTART:
-            return placed.but(placed.frame, gap=RESTART)
+            return ordered.replace(ordered.frame, gap=RESTART)
         known = int(np.searchsorted(t, until + dt / 2, side="right"))
-        for member in placed.members:
+        for member in ordered.nodes:
             self.count(member, "dropped_repeat", known)
-        return placed.but(placed.frame.cut(known), gap=max(round(steps) - 1, 0))
+        return ordered.replace(ordered.frame.cut(known), gap=max(round(steps) - 1, 0))
 
-    def completed(self, placed: Placed) -> Placed:
+    def completed(self, ordered: OrderedFrame) -> OrderedFrame:
         """The frame, with NaN for any field that comes and goes, such as an hourly gust."""
-        rows, fields = len(placed.frame), placed.frame.fields
+        rows, fields = len(ordered.frame), ordered.frame.fields
         absent = {name: np.full((rows, *shape), np.nan) for name, shape in self._shapes.items()}
-        return with_fields(placed, absent | fields)
+        return ordered.with_fields(absent | fields)
 
-    def skip(self, placed: Placed) -> None:
-        self._gap = min(self._gap + int(placed.segment["gap"]) + len(placed.frame), RESTART)
+    def skip(self, ordered: OrderedFrame) -> None:
+        """To the task, a frame that was refused becomes a gap."""
+        self._gap = min(self._gap + int(ordered.segment["gap"]) + len(ordered.frame), RESTART)
 
-    def take_gap(self, placed: Placed) -> int:
+    def take_gap(self, ordered: OrderedFrame) -> int:
         """The samples that the task has not seen before these."""
-        gap, self._gap = min(self._gap + int(placed.segment["gap"]), RESTART), 0
-        self.truth = placed.frame.truth or ({} if gap == RESTART else self.truth)
+        gap, self._gap = min(self._gap + int(ordered.segment["gap"]), RESTART), 0
+        self.truth = {} if gap == RESTART else self.truth
         self._pending_layout = ("", 0)
         return gap
 
-    def move(self, bank: Bank, placed: Placed) -> None:
+    def move(self, bank: Bank, ordered: OrderedFrame) -> None:
         """Go on in another bank with what can be kept, or refuse the frame that asks for it."""
         if len(self.streams) > 1 and bank.nodes != len(self.streams):
             raise RefusalError("shape", f"these fields give {bank.nodes} nodes, not one a stream")
@@ -155,9 +171,11 @@ class Group:
         try:
             if learned is not None:
                 self._load_learned(bank.stream(slot, {}), learned)
-        except Exception as cause:
+        except TASK_FAILURES as cause:
             bank.slots.reset(slot)
-            if not self._may_start_afresh(bank, placed.frame, learned or {}, placed.segment["gap"]):
+            if not self._may_start_afresh(
+                bank, ordered.frame, learned or {}, ordered.segment["gap"]
+            ):
                 bank.slots.remove(slot)
                 raise RefusalError(
                     "shape", "its shape or rate differs from the frames before"
@@ -169,7 +187,7 @@ class Group:
         if self.bank is not None:
             self._tables.banks.release(self.bank, self.slot)
         self.bank, self.slot, self._learned, self.slow_gauges = bank, slot, None, []
-        self._frames, fields = repr(signature(placed.frame)), placed.frame.fields
+        self._frames, fields = repr(signature(ordered.frame)), ordered.frame.fields
         self._shapes = {n: list(fields[n].shape[1:]) for n in self.task.input_fields if n in fields}
         if len(nodes) == bank.nodes:
             bank.counters(slot)[:] = nodes
@@ -237,6 +255,9 @@ class Group:
         if (stream := self.stream()) is not None:
             self.slow_gauges = list(self.task.read_slow_gauges(stream))
 
+    def _last_seen(self) -> float:
+        return float(self._tables.members.counters["last_seen"][self.members].max())
+
     def silence(self, now: float) -> Iterator[tuple[float, float]]:
         """For each of its streams: the seconds since a frame came, and the usual interval."""
         for slot in self.members:
@@ -247,10 +268,13 @@ class Group:
         return all(age > counters.silent_after(usual) for age, usual in self.silence(now))
 
     @property
+    def received(self) -> int:
+        return int(self._tables.members.counters["received"][self.members].sum())
+
+    @property
     def is_unheard(self) -> bool:
         """Whether it is open only so that its alarms can say that no sample has come."""
-        received = self._tables.members.counters["received"][self.members].any()
-        return not received and self._reasons() == {NO_SAMPLES}
+        return not self.received and self._reasons() == {NO_SAMPLES}
 
     def is_idle(self, now: float) -> bool:
         """Whether it may be evicted: not between a slow sensor's samples, nor before its alarms
@@ -274,8 +298,8 @@ class Group:
             "gap": self._gap,
             "learned": self._save_learned(),
             "alarms": self.removed_alarms | alarms,
-            "queue": self.queue and self.queue.save(),
-            "bypass": self.bypass.save(),
+            "queue": None if self.queue is None else self.queue.save(),
+            "measure": tables.measurer and tables.measurer.save(self.key),
             "pending_layout": self._pending_layout,
             "unrated": self.unrated.save(),
         }
@@ -290,7 +314,8 @@ class Group:
         """Go on from a snapshot. Without `now`, exactly as it was; with it, after a pause."""
         self._learned, self._gap = saved.get("learned"), saved.get("gap", 0)
         if now is None:
-            self.bypass.load(saved.get("bypass"))
+            if self._tables.measurer:
+                self._tables.measurer.load(self.key, saved.get("measure"))
             self._pending_layout = tuple(saved.get("pending_layout", ("", 0)))
         self._shapes = (self._learned or {}).get("shapes", {})
         if list(saved.get("members", ())) != list(self.streams):  # The ring has been edited.
@@ -306,9 +331,12 @@ class Group:
             self._tables.members.load(slot, each)
             queued.append(each["counters"].get("queued", 0))
             self.count(member, "queued", -queued[-1])
-        for queue, name in ((self.queue, "queue"), (self.unrated, "unrated")):
-            if queue and saved.get(name):
-                queue.load(saved[name], now)
+        if isinstance(self.queue, Aligner) and saved.get("queue"):
+            self.queue.load(saved["queue"], now)
+        elif isinstance(self.queue, Join) and saved.get("queue"):
+            self.queue.load(saved["queue"], now, self.members[0])
+        if saved.get("unrated"):
+            self.unrated.load(saved["unrated"], now)
         for member, report in enumerate(list(self.reports())[: len(queued)]):
             if unqueued := queued[member] - report.queued:  # The stage has no such queue any more.
                 self.count(member, "dropped_late", unqueued)

@@ -65,13 +65,6 @@ ALARM = np.dtype(
         ("bypass_time", np.float64),
         ("bypass_raised", np.float64),  # The time of the last that raised it, and its arrival.
         ("bypass_heard", np.float64),
-        # A logger's uploads: when the last row and its upload arrived, the pause before that, and
-        # the time that this upload and the one before made up for.
-        ("last_arrival", np.float64),
-        ("upload_began", np.float64),
-        ("pause", np.float64),
-        ("covered", np.float64),
-        ("covered_before", np.float64),
         # The last announcement, and when it said that the state expires.
         ("announced", np.float64),
         ("expires", np.float64),
@@ -81,10 +74,7 @@ CHANGE = np.dtype(
     [(name, np.int64) for name in ("segment", "number", "state", "reason", "measured")]
     + [(name, np.float64) for name in ("t", "value", "expires", "stale")]
 )
-ARRIVALS = (
-    *("heard", "newest_heard", "crossed", "bypass_crossed", "bypass_heard"),
-    *("last_arrival", "upload_began", "expires"),
-)
+ARRIVALS = ("heard", "newest_heard", "crossed", "bypass_crossed", "bypass_heard", "expires")
 """The fields of `ALARM` that go by the driver's clock."""
 _WARMING_UP, _NO_SIGNAL = int(Flag.WARMING_UP), int(Flag.NO_SIGNAL)
 _CLOCK_SLACK = 1.0
@@ -111,7 +101,8 @@ def judge(
     for index in range(len(segments)):
         segment = segments[index]
         alarm, now = alarms[segment.slot], segment.arrival
-        _follow_uploads(alarm, segment)
+        due = segment.dt_estimate * (alarm.rows_apart + 1)
+        alarm.interval = max(due, segment.upload_interval)
         for row in range(segment.first, segment.first + segment.count):
             gap = segment.gap if row == segment.first else 0
             value, seen, flags = _worst(rule, values[row], measured[row], flag[row])
@@ -121,7 +112,7 @@ def judge(
             # Positions are steadier than times, which may stand still or jump.
             step = (gap + 1) * segment.dt if segment.dt and gap < RESTART else elapsed
             step = min(step, elapsed) if gap and elapsed > 0 else step if step > 0 else 0.0
-            overdue = 0.0 if bypassed else _overdue(rule, alarm, segment.pace, step)
+            overdue = 0.0 if bypassed else _overdue(rule, alarm, segment.dt_estimate, step)
             if overdue > 0 and alarm.state != UNKNOWN:
                 alarm.reason = UNUSABLE if alarm.rows_without else SILENT
                 _change(rule, alarm, changes[count], index, t[row] - overdue, UNKNOWN, now)
@@ -222,22 +213,6 @@ def _overdue(rule: Any, alarm: Any, pace: float, step: float) -> float:
     # After a jump of the clock, only our own may end a hold.
     alarm.held = math.nan if alarm.latch == RAISED or math.isnan(alarm.held) else -step
     return overdue + 1e-6
-
-
-@compiled
-def _follow_uploads(alarm: Any, segment: Any) -> None:
-    """A logger that uploads every ten minutes is not stale in between. What tells its pauses from
-    outages is that its samples make up for them, and twice in a row."""
-    now = segment.arrival
-    if now - alarm.last_arrival > STALE_SECONDS / STALE_INTERVALS:
-        alarm.covered_before, alarm.covered = alarm.covered, 0.0
-        alarm.pause, alarm.upload_began = now - alarm.last_arrival, now
-    alarm.last_arrival = now
-    steady = now - alarm.upload_began > alarm.pause / 2
-    alarm.covered = 0.0 if steady else min(alarm.covered + segment.span, alarm.pause)
-    alarm.interval = max(
-        segment.pace * (alarm.rows_apart + 1), min(alarm.covered, alarm.covered_before)
-    )
 
 
 @compiled

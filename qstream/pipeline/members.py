@@ -1,4 +1,4 @@
-"""The order and the counters of each stream that one stage takes."""
+"""The clock, the counters and the admission of each stream that one stage takes."""
 
 from collections import Counter
 from typing import Any
@@ -7,8 +7,9 @@ import numpy as np
 
 from qstream.arrays import Array
 from qstream.batch import Batch
+from qstream.pipeline.admission import ADMISSION
+from qstream.pipeline.clock.order import MOST_PAGES, ORDER, PAGE, place
 from qstream.pipeline.counters import STREAM_COUNTERS, as_dict, from_dict
-from qstream.pipeline.order import MOST_PAGES, ORDER, PAGE, place
 from qstream.pipeline.slots import Slots
 
 FRAMES_REMEMBERED = 64
@@ -18,10 +19,11 @@ _NOT_SAVED = ("unsaved", "remembered", "pages")
 class Members:
     """Each stream has a slot."""
 
-    def __init__(self) -> None:
+    def __init__(self, default_dt: float, *, live: bool) -> None:
+        self._default_dt, self._live = default_dt, live
         order = np.zeros((), ORDER)
         order["next_seq"], order["last_time"], order["anchor_time"] = -1, np.nan, np.nan
-        self._slots = Slots((order, np.zeros((), STREAM_COUNTERS)))
+        self._slots = Slots((order, np.zeros((), STREAM_COUNTERS), np.zeros((), ADMISSION)))
         self._hashes = Slots(np.zeros(PAGE, np.uint32))
 
     @property
@@ -34,6 +36,11 @@ class Members:
         counters: Array = self._slots.arrays[1]
         return counters
 
+    @property
+    def admissions(self) -> Array:
+        admissions: Array = self._slots.arrays[2]
+        return admissions
+
     def add(self) -> int:
         slot = self._slots.add()
         self._remember(slot, np.zeros(PAGE, np.uint32))
@@ -44,19 +51,31 @@ class Members:
         self._slots.remove(slot)
 
     def place(self, batch: Batch, main: Array | None) -> None:
-        """Put a batch in order, by the values of its `main` field. Its slots are ours."""
+        """Put a batch in order, by the values of its `main` field."""
         segments, rows = batch.segments, len(batch.t)
         if rows * FRAMES_REMEMBERED > PAGE and rows > len(segments):
-            new = Counter[int]()
-            for slot, count in segments[["slot", "count"]].tolist():
-                new[slot] += count
-                ever = self.orders[slot]["samples"] + self.counters[slot]["lost"] + new[slot]
-                wanted = min(FRAMES_REMEMBERED * count, MOST_PAGES * PAGE, ever)
-                while self.orders[slot]["remembered"] < wanted:
-                    self._remember(slot, np.tile(self._recall(slot), 2))  # Each keeps its `seq`.
+            self._remember_more(segments)
         values = np.empty((rows, 0)) if main is None else np.ascontiguousarray(main)
         words = values.reshape(rows, values.size // rows).view(np.uint64)
-        place(segments, words, batch.t, self.orders, self.counters, self._hashes.arrays)
+        tables = self.orders, self.counters, self._hashes.arrays
+        place(segments, words, batch.t, *tables, self._default_dt, self._live)
+
+    def _remember_more(self, segments: Array) -> None:
+        """Let a stream of long frames remember `FRAMES_REMEMBERED` of them."""
+        wanted = np.minimum(FRAMES_REMEMBERED * segments["count"], MOST_PAGES * PAGE)
+        if (wanted <= self.orders["remembered"][segments["member"]]).all():
+            return
+        new = Counter[int]()
+        for (slot, count), most in zip(segments[["member", "count"]].tolist(), wanted, strict=True):
+            new[slot] += count
+            ever = self.orders[slot]["samples"] + self.counters[slot]["lost"] + new[slot]
+            while self.orders[slot]["remembered"] < min(most, ever):
+                self._remember(slot, np.tile(self._recall(slot), 2))  # Each keeps its `seq`.
+
+    def shift_clock(self, step: float) -> None:
+        self.counters["last_seen"][self.counters["received"] > 0] += step
+        for name in ("advanced", "upload_began"):
+            self.orders[name] += step
 
     def save(self, slot: int) -> dict[str, Any]:
         order = as_dict(self.orders[slot])

@@ -1,132 +1,201 @@
-"""Samples that are in order but can't go to the task yet, and what such queues share."""
+"""A stage's rings and joins: segments wait here for other streams, in their order of arrival."""
 
-import dataclasses
-from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Self, TypeAlias
+import logging
+import math
+from collections.abc import Callable, Iterator
+from operator import attrgetter, itemgetter
+from typing import Any
 
 import numpy as np
 
-from qstream.arrays import Array
-from qstream.batch import SEGMENT, Batch
+from qstream.arrays import Floats
+from qstream.batch import Batch
+from qstream.errors import TASK_FAILURES, RefusalError
 from qstream.frame import Frame
-from qstream.pipeline.counters import as_dict, from_dict
+from qstream.pipeline.aligner import Aligner
+from qstream.pipeline.group import Group, Tables
+from qstream.pipeline.join import Join, Piece, Released, gathered, pieces_of
+from qstream.pipeline.sides import Side
+from qstream.pipeline.snapshot import Key
+from qstream.pipeline.waiting import OrderedFrame, as_batches
 
-Count: TypeAlias = Callable[[int, str, int], None]
-"""Adds to a counter, by its name in `STREAM_COUNTERS`, of one of a group's streams."""
+log = logging.getLogger(__name__)
 
-_FRAME_OVERHEAD = 1000
-_CARRIED = ["gap", "origin", "arrival", "span", "measured", "pace"]
-
-
-class Placed(NamedTuple):
-    """A frame that has its `seq` and times, beside its record of `SEGMENT`."""
-
-    frame: Frame
-    segment: Any
-    members: tuple[int, ...] = (0,)
-    """Those of the group's streams that its samples are of."""
-
-    def but(self, frame: Frame, **fields: float) -> "Placed":
-        """Another frame, with a copy of the record in which some fields differ."""
-        segment = self.segment.copy()
-        for name, value in fields.items():
-            segment[name] = value
-        return Placed(frame, segment, self.members)
-
-    @property
-    def footprint(self) -> int:
-        return _FRAME_OVERHEAD + sum(values.nbytes for values in self.frame.fields.values())
-
-    def save(self) -> dict[str, Any]:
-        frame = {name: getattr(self.frame, name) for name in ("stream", "fields", "seq", "t", "dt")}
-        return {"frame": frame | {"run": self.frame.run}, "segment": as_dict(self.segment)}
-
-    @classmethod
-    def load(cls, saved: dict[str, Any], now: float | None) -> Self:
-        """With `now`, its wait starts again: nothing could be heard meanwhile."""
-        segment: Array = np.zeros(1, SEGMENT)
-        from_dict(segment[0], saved["segment"] | ({} if now is None else {"arrival": now}))
-        return cls(Frame(**saved["frame"]), segment[0])
+_needed = attrgetter("needed")
 
 
-class Queue(ABC):
-    """Holds a group's samples, and counts them as queued meanwhile."""
+class Queues:
+    """`admit` gets what has done waiting, and `measure` what only alarms are to see."""
 
-    @abstractmethod
-    def add(self, member: int, placed: Placed) -> None:
-        """Take a frame of one of the group's streams, or raise a `RefusalError`."""
+    def __init__(
+        self, tables: Tables, admit: Callable[[Batch], None], measure: Callable[[Batch], None]
+    ) -> None:
+        self._tables, self._task, self._members = tables, tables.task, tables.members
+        self._admit, self._measure = admit, measure
+        self.sides: dict[str, Side] = {}
+        self._users: dict[str, dict[Key, Join]] = {}
+        """For each side stream."""
+        self._waiting: dict[Key, Group] = {}
+        """The groups whose queues may hold anything."""
+        self._released: list[Released] = []
+        self._rounds: list[OrderedFrame] = []
 
-    @abstractmethod
-    def release(self, now: float, *, flush: bool = False) -> Iterator[Placed]:
-        """What is ready for the task, or can wait no longer. With `flush`, nothing waits."""
+    def side(self, stream: str, is_result: bool) -> Side:
+        if stream not in self.sides:
+            member = self._members.add()
+            self.sides[stream] = Side(self._task.side_width, member, awaited=not is_result)
+            self._users[stream] = {}
+        return self.sides[stream]
 
-    def waiting(self) -> Iterable[Placed]:
-        """Frames that alarms should see without waiting."""
-        return ()
+    def open(self, group: Group, sides: dict[str, bool]) -> None:
+        """`sides` says of each side stream whether it is another stage's results."""
+        task, most_bytes = self._task, self._tables.limits.queue_bytes
+        own = {name: self.side(name, is_result) for name, is_result in sides.items()}
+        if task.ring:
+            group.queue = Aligner(task, group.count, most_bytes)
+        else:
+            group.queue = Join(own, group.count, task.wait, most_bytes)
+            for name in sides:
+                self._users[name][group.key] = group.queue
+        self._waiting[group.key] = group
 
-    @abstractmethod
-    def save(self) -> dict[str, Any]: ...
+    def close(self, group: Group) -> None:
+        self._waiting.pop(group.key, None)
+        for name in self._task.side_streams(group.key.group):
+            self._users[name].pop(group.key, None)
+            if not self._users[name] and not self.sides[name].awaited:
+                del self._users[name]
+                self._members.remove(self.sides.pop(name).member)
 
-    @abstractmethod
-    def load(self, saved: dict[str, Any], now: float | None) -> None: ...
+    def take(self, own: list[Batch], sides: list[Batch], inspect: Callable[..., None]) -> None:
+        """Take the stage's `own` batches, which a clock has seen, and those of side streams.
 
+        `inspect` gets the batch and index of a segment that is late or flagged, in its turn.
+        """
+        steps: list[tuple[Any, ...]] = []
+        # A side stream's sample goes ahead of the row that it came of.
+        for batch in sides:
+            steps += self._side_steps(batch)
+        for batch in own:
+            steps += self._own_steps(batch)
+        for origin, step, *arguments in sorted(steps, key=itemgetter(0)):
+            if step is None:
+                self.pass_on()
+                inspect(*arguments)
+            else:
+                step(origin, *arguments)
+        self.pass_on()
 
-class StreamQueue(Queue):
-    """The waiting frames of a single stream, oldest first."""
+    def _own_steps(self, batch: Batch) -> Iterator[tuple[Any, ...]]:
+        segments, groups = batch.segments, self._tables.groups
+        if not self._task.ring:
+            np.add.at(self._members.counters["queued"], segments["member"], segments["count"])
+        add = self._add_to_ring if self._task.ring else self._add_to_join
+        columns = segments["origin"], segments["member"], segments["late"] | segments["flags"]
+        for piece, origin, member, is_odd in zip(
+            pieces_of(batch), *(each.tolist() for each in columns), strict=True
+        ):
+            if is_odd:
+                yield origin, None, batch, piece.segment
+            if piece.rows:
+                yield origin, add, groups[member], piece
 
-    def __init__(self, count: Count) -> None:
-        self._count = count
-        self._frames: deque[Placed] = deque()
-        self._bytes = 0
+    def _add_to_join(self, origin: int, group: Group, piece: Piece) -> None:
+        join = group.queue
+        assert isinstance(join, Join)
+        join.add(piece)
+        join.release(piece.arrival, origin, self._released)
+        if join:
+            self._waiting[group.key] = group
 
-    def add(self, member: int, placed: Placed) -> None:
-        self._frames.append(placed)
-        self._bytes += placed.footprint
-        self._count(0, "queued", len(placed.frame))
+    def _add_to_ring(self, origin: int, group: Group, piece: Piece) -> None:
+        ordered = OrderedFrame.of(piece.held.batch, piece.segment)
+        node = group.members.index(ordered.segment["member"])
+        assert isinstance(group.queue, Aligner)
+        try:
+            group.queue.add(node, ordered._replace(nodes=(node,)))
+        except RefusalError as refusal:
+            group.refuse(refusal, (node,), piece.rows)
+        self._release_ring(group, group.queue, origin, piece.arrival)
 
-    def waiting(self) -> Iterable[Placed]:
-        return self._frames
+    def _release_ring(
+        self, group: Group, aligner: Aligner, origin: int, now: float, *, flush: bool = False
+    ) -> None:
+        for ordered in aligner.release(now, flush=flush):
+            ordered.segment["origin"], ordered.segment["member"] = origin, group.members[0]
+            self._rounds.append(ordered)
+        if aligner.late:
+            self.pass_on()
+            late, aligner.late = aligner.late, []
+            for batch in as_batches(late):
+                self._measure(batch)
 
-    def _pop(self, rows: int | None = None) -> Placed:
-        """The first frame, or its first rows."""
-        placed = self._frames.popleft()
-        self._bytes -= placed.footprint
-        if rows is not None and rows < len(placed.frame):
-            rest = placed.but(placed.frame.cut(rows), gap=0)
-            self._frames.appendleft(rest)
-            self._bytes += rest.footprint
-            placed = placed.but(placed.frame.cut(0, rows))
-        self._count(0, "queued", -len(placed.frame))
-        return placed
+    def _side_steps(self, batch: Batch) -> Iterator[tuple[Any, ...]]:
+        try:
+            values = self._task.side_values(Frame(batch.streams[0], batch.fields))
+        except TASK_FAILURES as error:
+            cause = self._tables.name, batch.streams[0], error
+            log.warning("stage %r can't use the input %r: %s", *cause)
+            return
+        self._members.place(batch, values)
+        names = ["origin", "first", "count", "dt_estimate", "arrival"]
+        for stream, (origin, first, count, interval, now) in zip(
+            batch.streams, batch.segments[names].tolist(), strict=True
+        ):
+            rows = slice(first, first + count)
+            yield origin, self._add_side, stream, batch.t[rows], values[rows], interval, now
 
-    def save(self) -> dict[str, Any]:
-        return {"frames": [placed.save() for placed in self._frames]}
+    def _add_side(
+        self, origin: int, stream: str, t: Floats, values: Floats, interval: float, now: float
+    ) -> None:
+        joins = self._users[stream].values()
+        if len(t):
+            self.sides[stream].add(t, values, interval, min(map(_needed, joins), default=-math.inf))
+        for join in filter(None, joins):
+            join.release(now, origin, self._released)
 
-    def load(self, saved: dict[str, Any], now: float | None) -> None:
-        for each in saved["frames"]:
-            self.add(0, Placed.load(each, now))
+    def tick(self, now: float, *, flush: bool) -> None:
+        """Stop waiting where that has lasted too long, and show alarms what still waits."""
+        unmeasured: list[Released] = []
+        for key, group in list(self._waiting.items()):
+            if isinstance(group.queue, Aligner):
+                self._release_ring(group, group.queue, 0, now, flush=flush)
+            elif group.queue is not None:
+                group.queue.release(now, 0, self._released, flush)
+                unmeasured += [Released(each, 0, ()) for each in group.queue.take_unmeasured()]
+                if not group.queue:
+                    del self._waiting[key]
+        self.pass_on()
+        for batch, _ in gathered(unmeasured if self._tables.measurer else ()):
+            self._measure(batch)
 
+    def pass_on(self) -> None:
+        """Admit all that has been released."""
+        released, self._released, rounds, self._rounds = self._released, [], self._rounds, []
+        for batch, missing in gathered(released):
+            counters, members = self._members.counters, batch.segments["member"]
+            np.subtract.at(counters["queued"], members, batch.segments["count"])
+            np.add.at(counters["events_missing_input"], members, missing)
+            self._admit(batch)
+        for batch in as_batches(rounds):
+            self._admit(batch)
 
-class RateBuffer(StreamQueue):
-    """The first frames of a stream that states no rate, until their times have shown it."""
+    def shift_clock(self, step: float) -> None:
+        for group in self._waiting.values():
+            if group.queue is not None:
+                group.queue.shift_clock(step)
 
-    MOST_FRAMES = 256
+    def save_sides(self) -> dict[str, Any]:
+        """In full, as a group that opens later would find them."""
+        return {
+            stream: side.save() | {"clock": self._members.save(side.member)}
+            for stream, side in self.sides.items()
+        }
 
-    def release(self, now: float, *, flush: bool = False) -> Iterator[Placed]:
-        measured = self._frames[-1].segment["measured"] if self._frames else 0.0
-        while len(self._frames) > (0 if measured or flush else self.MOST_FRAMES):
-            placed = self._pop()
-            yield placed.but(placed.frame, measured=measured, pace=measured)
-
-
-def with_fields(placed: Placed, fields: dict[str, Array]) -> Placed:
-    return placed._replace(frame=dataclasses.replace(placed.frame, fields=fields))
-
-
-def rebatched(pieces: Sequence[Placed]) -> Batch:
-    batch = Batch.of([placed.frame for placed in pieces])
-    batch.segments[_CARRIED] = np.array([placed.segment for placed in pieces])[_CARRIED]
-    batch.t = np.concatenate([placed.frame.times() for placed in pieces])
-    return batch
+    def load_sides(self, saved: dict[str, Any]) -> None:
+        for stream, each in saved.items():
+            side = self.side(stream, not each["awaited"])
+            side.heard = each["heard"]
+            side.restore(each["rows"], each["interval"])
+            if "clock" in each:
+                self._members.load(side.member, each["clock"])

@@ -1,7 +1,8 @@
 """What one call of the pipeline gives."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -57,6 +58,15 @@ class Results(Sequence[Frame]):
 
     def __getitem__(self, index: Any) -> Any:
         return list(self)[index]
+
+    def only(self, wanted: Callable[[str], object]) -> "Results":
+        """Those whose names are `wanted`."""
+        kept = Results(events=[event for event in self.events if wanted(event.frame.stream)])
+        for batch in self.batches:
+            indices = list(itertools.compress(range(len(batch)), map(wanted, batch.streams)))
+            if indices:
+                kept.batches.append(batch if len(indices) == len(batch) else batch.select(indices))
+        return kept
 
     def rows(self) -> Iterator[Rows]:
         caused = defaultdict[object, defaultdict[str | None, list[Frame]]](

@@ -1,22 +1,26 @@
 """Routes each frame to the stages that take its stream, within the limit on streams."""
 
 import dataclasses
-import itertools
 import logging
 import math
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from qstream.alarms.frames import as_frame
 from qstream.alarms.state import REMOVED, UNKNOWN, AlarmName, AlarmState
+from qstream.batch import Batch, batches_of
+from qstream.errors import TASK_FAILURES
 from qstream.frame import Frame
 from qstream.pipeline.alarms import removal
 from qstream.pipeline.counters import Report
 from qstream.pipeline.graph import Graph
 from qstream.pipeline.group import Group
 from qstream.pipeline.results import Event, Results
+from qstream.pipeline.routes import AS_SIDE, OWN, Routes
 from qstream.pipeline.snapshot import RING, AlarmEvent, Key, Snapshot, with_event
-from qstream.pipeline.stage import Arrival, Stage
+from qstream.pipeline.stage import Stage
 from qstream.settings import Limits
 from qstream.stages.counters import Flag
 from qstream.stages.task import Task
@@ -26,8 +30,6 @@ log = logging.getLogger(__name__)
 _FAULTS = Flag.MISSING | Flag.SPIKE | Flag.STUCK
 Load: TypeAlias = Callable[[Key], Snapshot | None]
 """Finds the saved state of a group that is not in memory."""
-_Route: TypeAlias = list[tuple[list[Arrival], Group | None, int]]
-"""For each stage that takes a stream: its inbox, and the stream's group and place in it."""
 
 
 class Evicted(NamedTuple):
@@ -65,7 +67,7 @@ class Router:
         """Sees all results, with the columns that are not published."""
         self._load = load
         self._stages: dict[str, Stage] = {}
-        self._routes: dict[str, _Route] = {}
+        self._routes = Routes(0)
         self._results = Results()
         """Those of the call in progress, and any events since the last."""
         self.limits = limits or Limits()
@@ -81,9 +83,9 @@ class Router:
         self._stages = {
             n: kept.get(n) or Stage(n, tasks[n], limits, live=self._live) for n in self.graph.order
         }
-        self._inboxes: dict[str, list[Arrival]] = {name: [] for name in self._stages}
-        self._result_routes: dict[str, _Route] = {}
-        self.groups, self._routes = {}, {}
+        self._inboxes: list[tuple[list[Batch], list[Batch]]] = [([], []) for _ in self._stages]
+        """For each stage, its batches in each of the two ways."""
+        self.groups, self._routes, self._result_routes = {}, Routes(len(tasks)), Routes(len(tasks))
         for key, last in list(self.evicted.items()):
             self._remove_evicted_alarms(key, last, now)
         for key, group in groups.items():
@@ -127,7 +129,7 @@ class Router:
         """Give streams the places within `limits.streams` that they had before."""
         for stream in streams:
             if route := self._route(stream, now):
-                self._routes[stream] = route
+                self._routes.add(stream, route)
 
     def expect(
         self,
@@ -162,13 +164,38 @@ class Router:
 
     def process(self, frames: Iterable[Frame], now: float | Sequence[float]) -> Results:
         """The results of some frames that arrived at `now`, or each at its own time."""
-        routes = self._routes
-        times = now if isinstance(now, Sequence) else itertools.repeat(now)
-        for origin, (frame, time) in enumerate(zip(frames, times, strict=False)):
-            if len(frame):
-                for inbox, group, member in routes.get(frame.stream) or self._admit(frame, time):
-                    inbox.append(Arrival(group, member, frame, origin, time))
+        return self.take(batches_of(frames), now)
+
+    def take(self, batches: Sequence[Batch], now: float | Sequence[float]) -> Results:
+        """The same for frames that are in batches already."""
+        arrivals = np.array(now) if isinstance(now, Sequence) else None
+        for batch in batches:
+            origins = batch.segments["origin"]
+            batch.segments["arrival"] = now if arrivals is None else arrivals[origins]
+        self._distribute(batches, self._routes, self._admit)
         return self._work()
+
+    def _distribute(
+        self, batches: Sequence[Batch], routes: Routes, admit: Callable[[str, int, float], None]
+    ) -> None:
+        """Put batches in the stages' inboxes. `admit` gets each segment that has no route yet."""
+        numbers = [routes.numbers(batch.streams) for batch in batches]
+        new: list[tuple[Any, ...]] = [
+            (*batch.segments[["origin", "arrival", "count"]][index].item(), batch.streams[index])
+            for batch, found in zip(batches, numbers, strict=True)
+            if None in found
+            for index, number in enumerate(found)
+            if number is None
+        ]
+        for _, now, samples, stream in sorted(new):
+            if stream not in routes:
+                admit(stream, samples, now)
+        for batch, found in zip(batches, numbers, strict=True):
+            for stage, way, part in routes.split(
+                batch, routes.numbers(batch.streams) if new else found
+            ):
+                is_chained = routes is self._result_routes and way == OWN
+                self._inboxes[stage][way].append(_without_faults(part) if is_chained else part)
 
     def tick(self, now: float, *, flush: bool = False) -> Results:
         """The results of time passing. With `flush`, the input has ended and nothing waits."""
@@ -184,23 +211,18 @@ class Router:
 
     def _work(self, then: Callable[[Stage], None] | None = None) -> Results:
         results = self._results
-        for name, stage in self._stages.items():
-            done, inbox = len(results.batches), self._inboxes[name]
-            if inbox:
-                arrivals = sorted(inbox, key=_origin) if self.graph.producers else inbox.copy()
-                inbox.clear()
-                stage.take(arrivals, results)
+        for (name, stage), inboxes in zip(self._stages.items(), self._inboxes, strict=True):
+            done = len(results.batches)
+            if any(inboxes):
+                own, sides = map(list, inboxes)
+                for inbox in inboxes:
+                    inbox.clear()
+                stage.take(own, sides, results)
             if then:
                 then(stage)
-            for batch in results.batches[done:] if name in self.graph.producers else ():
-                places = batch.segments[["origin", "arrival"]].tolist()
-                for frame, (origin, time) in zip(batch, places, strict=True):
-                    if frame.stream not in self._result_routes:
-                        route = self._route(frame.stream, time, is_result=True)
-                        self._result_routes[frame.stream] = route
-                    for later, group, member in self._result_routes[frame.stream]:
-                        given = _without_faults(frame) if group else frame
-                        later.append(Arrival(group, member, given, origin, time))
+            if name in self.graph.producers:
+                made = [batch.as_input() for batch in results.batches[done:]]
+                self._distribute(made, self._result_routes, self._admit_results)
         for event in results.events:
             if event.key in self.groups and event.states and not event.states[0].repeat:
                 self.groups[event.key].unsaved = True
@@ -229,28 +251,27 @@ class Router:
         """The stages to which a stream is a side stream."""
         for name, stage in self._stages.items():
             if is_result == bool(self.graph.producer(stream, name)) and (
-                stream in stage.sides or stream in stage.task.side_streams("*")
+                stream in stage.queues.sides or stream in stage.task.side_streams("*")
             ):
                 yield name
 
-    def _admit(self, frame: Frame, now: float) -> _Route:
-        stream = frame.stream
-        if not self.takes(stream):
-            self.unmatched += len(frame)
-            log.warning("no stage matches the stream %r", stream)
-            return []
+    def _admit(self, stream: str, samples: int, now: float) -> None:
         keys = [key for key, _ in self.destinations(stream)]
-        if clash := next(filter(None, map(self._clash, keys)), None):
-            self.unmatched += len(frame)
-            log.warning("the stream %r is refused, since %s; rename it", stream, clash)
-            return []
         is_known = any(key in self.groups or key in self.reserved for key in keys)
-        if len(self._routes) >= self.limits.streams * (2 if is_known else 1):
-            self.over_limit += len(frame)
+        if not self.takes(stream):
+            self.unmatched += samples
+            log.warning("no stage matches the stream %r", stream)
+        elif clash := next(filter(None, map(self._clash, keys)), None):
+            self.unmatched += samples
+            log.warning("the stream %r is refused, since %s; rename it", stream, clash)
+        elif len(self._routes) >= self.limits.streams * (2 if is_known else 1):
+            self.over_limit += samples
             log.warning("the stream %r is over limits.streams", stream)
-            return []
-        self._routes[stream] = self._route(stream, now)
-        return self._routes[stream]
+        else:
+            self._routes.add(stream, self._route(stream, now))
+
+    def _admit_results(self, stream: str, _samples: int, now: float) -> None:
+        self._result_routes.add(stream, self._route(stream, now, is_result=True))
 
     def _clash(self, key: Key) -> str | None:
         """Why a group's results would be taken for another's alarm or events, if they would."""
@@ -262,14 +283,18 @@ class Router:
             return f"stage {key.stage} publishes the {ending[1:]} of {owner!r} under that name"
         return None
 
-    def _route(self, stream: str, now: float, *, is_result: bool = False) -> _Route:
-        route: _Route = []
-        for key, member in self.destinations(stream, is_result=is_result):
+    def _route(
+        self, stream: str, now: float, *, is_result: bool = False
+    ) -> dict[tuple[int, int], int]:
+        """Open all that takes a stream. Gives its slots among their members, by stage and way."""
+        route, place_of = {}, self.graph.order.index
+        for key, node in self.destinations(stream, is_result=is_result):
             group = self.groups.get(key) or self._open_saved(key, self._load(key), now)
-            route.append((self._inboxes[key.stage], group, member))
+            route[place_of(key.stage), OWN] = group.members[node]
         for name in self._side_of(stream, is_result):
-            self._stages[name].side(stream, is_result)
-            route.append((self._inboxes[name], None, 0))
+            route[place_of(name), AS_SIDE] = (
+                self._stages[name].queues.side(stream, is_result).member
+            )
         return route
 
     def _open_saved(self, key: Key, saved: Snapshot | None, now: float) -> Group:
@@ -283,13 +308,11 @@ class Router:
         stage = self._stages[key.stage]
         names = stage.task.side_streams(key.group)
         sides = {name: bool(self.graph.producer(name, key.stage)) for name in names}
-        for name in sides:
-            self._result_routes.pop(name, None)
         group = stage.open(key.group, sides)
         if saved is not None:
             try:
                 group.restore(saved, now)
-            except Exception as error:
+            except TASK_FAILURES as error:
                 log.error(
                     "stage %r starts afresh on %r, since its state is unusable: %r", *key, error
                 )
@@ -297,6 +320,8 @@ class Router:
                 group = stage.open(key.group, sides)
             group.restore_alarms(saved, now, self._results)
         self.groups[key] = group
+        for name in [name for name in sides if name in self._result_routes]:
+            self._admit_results(name, 0, now or 0.0)  # It may not have been a side stream then.
         self.evicted.pop(key, None)
         self._trim_evicted()
         return group
@@ -306,9 +331,9 @@ class Router:
         group = self.groups.pop(key)
         self.evicted[key] = Evicted(list(group.reports()), list(group.task.alarms))
         for stream in (*group.streams, *group.task.side_streams(key.group)):
-            self._result_routes.pop(stream, None)
+            self._result_routes.discard(stream)
         for stream in group.streams:
-            self._routes.pop(stream, None)
+            self._routes.discard(stream)
         self._stages[key.stage].close(group)
         self._trim_evicted()
 
@@ -338,16 +363,12 @@ class Router:
 
     def save_sides(self) -> dict[str, dict[str, Any]]:
         """Each stage's side streams in full, as a group that opens later would find them."""
-        return {
-            name: {stream: dict(vars(side)) for stream, side in stage.sides.items()}
-            for name, stage in self._stages.items()
-        }
+        return {name: stage.queues.save_sides() for name, stage in self._stages.items()}
 
     def load_sides(self, saved: dict[str, dict[str, Any]]) -> None:
         """Take back `save_sides`, under the same stages and before any group."""
         for name, sides in saved.items():
-            for stream, side in sides.items():
-                vars(self._stages[name].side(stream, not side["awaited"])).update(side)
+            self._stages[name].queues.load_sides(sides)
 
     def wants(self, key: Key) -> bool:
         """Whether the present stages have such a group."""
@@ -361,7 +382,7 @@ class Router:
             del self.evicted[next(iter(self.evicted))]
 
 
-def _without_faults(results: Frame) -> Frame:
+def _without_faults(results: Batch) -> Batch:
     """A row whose sample was unusable only repeats the last, so a later stage finds it missing."""
     flag = results.fields["flag"]
     if not (faulty := flag & _FAULTS != 0).any():
@@ -372,7 +393,3 @@ def _without_faults(results: Frame) -> Frame:
             fields[name] = values.copy()
             fields[name][faulty] = math.nan
     return dataclasses.replace(results, fields=fields)
-
-
-def _origin(arrival: Arrival) -> int:
-    return arrival.origin

@@ -1,4 +1,4 @@
-"""What a checkpoint holds of one stage on one stream or ring: format 2.
+"""What a checkpoint holds of one stage on one stream or ring: format 3.
 
 It is a map of plain values and arrays, with no settings. Only "key" is required.
 
@@ -19,7 +19,7 @@ It is a map of plain values and arrays, with no settings. Only "key" is required
     alarms    for each, by name: the fields of `judge.ALARM`, and what it `watches`
     queue     the samples that wait for other streams: `Aligner.save` or `Join.save`
     unrated   those that wait for their rate to show: `RateBuffer.save`
-    bypass, pending_layout   what else a cluster needs, to replay its log exactly
+    measure, pending_layout   what else a cluster needs, to replay its log exactly
 
 A field that is absent keeps its first value. A task loads what it learned at its next frame, since
 that frame gives the layout under the present settings.

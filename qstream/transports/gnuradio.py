@@ -7,8 +7,10 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from qstream.batch import Batch, batches_of
 from qstream.errors import RefusalError
 from qstream.formats.gnuradio import decode_vectors, encode_vectors
+from qstream.formats.message_batches import Refuse
 from qstream.frame import Frame
 from qstream.transports.link import Batches, Link, SinkSettings, SourceSettings
 from qstream.transports.outbox import Outbox
@@ -49,14 +51,21 @@ class GnuRadioSource(Endpoint, SourceSettings):
         places = {name: np.array(indices) for name, indices in self.fields.items()}
         stream, dt = self.stream or link.name, self.rate and 1 / self.rate
 
-        def read(parts: Parts) -> Frame:
-            if len(parts) > 2:
-                raise RefusalError("parts", "expected vectors, after at most a key")
-            if len(parts[-1]) > link.limits.message_bytes:
-                raise RefusalError("size", f"{len(parts[-1])} bytes is over limits.message_bytes")
-            vectors, seq = decode_vectors(parts[-1], self.item, self.length)
+        def as_frame(payload: bytes) -> Frame:
+            if len(payload) > link.limits.message_bytes:
+                raise RefusalError("size", f"{len(payload)} bytes is over limits.message_bytes")
+            vectors, seq = decode_vectors(payload, self.item, self.length)
             fields = {name: vectors.take(indices, axis=1) for name, indices in places.items()}
             return Frame(stream, fields, seq, dt=dt)
+
+        def read(_keys: list[bytes], payloads: list[bytes], refuse: Refuse) -> list[Batch]:
+            frames = []
+            for index, payload in enumerate(payloads):
+                try:
+                    frames.append(as_frame(payload))
+                except RefusalError as refusal:
+                    refuse(index, refusal)
+            return batches_of(frames)
 
         return receiving(self, self.socket, link, read)
 

@@ -2,12 +2,13 @@
 
 import builtins
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from qstream.alarms.state import AlarmName
+from qstream.batch import Batch, batches_of
 from qstream.frame import Frame
 from qstream.settings import Names, Seconds, Section
 from qstream.stages.task import Task
@@ -18,19 +19,38 @@ from qstream.transports.queue import BATCH_BYTES as BATCH_BYTES
 BATCH_MESSAGES = 256
 
 
-class Received(list[Frame]):
-    """A source's batch. `read_at` is the `time.monotonic()` when its oldest message was read.
+class Received(Sequence[Frame]):
+    """What a source has read. `read_at` is the `time.monotonic()` of its oldest message.
 
     Only a backlog, such as what a file held before it was first read, says when it was `written`.
     """
 
-    __slots__ = ("read_at", "written")
-
     def __init__(
         self, frames: Iterable[Frame], read_at: float, written: float | None = None
     ) -> None:
-        super().__init__(frames)
+        self.batches = batches_of(frames)
         self.read_at, self.written = read_at, written
+
+    @classmethod
+    def of_batches(cls, batches: list[Batch], read_at: float, written: float | None = None) -> Self:
+        """With no object for each message. The segments' `origin` is the order of arrival."""
+        received = cls((), read_at, written)
+        received.batches = batches
+        return received
+
+    def __len__(self) -> int:
+        return sum(map(len, self.batches))
+
+    def __iter__(self) -> Iterator[Frame]:
+        frames = {
+            origin: batch.as_sent(index)
+            for batch in self.batches
+            for index, origin in enumerate(batch.segments["origin"].tolist())
+        }
+        return map(frames.__getitem__, sorted(frames))
+
+    def __getitem__(self, index: Any) -> Any:
+        return list(self)[index]
 
 
 Batches: TypeAlias = AsyncIterator[Received]

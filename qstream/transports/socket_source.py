@@ -4,34 +4,39 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Literal
+from functools import partial
+from typing import Any, Literal, TypeAlias
 
 import zmq
+import zmq.backend
 
+from qstream.batch import Batch
 from qstream.errors import RefusalError
-from qstream.frame import Frame
+from qstream.formats.message_batches import Refuse
 from qstream.transports.link import BATCH_BYTES, BATCH_MESSAGES, Batches, Link, Received
-from qstream.transports.sockets import NOW, RECEIVE_QUEUE, Endpoint, Parts, Socket, opened, readable
+from qstream.transports.sockets import NOW, RECEIVE_QUEUE, Endpoint, Socket, opened, readable
+
+Read: TypeAlias = Callable[[list[bytes], list[bytes], Refuse], list[Batch]]
+"""Takes the first part of each message, or b"" where it has only one, and then the last parts."""
 
 _GATHER_SECONDS = 0.003
 
 
 @asynccontextmanager
 async def receiving(
-    endpoint: Endpoint, kind: Literal["sub", "pull"], link: Link, read: Callable[[Parts], Frame]
+    endpoint: Endpoint, kind: Literal["sub", "pull"], link: Link, read: Read
 ) -> AsyncIterator[Batches]:
-    """`read` gets a message's first three parts at most."""
-
     async def batches(socket: Socket) -> Batches:
         while True:
-            frames, full = _drain(socket, link, read)
-            yield frames
+            read_at, (keys, payloads, full) = time.monotonic(), _drain(socket, link)
+            refuse = partial(_refuse, link, keys)
+            yield Received.of_batches(read(keys, payloads, refuse) if keys else [], read_at)
             if full:
                 await asyncio.sleep(0)  # A flood must leave the other tasks their turn.
-            elif len(frames) > 1:
+            elif len(keys) > 1:
                 # Waking costs more than a message, so a busy feed is left to gather a few;
                 # only briefly once a producer's queue may be filling.
-                await asyncio.sleep(_GATHER_SECONDS if len(frames) < RECEIVE_QUEUE else 0.001)
+                await asyncio.sleep(_GATHER_SECONDS if len(keys) < RECEIVE_QUEUE else 0.001)
             else:
                 await readable(socket)
 
@@ -39,28 +44,32 @@ async def receiving(
         yield batches(socket)
 
 
-def _drain(socket: Socket, link: Link, read: Callable[[Parts], Frame]) -> tuple[Received, bool]:
-    """The frames that are waiting, and whether there may be more.
+def _refuse(link: Link, keys: list[bytes], index: int, refusal: RefusalError) -> None:
+    link.reject(refusal, keys[index][:80].decode(errors="replace"))
 
-    Each is decoded as it is read, which gives ZeroMQ's thread the time to refill its short queue.
-    """
-    frames, receive, size = Received((), time.monotonic()), socket.recv, 0
-    for _ in range(BATCH_MESSAGES):
-        try:
-            # Uncopied parts know whether more follow, which is slow to ask of the socket.
-            part = receive(NOW, False)
-        except zmq.Again:
-            return frames, False
-        parts = [part.bytes]
-        while part.more:
-            part = receive(NOW, False)
-            parts[2:] = [part.bytes]  # Whatever follows the third part replaces it.
-        link.messages += 1
-        try:
-            frames.append(read(parts))
-        except RefusalError as refusal:
-            link.reject(refusal, parts[0][:80].decode(errors="replace") if parts[1:] else "")
-        size += len(parts[-1])
-        if size >= BATCH_BYTES:
-            break
-    return frames, True
+
+def _drain(socket: Socket, link: Link) -> tuple[list[bytes], list[bytes], bool]:
+    """The first and last parts of the messages that are waiting, and whether there may be more."""
+    keys, payloads, size = [], [], 0
+    # Uncopied parts know whether more follow, which is slow to ask of the socket.
+    receive: Callable[[], Any] = partial(zmq.backend.Socket.recv, socket, NOW, False)
+    try:
+        for _ in range(BATCH_MESSAGES):
+            part, key = receive(), b""
+            if part.more:
+                key, part = part.bytes, receive()
+            if part.more:
+                while part.more:
+                    part = receive()
+                link.messages += 1
+                _refuse(link, [key], 0, RefusalError("parts", "expected at most two parts"))
+                continue
+            keys.append(key)
+            payloads.append(payload := part.bytes)
+            if (size := size + len(payload)) >= BATCH_BYTES:
+                break
+    except zmq.Again:
+        return keys, payloads, False
+    finally:
+        link.messages += len(keys)
+    return keys, payloads, True

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Literal
 
+from qstream.batch import Batch
 from qstream.errors import RefusalError
 from qstream.formats import message
+from qstream.formats.message_batches import Refuse, decode_batches
 from qstream.formats.templates import encode_batch
 from qstream.frame import Frame
 from qstream.pipeline.results import Results
@@ -16,10 +18,12 @@ from qstream.transports.socket_sink import sending
 from qstream.transports.socket_source import receiving
 from qstream.transports.sockets import Endpoint, Parts
 
+_TWO_PARTS = "expected two parts: the stream's name, then a msgpack map"
+
 
 def read_parts(parts: Parts, limits: Limits, *, widen: bool = True) -> Frame:
     if len(parts) != 2:
-        raise RefusalError("parts", "expected two parts: the stream's name, then a msgpack map")
+        raise RefusalError("parts", _TWO_PARTS)
     return message.decode(message.stream_name(parts[0], limits), parts[1], limits, widen=widen)
 
 
@@ -44,7 +48,13 @@ class ZeroMQSource(Endpoint, SourceSettings):
         return f"ZeroMQ {self.socket.upper()} {super().describe()}"
 
     def receiving(self, link: Link) -> AbstractAsyncContextManager[Batches]:
-        return receiving(self, self.socket, link, lambda parts: read_parts(parts, link.limits))
+        def read(names: list[bytes], payloads: list[bytes], refuse: Refuse) -> list[Batch]:
+            def explain(index: int, refusal: RefusalError) -> None:
+                refuse(index, refusal if names[index] else RefusalError("parts", _TWO_PARTS))
+
+            return decode_batches(names, payloads, link.limits, explain)
+
+        return receiving(self, self.socket, link, read)
 
 
 class ZeroMQSink(Endpoint, SinkSettings):

@@ -79,8 +79,8 @@ def test_other_bytes_are_not_a_checkpoint_and_a_newer_one_is_not_damage():
     with pytest.raises(InputError, match="does not start like"):
         checkpoint.decode(b"\x80\x04" + bytes(100))
     data = checkpoint.encode({})
-    with pytest.raises(checkpoint.NewerFormatError, match="format 3") as refusal:
-        checkpoint.decode(data[:19] + b"\x03" + data[20:])
+    with pytest.raises(checkpoint.NewerFormatError, match="format 4") as refusal:
+        checkpoint.decode(data[:19] + b"\x04" + data[20:])
     assert not isinstance(refusal.value, ValueError)
 
 
@@ -136,7 +136,10 @@ async def test_a_damaged_row_is_set_aside_and_the_previous_one_used(folder, dama
     ],
     ids=["empty", "header", "cut", "index"],
 )
-async def test_a_damaged_file_is_set_aside_and_costs_at_most_one_save(folder, damage, least_whole):
+async def test_a_damaged_file_is_set_aside_and_costs_at_most_one_save(
+    folder, damage, least_whole, monkeypatch
+):
+    monkeypatch.setattr(checkpointer, "_FEW_SAMPLES", 0)  # So that the rows fill many pages.
     await save_twice(folder, MANY)
     newest = folder / "checkpoints-1.sqlite"
     newest.write_bytes(damaged := damage(newest.read_bytes()))
@@ -172,11 +175,11 @@ async def test_random_damage_never_costs_more_than_one_save(tmp_path):
 @pytest.mark.parametrize("name", ["checkpoints-1.sqlite", "events.sqlite"])
 async def test_a_newer_format_is_refused_and_nothing_is_touched(folder, name):
     await save_twice(folder)
-    sql(folder / name, "PRAGMA user_version = 3")
+    sql(folder / name, "PRAGMA user_version = 4")
     (folder / "lock").unlink()
     (folder / "checkpoints-0.sqlite").write_bytes(b"unreadable to this release")
     before = contents(folder)
-    with pytest.raises(checkpoint.NewerFormatError, match=f"{name} has checkpoint format 3"):
+    with pytest.raises(checkpoint.NewerFormatError, match=f"{name} has checkpoint format 4"):
         Life(folder)
     assert contents(folder) == before
 
@@ -288,6 +291,12 @@ async def test_an_idle_stream_leaves_memory_only_once_it_is_saved(folder):
         assert await life.add(10) == [11]
 
 
+async def test_names_that_sent_one_sample_take_little_room(folder):
+    async with Life(folder) as life:
+        await life.add(1, list(map(str, range(300))))
+    assert sum(path.stat().st_size for path in folder.iterdir()) < 300 * 2000
+
+
 async def test_two_daemons_cannot_share_a_folder(folder):
     async with Life(folder):
         with pytest.raises(OSError, match="another daemon"):
@@ -302,8 +311,8 @@ async def test_a_crash_neither_loses_an_alarms_state_nor_reuses_its_numbers(fold
             await life.save()
         assert await changes(life, 4) == [(2, 0)]
         async with life.after_crash() as other:
-            assert await changes(other, 20) == [(3, 1)]
-            assert [event.number for event in other.checkpointer.history()] == [3, 2, 1, 0]
+            assert await changes(other, 20) == [(3, -1), (4, 1)]
+            assert [event.number for event in other.checkpointer.history()] == [4, 3, 2, 1, 0]
 
 
 async def test_hysteresis_outlasts_an_unknown_state_and_a_crash(folder):

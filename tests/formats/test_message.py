@@ -1,3 +1,6 @@
+import random
+from collections import defaultdict
+
 import msgpack
 import numpy as np
 import pytest
@@ -6,6 +9,7 @@ from hypothesis import strategies as st
 
 from qstream.errors import RefusalError
 from qstream.formats.message import decode, encode, stream_name
+from qstream.formats.message_batches import decode_batches
 from qstream.frame import Frame
 from qstream.settings import Limits
 
@@ -66,7 +70,7 @@ def test_blocks_are_widened_into_writable_arrays(dtype):
         ({"fields": {"x": 1}, "dt": 0}, "malformed"),
         ({"fields": {"x": 1}, "run": "r" * 1000}, "malformed"),
         ({"fields": {"x": 1}, "truth": {"h": 1}}, "malformed"),
-        ({"fields": {"x": 1}, "junk": [[[]] * 4000] * 100}, "nesting"),
+        ({"fields": {"x": [1] * 4097}}, "malformed"),
         ({"fields": {"x": 1}, "junk": bytes(2**24)}, "size"),
     ],
 )
@@ -82,9 +86,50 @@ def test_a_bad_name_is_refused(raw):
         stream_name(raw, LIMITS)
 
 
+def test_a_refusal_names_the_field_and_quotes_no_text():
+    with pytest.raises(RefusalError, match="'gust': expected") as refusal:
+        read(fields={"speed": 1, "gust": "S3CRET"})
+    assert "S3CRET" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_batch_reads_as_its_messages_do_one_by_one(seed):
+    rng, sent = random.Random(seed), []
+    values = [1.5, None, [1, 2, None], block(), block(shape=(3, 1)), block("<f4", (2, 3)), "text"]
+    keys = {"seq": [3, None, -1], "t": [2.5, None, block(shape=(3,))], "dt": [0.5, None]}
+    keys |= {"run": ["r", 7, None, [1]], "truth": [{"h": block()}, None]}
+    forms = [
+        {"fields": {name: rng.choice(values) for name in rng.sample("xy", rng.choice([1, 2]))}}
+        for _ in range(rng.choice([1, 2, 6]))
+    ]
+    for _ in range(60):
+        extras = {key: rng.choice(each) for key, each in keys.items() if rng.random() < seed / 40}
+        name = rng.choice([b"a", b"b", b"c"] + [b"\xff", b""] * (seed % 3 == 0))
+        sent.append((name, msgpack.packb(rng.choice(forms) | extras)))
+
+    expected, refused = {}, {}
+    for index, (name, payload) in enumerate(sent):
+        try:
+            expected[index] = encode(decode(stream_name(name, LIMITS), payload, LIMITS))
+        except RefusalError as refusal:
+            expected[index] = refusal.reason
+    batches = decode_batches(*zip(*sent, strict=True), LIMITS, refused.__setitem__)
+    got, orders = {index: refusal.reason for index, refusal in refused.items()}, defaultdict(list)
+    for batch in batches:
+        for index, origin in enumerate(batch.segments["origin"].tolist()):
+            frame = batch.as_sent(index)
+            frame.fields = {
+                name: frame.fields[name] for name in msgpack.unpackb(sent[origin][1])["fields"]
+            }
+            got[origin] = encode(frame)
+            orders[frame.stream].append(origin)
+    assert got == expected
+    assert all(order == sorted(order) for order in orders.values())
+
+
 def test_deep_nesting_is_refused():
     with pytest.raises(RefusalError, match="nested"):
-        decode("s", b"\x91" * 100_000, LIMITS)
+        decode("s", b"\x81\xa1k" + b"\x91" * 100_000, LIMITS)
 
 
 @settings(derandomize=True, deadline=None)

@@ -181,6 +181,14 @@ def test_two_devices_under_one_name_are_named_and_hide_no_storm(caplog):
     assert "two devices" in caplog.text
 
 
+def test_frames_that_are_refused_are_unusable_and_not_silence():
+    watch = Watch(stale=5).feed([CALM] * 2)
+    for _ in range(7):
+        watch.send(frame([[[CALM]]], stream="s"), frame([[[CALM]]], stream="new")).wait(1)
+    said = {each.stream: each.states[-1].reason for _, each in watch.frames}
+    assert set(said.values()) == {"unusable samples"} and len(said) == 2
+
+
 def test_an_edit_keeps_the_state_and_the_numbers():
     watch = Watch(clear=12).feed([CALM, STORM, 13]).edit(clear=12, clear_hold=2).feed([13, 13])
     assert watch.state == "raised"

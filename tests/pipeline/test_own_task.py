@@ -1,5 +1,6 @@
 """A user's task, through the library."""
 
+import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 
 import qstream
 from qstream import InputError, Pipeline
+from qstream.pipeline.router import Router
+from tests.pipeline.echo import Echo, balanced, frame
 
 
 class State(NamedTuple):
@@ -82,3 +85,17 @@ def test_times_may_be_dates_and_an_interval_a_duration():
     dates = pd.date_range("2024-05-14 02:00", periods=2, freq="10min", tz="Europe/Berlin")
     results = Pipeline({"sum": Total()}).run({"x": [1, 2]}, t=dates, dt="10min")["sum/stream"]
     assert (results.times().tolist(), results.dt) == ([1715644800, 1715645400], 600)
+
+
+class Quitter(Echo):
+    @staticmethod
+    def run(gain, state, segment):
+        if segment.inputs[0][0, 0] < 0:
+            sys.exit(0)
+
+
+def test_a_task_that_exits_costs_only_its_own_stream():
+    router = Router({"own": Quitter()})
+    results = router.process([frame([-1], stream="a"), frame([1], stream="b")], 0.0)
+    assert [each.stream for each in results] == ["own/b"]
+    assert [report.dropped for report in balanced(router)] == [{"error": 1}, {}]

@@ -138,7 +138,7 @@ class Partition:
         """Time passes only in the log, so a quiet one gets empty entries."""
         groups = self._state.router.groups.values()
         waited = time.monotonic() - self._entry_at > SWEEP_SECONDS
-        if waited or any(group.queue or group.task.alarms for group in groups):
+        if waited or any(group.queue is not None or group.task.alarms for group in groups):
             self._entry_at = time.monotonic()
             await self._logs.frames.append(b"")
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from typing import TypeVar
 
-from qstream.daemon.engine import TURN_SECONDS
+from qstream.daemon.turns import TURN_SECONDS
 
 T = TypeVar("T")
 

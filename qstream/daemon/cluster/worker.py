@@ -7,7 +7,7 @@ import math
 import secrets
 import socket
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from nats.aio.client import Client
@@ -108,10 +108,10 @@ class Worker(Member):
             return self._take
         feed = self._feeds.setdefault(name, SharedFeed(name, link))
         feed.link = link
-        return lambda frames: feed.take(frames, self._membership, self._writer)
+        return lambda frames: feed.take(list(frames), self._membership, self._writer)
 
-    async def _take(self, frames: list[Frame]) -> None:
-        await self._writer.write(self._writer.encode(frames))
+    async def _take(self, frames: Sequence[Frame]) -> None:
+        await self._writer.write(self._writer.encode(list(frames)))
 
     def _assignment(self) -> Assignment:
         return Assignment(

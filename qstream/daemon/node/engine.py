@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import cast
 
@@ -80,7 +80,7 @@ class NodeEngine(Member):
     def intake(self, source: SourceSettings, link: Link) -> Take:
         return self._take
 
-    async def _take(self, frames: list[Frame]) -> None:
+    async def _take(self, frames: Sequence[Frame]) -> None:
         for frame in filter(len, frames):
             if frame.stream == self._name:
                 self._samples.add(frame)

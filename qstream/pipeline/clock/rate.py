@@ -13,12 +13,12 @@ RATE = [
     ("anchor_position", np.int64),
     ("step_count", np.int64),
     ("recent_steps", np.float64, (_STEPS,)),
-    ("pace", np.float64),
-    ("measured", np.float64),
+    ("dt_estimate", np.float64),
+    ("dt_settled", np.float64),
     ("doubts", np.int64),
 ]
-"""Fields of a stream's record. `pace` is the median, and `measured` the value that it settled on,
-which then stays put, since a task's layout may depend on it."""
+"""Fields of a stream's record. `dt_estimate` is the median, and `dt_settled` the value that it
+settled on, which then stays put, since a task's layout may depend on it."""
 
 _SHORTEST = 0.005
 """A waveform's frequency is only as good as its rate, so a fast stream must state it."""
@@ -38,16 +38,16 @@ def measure_rate(rate: Any, t: float, position: int) -> None:
     regular = abs(step - steps[(rate.step_count - 1) % _STEPS]) <= 0.01 * step
     steps[rate.step_count % _STEPS] = step
     rate.step_count += 1
-    rate.pace = _lower_median(steps, min(rate.step_count, _STEPS))
+    rate.dt_estimate = _lower_median(steps, min(rate.step_count, _STEPS))
 
-    if rate.measured:
-        differs = abs(rate.pace - rate.measured) > 0.2 * rate.measured
+    if rate.dt_settled:
+        differs = abs(rate.dt_estimate - rate.dt_settled) > 0.2 * rate.dt_settled
         rate.doubts = rate.doubts + 1 if differs else 0
         settled = rate.doubts >= _DOUBTS_TO_CHANGE
     else:
         settled = regular or rate.step_count >= _STEPS
-    if settled and rate.pace >= _SHORTEST:
-        rate.measured, rate.doubts = _rounded(rate.pace), 0
+    if settled and rate.dt_estimate >= _SHORTEST:
+        rate.dt_settled, rate.doubts = _rounded(rate.dt_estimate), 0
 
 
 @compiled

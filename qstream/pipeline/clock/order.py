@@ -11,8 +11,8 @@ import numpy as np
 from qstream.arrays import Array, Floats
 from qstream.batch import EACH_TIME, FIRST_TIME, NO_TIMES, POSITIONS
 from qstream.compiler import compiled, kernel
-from qstream.pipeline.counters import count_arrival
-from qstream.pipeline.rate import RATE, measure_rate
+from qstream.pipeline.clock.arrivals import UPLOADS, count_arrival, detect_uploads
+from qstream.pipeline.clock.rate import RATE, measure_rate
 from qstream.stages.task import RESTART
 
 PAGE, MOST_PAGES = 2**12, 64
@@ -34,6 +34,7 @@ ORDER = np.dtype(
         ("disorder", np.float64),  # The recent share of frames that were out of order.
         ("samples", np.int64),
         *RATE,
+        *UPLOADS,
         ("unsaved", np.int64),
         ("remembered", np.int64),
         ("pages", np.int32, (MOST_PAGES,)),
@@ -44,8 +45,9 @@ LATEST_TIME = 1e11
 """A time beyond the year 5000 is in another unit, or wrong."""
 LONGEST_GAP = 10**9
 """A longer jump is a wrong number, not a loss."""
-BROKEN, WRONG_TIMES, ERRATIC = 1, 2, 4
-"""The bits of a segment's `trouble`."""
+_LONGEST_INTERVAL = 1e9
+WRONG_TIMES, ERRATIC = 2, 4
+"""The bits of a segment's `flags`."""
 FEW = 3
 """Fewer samples in a row than this give no median, and so no measured value, by themselves."""
 _MOST_DISORDER = 0.35
@@ -59,29 +61,38 @@ _STEPS_TO_LEARN = 8
 
 @kernel
 def place(
-    segments: Array, words: Array, t: Floats, orders: Array, counters: Array, hashes: Array
+    segments: Array,
+    words: Array,
+    t: Floats,
+    orders: Array,
+    counters: Array,
+    hashes: Array,
+    default_dt: float,
+    live: bool,
 ) -> None:
     """Give each segment its times, `seq` and `gap`, and cut from it what is repeated or late.
 
-    `words` are the bits of the main field. With none, the frames are only counted.
+    `words` are the bits of the main field. With none, the frames are only counted. A sample
+    with no time takes that of its arrival if `live`, and otherwise its position.
     """
     for segment in segments:
-        order, counts = orders[segment.slot], counters[segment.slot]
-        count_arrival(counts, segment.count, segment.count * segment.dt, segment.arrival)
+        order, counts, now = orders[segment.member], counters[segment.member], segment.arrival
+        if not 0.0 < segment.dt <= _LONGEST_INTERVAL:
+            segment.dt = default_dt
+        if segment.stamps == NO_TIMES and not live:
+            segment.stamps = POSITIONS
+        silence = count_arrival(counts, segment.count, segment.count * segment.dt, now)
         order.unsaved = 1
         wrong_times = _fill_times(segment, t, order.samples)
         if words.shape[1]:
             counts.events_clock_jump += wrong_times
             _place(segment, words, t, order, counts, hashes)
-        segment.pace = segment.dt or order.pace
-        segment.span = segment.count * segment.pace
-        broken = not segment.count or segment.late or segment.gap == RESTART
-        segment.trouble = (
-            (BROKEN if broken else 0)
-            | (WRONG_TIMES if wrong_times else 0)
-            | (ERRATIC if order.disorder > _MOST_DISORDER else 0)
-        )
-        segment.measured = order.measured if segment.stamps > NO_TIMES else 0.0
+        is_erratic = order.disorder > _MOST_DISORDER
+        segment.flags = (WRONG_TIMES if wrong_times else 0) | (ERRATIC if is_erratic else 0)
+        segment.dt_estimate = segment.dt or order.dt_estimate
+        segment.dt_settled = order.dt_settled if segment.stamps > NO_TIMES else 0.0
+        span = segment.count * segment.dt_estimate
+        segment.upload_interval = detect_uploads(order, silence, span, now)
 
 
 @compiled

@@ -1,0 +1,44 @@
+"""Cuts batches into turns, so that neither a long frame nor a heavy stage holds up the rest."""
+
+import itertools
+from collections import deque
+
+import numpy as np
+
+from qstream.batch import Batch
+
+TURN_SECONDS = 0.004
+"""How long one source may work before the others, and `/metrics`, have their turn."""
+_FIRST_TURN_SAMPLES = 64.0
+
+
+class Turns:
+    def __init__(self, most_streams: int) -> None:
+        self._most_streams = most_streams
+        self._samples: dict[str, float] = {}
+        """For each stream, the samples that take about one turn."""
+
+    def next(self, waiting: deque[Batch]) -> tuple[Batch, float]:
+        """The next segments, and the share of a turn that they should take."""
+        batch = waiting.popleft()
+        sizes = list(map(self._samples.get, batch.streams, itertools.repeat(_FIRST_TURN_SAMPLES)))
+        shares = (batch.segments["count"] / np.array(sizes)).cumsum()
+        count = max(int(shares.searchsorted(1.0, "right")), 1)
+        if count < len(batch):
+            waiting.appendleft(batch.select(np.arange(count, len(batch))))
+            batch = batch.select(np.arange(count))
+        if shares[0] > 1 and (frame := batch.as_sent(0)).can_be_cut:
+            waiting.appendleft(Batch.of([frame.cut(rows := int(sizes[0]))]))
+            return Batch.of([frame.cut(0, rows)]), rows / sizes[0]
+        return batch, float(shares[count - 1])
+
+    def learn(self, turn: Batch, share: float, seconds: float) -> None:
+        """Take the time that a turn took."""
+        taken = seconds / TURN_SECONDS
+        if max(share, taken) > 0.5:
+            if len(self._samples) > self._most_streams:
+                self._samples.clear()
+            factor = min(max(share / taken, 0.25), 4.0)
+            for stream in set(turn.streams):
+                size = self._samples.get(stream, _FIRST_TURN_SAMPLES)
+                self._samples[stream] = max(size * factor, 1.0)

@@ -1,0 +1,29 @@
+"""Reads format 2 as format 3, in which a stream's clock has all that concerns its timing."""
+
+from typing import Any
+
+_RENAMED = {"pace": "dt_estimate", "measured": "dt_settled", "trouble": "flags"}
+_UPLOADS = ("upload_began", "pause", "covered", "covered_before")
+
+
+def upgrade(content: dict[str, Any]) -> dict[str, Any]:
+    """A stream's snapshot, or a part of a cluster's store. It is changed in place."""
+    for snapshot in (content, content.get("group"), content.get("parked")):
+        if snapshot and "key" in snapshot:
+            _upgrade(snapshot)
+    return content
+
+
+def _upgrade(snapshot: dict[str, Any]) -> None:
+    alarms = snapshot.get("alarms", {}).values()
+    uploads = {name: each[name] for each in alarms for name in _UPLOADS if name in each}
+    for member in snapshot.get("members", {}).values():
+        member["order"] = _renamed(member["order"]) | uploads
+    queue, unrated = snapshot.get("queue") or {}, snapshot.get("unrated") or {}
+    of_ring = (each for node in queue.get("nodes", ()) for each in node["waiting"])
+    for waiting in (*queue.get("frames", ()), *unrated.get("frames", ()), *of_ring):
+        waiting["segment"] = _renamed(waiting["segment"])
+
+
+def _renamed(record: dict[str, Any]) -> dict[str, Any]:
+    return {_RENAMED.get(name, name): value for name, value in record.items()}

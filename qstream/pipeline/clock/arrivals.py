@@ -1,0 +1,46 @@
+"""When a stream was last heard, and how often it is due, by the driver's clock."""
+
+from typing import Any
+
+import numpy as np
+
+from qstream.compiler import compiled
+
+UPLOADS = [
+    (name, np.float64)
+    for name in (
+        "upload_began",  # When the first frame of this upload arrived,
+        "pause",  # and the silence before that.
+        "covered",  # The part of that silence which this upload's samples cover,
+        "covered_before",  # and the same for the upload before.
+    )
+]
+"""Fields of a stream's record."""
+_SHORTEST_PAUSE = 10.0
+
+
+@compiled
+def count_arrival(counters: Any, samples: int, span: float, now: float) -> float:
+    """Count a frame that covers `span` seconds. Gives the time since the last, or 0."""
+    silence = step = now - counters.last_seen if counters.received else 0.0
+    if counters.interval:
+        # One outage must not pass for the usual interval.
+        step = 0.75 * counters.interval + 0.25 * min(step, 4 * counters.interval + 1.0)
+    counters.interval = max(step, span)
+    counters.received += samples
+    counters.last_seen = now
+    return float(silence)
+
+
+@compiled
+def detect_uploads(clock: Any, silence: float, span: float, now: float) -> float:
+    """The interval of a logger that uploads in batches, or 0.
+
+    Its pauses differ from outages in that the samples which follow cover them, twice in a row.
+    """
+    if silence > _SHORTEST_PAUSE:
+        clock.covered_before, clock.covered = clock.covered, 0.0
+        clock.pause, clock.upload_began = silence, now
+    steady = now - clock.upload_began > clock.pause / 2
+    clock.covered = 0.0 if steady else min(clock.covered + span, clock.pause)
+    return float(min(clock.covered, clock.covered_before))
