@@ -10,6 +10,8 @@ from qstream.batch import Batch
 TURN_SECONDS = 0.004
 """How long one source may work before the others, and `/metrics`, have their turn."""
 _FIRST_TURN_SAMPLES = 64.0
+_SLACK = 1.5
+"""Within this factor of a turn, neither a cut nor a correction is worth its cost."""
 
 
 class Turns:
@@ -22,7 +24,9 @@ class Turns:
         """The next segments, and the share of a turn that they should take."""
         batch = waiting.popleft()
         sizes = list(map(self._samples.get, batch.streams, itertools.repeat(_FIRST_TURN_SAMPLES)))
-        shares = (batch.segments["count"] / np.array(sizes)).cumsum()
+        shares = (batch.segments["count"] / np.fromiter(sizes, float, len(sizes))).cumsum()
+        if shares[-1] <= _SLACK:
+            return batch, float(shares[-1])
         count = max(int(shares.searchsorted(1.0, "right")), 1)
         if count < len(batch):
             waiting.appendleft(batch.select(np.arange(count, len(batch))))
@@ -35,7 +39,7 @@ class Turns:
     def learn(self, turn: Batch, share: float, seconds: float) -> None:
         """Take the time that a turn took."""
         taken = seconds / TURN_SECONDS
-        if max(share, taken) > 0.5:
+        if max(share, taken) > 0.5 and not share / _SLACK < taken < share * _SLACK:
             if len(self._samples) > self._most_streams:
                 self._samples.clear()
             factor = min(max(share / taken, 0.25), 4.0)

@@ -1,5 +1,6 @@
 """qstream's own message: a frame as a msgpack map."""
 
+import itertools
 import math
 import reprlib
 from collections.abc import Sequence
@@ -94,8 +95,11 @@ def read_fields(
 
 def _read_column(name: str, values: list[Any], widen: bool) -> tuple[Array, list[int]]:
     kinds = set(map(type, values))
-    if kinds <= _SCALARS or (kinds == {list} and len(set(map(len, values))) == 1):
+    if kinds <= _SCALARS:
         return np.array(values, np.float64), [1] * len(values)  # A null becomes NaN.
+    if kinds == {list} and len(set(map(len, values))) == 1:
+        numbers = np.fromiter(itertools.chain.from_iterable(values), np.float64)
+        return numbers.reshape(len(values), -1), [1] * len(values)
     if kinds != {Block}:
         raise RefusalError("shape", _UNLIKE)
     forms = {(block.dtype, block.shape, len(block.data)) for block in values}

@@ -23,12 +23,12 @@ class _Template(NamedTuple):
 
 def encode_batch(batch: Batch) -> list[bytes]:
     """The message of each segment, which `message.decode` reads like any other."""
-    forms = zip(batch.segments[["count", "stamps", "dt"]].tolist(), batch.runs, strict=True)
-    kinds = [(count, stamps, dt, run is not None) for (count, stamps, dt), run in forms]
-    if kinds.count(kinds[0]) == len(kinds):
-        return _encode_alike(batch, *kinds[0])
+    columns = [batch.segments[name].tolist() for name in ("count", "stamps", "dt")]
+    columns.append([run is not None for run in batch.runs])
+    if all(column.count(column[0]) == len(column) for column in columns):
+        return _encode_alike(batch, *(column[0] for column in columns))
     indices: dict[tuple[int, int, float, bool], list[int]] = {}
-    for index, kind in enumerate(kinds):
+    for index, kind in enumerate(zip(*columns, strict=True)):
         indices.setdefault(kind, []).append(index)
     messages = [b""] * len(batch)
     for kind, alike in indices.items():
@@ -49,8 +49,7 @@ def _encode_alike(batch: Batch, count: int, stamps: int, dt: float, has_run: boo
     messages["t"] = batch.t[rows].reshape(-1, count) if each_time else batch.t[first]
     for name, values in zip((places.names or ())[2:], batch.fields.values(), strict=True):
         messages[name] = values[rows].reshape(len(batch), -1)
-    data, size = bytes(buffer), len(blank)
-    encoded = [data[start : start + size] for start in range(0, len(data), size)]
+    encoded: list[bytes] = np.frombuffer(buffer, (np.void, len(blank))).tolist()
     if has_run:
         return [each + _packed(run) for each, run in zip(encoded, batch.runs, strict=True)]
     return encoded

@@ -1,7 +1,6 @@
 """A frame that has left its batch, to wait for its ring or for its stream's rate."""
 
 import dataclasses
-from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -83,7 +82,7 @@ class RateBuffer:
 
     def __init__(self, count: Count) -> None:
         self._count = count
-        self._frames: deque[OrderedFrame] = deque()
+        self._frames: list[OrderedFrame] = []
 
     def __len__(self) -> int:
         return len(self._frames)
@@ -95,7 +94,7 @@ class RateBuffer:
     def release(self, *, flush: bool = False) -> list[OrderedFrame]:
         settled, released = self._frames[-1].segment["dt_settled"] if self._frames else 0.0, []
         while len(self._frames) > (0 if settled or flush else self.MOST_FRAMES):
-            ordered = self._frames.popleft()
+            ordered = self._frames.pop(0)
             self._count(0, "queued", -len(ordered.frame))
             released.append(ordered.replace(ordered.frame, dt_settled=settled, dt_estimate=settled))
         return released

@@ -54,7 +54,7 @@ class Received(Sequence[Frame]):
 
 
 Batches: TypeAlias = AsyncIterator[Received]
-"""An open source. A batch is what was waiting, up to `BATCH_MESSAGES` and `BATCH_BYTES`.
+"""An open source. A batch is what was waiting, up to about `BATCH_BYTES`.
 
 It may be empty, and a full one is soon followed by another. At most one batch is decoded and not
 yet taken, and cancelling the wait for the next one loses nothing.

@@ -13,13 +13,15 @@ import zmq.backend
 from qstream.batch import Batch
 from qstream.errors import RefusalError
 from qstream.formats.message_batches import Refuse
-from qstream.transports.link import BATCH_BYTES, BATCH_MESSAGES, Batches, Link, Received
+from qstream.transports.link import BATCH_BYTES, Batches, Link, Received
 from qstream.transports.sockets import NOW, RECEIVE_QUEUE, Endpoint, Socket, opened, readable
 
 Read: TypeAlias = Callable[[list[bytes], list[bytes], Refuse], list[Batch]]
 """Takes the first part of each message, or b"" where it has only one, and then the last parts."""
 
 _GATHER_SECONDS = 0.003
+_MOST_MESSAGES = 1024
+"""About a turn's work. A batch costs as much as some fifty messages besides."""
 
 
 @asynccontextmanager
@@ -54,7 +56,7 @@ def _drain(socket: Socket, link: Link) -> tuple[list[bytes], list[bytes], bool]:
     # Uncopied parts know whether more follow, which is slow to ask of the socket.
     receive: Callable[[], Any] = partial(zmq.backend.Socket.recv, socket, NOW, False)
     try:
-        for _ in range(BATCH_MESSAGES):
+        for _ in range(_MOST_MESSAGES):
             part, key = receive(), b""
             if part.more:
                 key, part = part.bytes, receive()
