@@ -4,7 +4,6 @@ python -m benchmarks.daemon
 """
 
 import math
-import multiprocessing
 import subprocess
 import sys
 import tempfile
@@ -15,13 +14,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-import msgpack
 import numpy as np
 import zmq
 
 import qstream
-from benchmarks import released
-from benchmarks.live import LiveDaemon, free_port
+from benchmarks.live import LiveDaemon
 from benchmarks.load import Sensors, connected, gusty_wind, single_samples
 from benchmarks.measure import Row, at_least, at_most, best_seconds, show
 from qstream.transports.sockets import Parts
@@ -54,18 +51,6 @@ def pour(source: str, sink: str, messages: list[Parts], run: int) -> float:
         return time.perf_counter() - began
 
 
-def _bare_loop(source: str, sink: str) -> None:
-    with zmq.Context() as context, context.socket(zmq.PULL) as pull:
-        push = context.socket(zmq.PUSH)
-        pull.bind(source)
-        push.bind(sink)
-        while True:
-            name, payload = pull.recv_multipart()
-            msgpack.unpackb(payload)
-            if name.startswith(b"mast/last"):
-                push.send_multipart([name, b""])
-
-
 def long_frames() -> Row:
     wind = gusty_wind(256 * 4000)
     starts = range(0, len(wind), 256)
@@ -84,28 +69,7 @@ def long_frames() -> Row:
     return at_least(work, "75% of the library's rate", measured, library / live, 0.75)
 
 
-def short_frames(streams: int) -> Row:
-    messages = single_samples(streams, 60_000 // streams)
-    source, sink = (f"tcp://127.0.0.1:{free_port()}" for _ in range(2))
-    loop = multiprocessing.get_context("spawn").Process(target=_bare_loop, args=(source, sink))
-    loop.start()
-    bare = live = math.inf
-    try:
-        for run in range(ROUNDS):
-            bare = min(bare, pour(source, sink, messages, run))
-            with fresh_daemon() as daemon:
-                pour(daemon.source, daemon.sink, messages[:streams], -1)
-                live = min(live, pour(daemon.source, daemon.sink, messages[streams:], run))
-                assert daemon.total("samples_total") == len(messages) + 2
-    finally:
-        loop.kill()
-    measured = f"{bare / live:.0%} ({len(messages) / live:,.0f} messages/s)"
-    work = f"Daemon, one sample a message, {streams:,} stream{'s' * (streams > 1)}"
-    return at_least(work, "55% of a bare receive loop's rate", measured, bare / live, 0.55)
-
-
 class Load(NamedTuple):
-    cores: float
     megabytes: float
     sent: int
     lost: int
@@ -113,35 +77,28 @@ class Load(NamedTuple):
     p99: float
 
 
-def under_load(
-    code: Path | None, count: int, rate: int, seconds: int = 30, settle: int = 5
-) -> Load:
+def under_load(count: int, rate: int, seconds: int = 30, settle: int = 5) -> Load:
     """For long enough to take in a checkpoint and two scrapes."""
     sensors = Sensors(count, rate, settle + seconds)
-    with fresh_daemon(code) as daemon, ThreadPoolExecutor(1) as thread:
+    with fresh_daemon() as daemon, ThreadPoolExecutor(1) as thread:
         playing = thread.submit(sensors.play, daemon.source, daemon.sink)
         time.sleep(settle)
-        began, cpu = time.perf_counter(), daemon.cpu_seconds
+        began = time.perf_counter()
         for _ in range(2):
             time.sleep(seconds / 4)
             daemon.get("/metrics")
             time.sleep(seconds / 4)
-        cores = (daemon.cpu_seconds - cpu) / (time.perf_counter() - began)
         megabytes = daemon.megabytes
         playing.result()
     sent, answered = sensors.times()
     delays = 1e3 * np.nanpercentile((answered - sent)[sent > began], [50, 99])
-    return Load(cores, megabytes, len(sent), int(np.isnan(answered).sum()), *delays)
+    return Load(megabytes, len(sent), int(np.isnan(answered).sum()), *delays)
 
 
 def fleet(count: int = 1000, rate: int = 20) -> list[Row]:
-    before = under_load(released.folder(), count, rate)
-    cores, megabytes, sent, lost, median, p99 = under_load(None, count, rate)
-    work, share = f"{count:,} sensors at {rate} Hz", cores / before.cores
-    cpu = f"{share:.0%} ({cores:.2f} of a core against {before.cores:.2f})"
-    delay = f"{p99:.1f} ms (median {median:.1f}); the first release {before.p99:.0f}"
+    megabytes, sent, lost, median, p99 = under_load(count, rate)
+    work, delay = f"{count:,} sensors at {rate} Hz", f"{p99:.1f} ms (median {median:.1f})"
     return [
-        at_most(f"{work}: CPU", "half of the first release's", cpu, share, 0.5),
         at_most(f"{work}: memory", "under 300 MB", f"{megabytes:.0f} MB", megabytes, 300),
         Row(f"{work}: loss", "none", f"{lost} of {sent:,}", float(not lost), not lost),
         at_most(f"{work}: delay", "99% in 20 ms", delay, p99, 20),
@@ -184,8 +141,7 @@ def start_up() -> list[Row]:
 
 def rows() -> list[Row]:
     qstream.forecast(gusty_wind(10), horizon=2)
-    throughput = [long_frames(), short_frames(1000)]
-    return [*throughput, *fleet(), *ten_times_the_streams(), *start_up()]
+    return [long_frames(), *fleet(), *ten_times_the_streams(), *start_up()]
 
 
 if __name__ == "__main__":

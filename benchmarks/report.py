@@ -11,7 +11,7 @@ from pathlib import Path
 import numba
 from matplotlib.figure import Figure
 
-from benchmarks import array_daemon, beside_released, daemon, forecast, kernels, page
+from benchmarks import array_daemon, beside_released, daemon, forecast, kernels, messages, page
 from benchmarks.measure import Row, show
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
@@ -60,7 +60,7 @@ def chart(rows: list[Row]) -> Figure:
 
 if __name__ == "__main__":
     rows = [*kernels.rows(), *beside_released.first_compile(), *forecast.rows()]
-    rows += [*daemon.rows(), *page.rows(), *array_daemon.rows()]
+    rows += [*messages.rows(), *daemon.rows(), *page.rows(), *array_daemon.rows()]
     show(rows)
     before, _, after = PAGE.read_text(encoding="utf-8").split(MARK)
     PAGE.write_text(f"{before}{MARK}\n{table(rows)}\n\n{MARK}{after}", encoding="utf-8")
