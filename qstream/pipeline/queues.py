@@ -132,7 +132,8 @@ class Queues:
 
     def _side_steps(self, batch: Batch) -> Iterator[tuple[Any, ...]]:
         try:
-            values = self._task.side_values(Frame(batch.streams[0], batch.fields))
+            given = self._task.side_values(Frame(batch.streams[0], batch.fields))
+            values = np.asarray(given, float).reshape(len(batch.t), self._task.side_width)
         except TASK_FAILURES as error:
             cause = self._tables.name, batch.streams[0], error
             log.warning("stage %r can't use the input %r: %s", *cause)
