@@ -9,7 +9,6 @@ x-confined: &confined
 x-qstream: &qstream
   <<: *confined
   build: {context: .., dockerfile: deploy/Dockerfile}
-  init: true
   stop_grace_period: 90s  # A stop works off the queues before it saves.
   read_only: true
   cap_drop: [ALL]
@@ -41,7 +40,7 @@ services:
           import http.client; daemon = http.client.HTTPConnection("127.0.0.1:9464");
           daemon.request("GET", "/readyz"); assert daemon.getresponse().status == 200
       interval: 5s
-      start_period: 5m  # The first start compiles the kernels.
+      start_period: 5m  # A worker first compiles any filter that the image lacks.
 
   wind:
     <<: *simulator

@@ -159,7 +159,7 @@ class Commands(Sink):
         elif self._stands(run.state):
             self._failed[run.state.name] = time.monotonic() + RETRY_SECONDS
 
-    async def _execute(self, run: _Run) -> bool:
+    async def _execute(self, run: _Run, *, is_second: bool = False) -> bool:
         """Whether the program ended by itself. A failure is raised as an `OSError`."""
         worst = max(run.state, self._gravest() or run.state, key=lambda each: GRAVITY[each.state])
         process = await asyncio.create_subprocess_exec(
@@ -185,6 +185,9 @@ class Commands(Sink):
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
                 await ending
+        if process.returncode == -signal.SIGTERM and not is_second:
+            # When the daemon dies, systemd signals all of its unit, just as the last word begins.
+            return await self._execute(run, is_second=True)
         if process.returncode:
             raise OSError(f"the program ended with status {process.returncode}")
         return True

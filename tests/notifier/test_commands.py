@@ -136,3 +136,12 @@ async def test_a_program_that_hangs_is_ended(tmp_path):
         configured(tmp_path, sinks={"a": {"type": "command", "command": "sleep 1"}}).sinks[
             "a"
         ].check()
+
+
+async def test_a_run_that_a_service_manager_terminates_is_made_again_at_once(tmp_path):
+    script = f"cd {tmp_path}; mkdir tried && kill -TERM $$; touch done"
+    relay = sink("sh", "-c", script)
+    relay.take(state_of("a", 0, -1))
+    async with running(relay.run()):
+        await until(lambda: relay.is_done)
+    assert (tmp_path / "done").exists()
