@@ -22,7 +22,7 @@ from qstream.pipeline.graph import Graph
 from qstream.pipeline.snapshot import RING, Key
 from qstream.settings import Limits, LocalPath, Seconds, Section, explain, suggest
 from qstream.stages.registry import task_class
-from qstream.stages.task import Task
+from qstream.stages.task import Task, describe
 from qstream.transports import SINKS, SOURCES
 from qstream.transports.addresses import split_listen
 from qstream.transports.link import Context, SourceSettings, TransportSettings
@@ -172,7 +172,7 @@ class Config(Section):
         for name, source in self.sources.items():
             yield f"source {name}: {source.describe()}"
         for name, stage in self.stages.items():
-            yield f"stage {name}: {stage.describe()}"
+            yield f"stage {name}: {describe(stage)}"
         for name, group in self.groups.items():
             yield f"group {name}: {group.describe()}"
         for name, sink in self.sinks.items():

@@ -31,7 +31,7 @@ def compile(
 
 _DEFAULTS = {
     "forecast": {"task": "forecast", "alarms": {"any": {"above": 1}}},
-    "frequency": {"task": "frequency"},
+    "frequency": {"task": "frequency", "alarms": {"any": {"below": "1 V"}}},
     "beamform": {"task": "beamform"},
     "look": {"task": "beamform", "look": 0, "spacing": 0.5},
     "direction": {"task": "direction", "spacing": 0.5},

@@ -9,12 +9,12 @@ import pickle
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from subprocess import DEVNULL, PIPE
 from typing import TypeVar
 
 from qstream import cache, compiler
-from qstream.daemon.warmup import collect_garbage_rarely, rehearse
+from qstream.daemon.warmup import collect_garbage_rarely, rehearse, steps_of
 from qstream.errors import InputError
 from qstream.monitoring.status import Status
 from qstream.settings import Limits
@@ -45,7 +45,7 @@ class BackgroundCompiler:
         with compiler.plain_python():
             await _rehearse(missing, limits)
         replaced = [task for task in self._status.plain.values() if task not in tasks.values()]
-        compiler.awaited[:] = [*missing.values(), *replaced]  # Those run until the reload is done.
+        _run_plainly([*missing.values(), *replaced])  # Those run until the reload is done.
         self._status.plain, self._limits = missing, limits
         if missing:
             self._status.compiling = True
@@ -78,12 +78,16 @@ class BackgroundCompiler:
         loaded = [task for name, task in tasks.items() if name not in missing]
         plain = self._status.plain.items()  # A reload may have changed them meanwhile.
         self._status.plain = {name: task for name, task in plain if task not in loaded}
-        compiler.awaited[:] = self._status.plain.values()
+        _run_plainly(self._status.plain.values())
         if missing:
             names = ", ".join(missing)
             log.error("can't compile, so going on slowly as plain Python: %s: %s", names, failure)
         else:
             log.info("compiled in %.0f s, and now at full speed", time.monotonic() - began)
+
+
+def _run_plainly(tasks: Iterable[Task]) -> None:
+    compiler.awaited[:] = [step for task in tasks for step in steps_of(task)]
 
 
 def freeze_heap() -> None:

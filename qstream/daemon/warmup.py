@@ -15,7 +15,7 @@ from qstream.pipeline.bank import Bank
 from qstream.pipeline.banks import MADE_UP, Banks
 from qstream.pipeline.router import Router
 from qstream.settings import Limits
-from qstream.stages.task import Task
+from qstream.stages.task import Task, alarms_of
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +37,12 @@ def collect_garbage_rarely() -> None:
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 
 
+def steps_of(task: Task) -> list[Task]:
+    """The task, and its own `measure` if an alarm will need that."""
+    is_needed = any(alarm.measured for alarm in alarms_of(task).values())
+    return [task, step] if is_needed and (step := task.measure()) is not task else [task]
+
+
 def rehearse(name: str, task: Task, limits: Limits) -> None:
     """Run a stage on each kind of sample that it takes. An `InputError` says why it can't run.
 
@@ -44,7 +50,8 @@ def rehearse(name: str, task: Task, limits: Limits) -> None:
     """
     example = dataclasses.replace(task.example(), stream="example", seq=0, t=0.0, run=MADE_UP)
     try:
-        _run(name, task, limits, example)
+        for step in steps_of(task):
+            _run(name, step, limits, example)
     except Exception as error:
         raise InputError(f"stage {name} can't run: {error}") from error
     for variant in _variants(task, example):

@@ -20,7 +20,8 @@ from qstream.pipeline.counters import REASONS, Report
 from qstream.pipeline.group import Group
 from qstream.pipeline.router import Evicted
 from qstream.stages.counters import DROP_REASONS
-from qstream.stages.task import Gauge
+from qstream.stages.gauges import Gauge
+from qstream.stages.task import gauge_meanings
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,8 @@ _BUILD = {"version": version("qstream"), "python": platform.python_version()}
 async def collect(status: Status) -> list[bytes]:
     """The page for a scrape, in pieces. Each stream is read at once, so its counters balance."""
     tasks = (task for router in status.routers for task in router.tasks.values())
-    metrics = {name: gauge(text) for task in tasks for name, text in task.gauges.items()} | METRICS
+    meanings = (each for task in tasks for each in gauge_meanings(task).items())
+    metrics = {name: gauge(text) for name, text in meanings} | METRICS
     lines: defaultdict[str, list[str]] = defaultdict(list)
     async for part in in_turns(_parts(status)):
         for name, labels, value in part:

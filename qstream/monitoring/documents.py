@@ -19,7 +19,8 @@ from qstream.pipeline.group import Group
 from qstream.pipeline.router import Router
 from qstream.pipeline.snapshot import Key
 from qstream.stages.counters import Flag
-from qstream.stages.task import Gauge, Task
+from qstream.stages.gauges import Gauge
+from qstream.stages.task import Task, alarms_of
 from qstream.stages.view import Curve, Panel
 
 log = logging.getLogger(__name__)
@@ -151,7 +152,7 @@ def stream(status: Status, key: Key, span: float | None) -> Document | None:
         "span": span,
         "panels": panels,
         "curves": [
-            curve._asdict()
+            {"title": curve.title, "x_label": curve.x_label, "unit": curve.unit}
             | {"x": np.asarray(curve.x, float).tolist()}
             | {"lines": {name: np.asarray(y, float).tolist() for name, y in curve.lines.items()}}
             for curve in curves
@@ -188,17 +189,16 @@ def _panels(
 
 
 def _limits(task: Task, panel: Panel) -> Iterator[Document]:
-    drawn = {line.field for line in panel.lines}
-    for name, alarm in task.alarms.items():
-        evidence = task.evidence(alarm)
-        if drawn & {alarm.field or task.alarm_field, evidence.measured}:
-            yield {"alarm": name, "side": alarm.side, "level": alarm.levels(evidence.unit)[0]}
+    for name, each in alarms_of(task).items():
+        if panel.shows(each):
+            yield {"alarm": name, "side": each.level.side, "level": each.threshold}
 
 
 def _present(group: Group) -> tuple[list[Gauge], list[Curve]]:
     try:
         gauges, live = group.gauges(), group.stream()
-        return gauges, [*(group.task.curves(live) if live else ()), *_msd_by_node(gauges)]
+        curves = group.task.summary().curves(live) if live else ()
+        return gauges, [*_msd_by_node(gauges), *curves]
     except Exception:
         log.exception("stage %r can't read its gauges on %r", *group.key)
         return [], []

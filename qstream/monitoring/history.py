@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
@@ -33,7 +33,7 @@ class View:
     def __init__(self, panels: tuple[Panel, ...]) -> None:
         self.panels = panels
         lines = {(line.field, line.component): line for each in panels for line in each.lines}
-        self.sources = list(lines)
+        self.sources, self._lines = list(lines), list(lines.values())
         self.newest_only = np.array([line.style == "dots" for line in lines.values()], bool)
 
     def place(self, line: Line) -> int:
@@ -41,13 +41,8 @@ class View:
 
     def values(self, rows: Batch) -> Floats:
         columns, values = rows.fields | rows.unpublished, np.empty((len(self.sources), len(rows.t)))
-        for line, (name, component) in zip(values, self.sources, strict=True):
-            floats = columns[name].reshape(len(line), -1)
-            floats = floats.view(float) if floats.dtype.kind == "c" else floats
-            if component is not None:
-                line[:] = floats[:, component]
-            else:
-                np.sqrt(np.einsum("ij,ij->i", floats, floats), out=line)
+        for row, line in zip(values, self._lines, strict=True):
+            row[:] = line.values(columns[line.field])
         return values
 
 
@@ -83,7 +78,7 @@ class History:
     def _view(self, stage: str, task: Task, layout: Layout) -> View:
         before, view = self._views.get((stage, layout), (None, None))
         if before is not task or view is None:
-            panels = tuple(task.view(layout))
+            panels = tuple(_live(task.view(layout)))
             view = view if view and view.panels == panels else View(panels)
             self._views[stage, layout] = task, view
         return view
@@ -152,6 +147,12 @@ class History:
                 self.store.remove(slot or 0)
         in_use = {past.view for past in self.streams.values()}
         self._views = {key: each for key, each in self._views.items() if each[1] in in_use}
+
+
+def _live(panels: Iterable[Panel]) -> Iterator[Panel]:
+    for panel in panels:
+        if lines := tuple(line for line in panel.lines if line.live):
+            yield panel._replace(lines=lines)
 
 
 def decibels(power: float | None) -> float:

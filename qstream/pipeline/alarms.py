@@ -30,7 +30,7 @@ from qstream.pipeline.judge import ALARM, CHANGE, RULE
 from qstream.pipeline.results import Event, Results
 from qstream.pipeline.slots import Slots
 from qstream.pipeline.snapshot import AlarmEvent, Key
-from qstream.stages.task import Task
+from qstream.stages.task import Task, alarms_of
 
 log = logging.getLogger(__name__)
 
@@ -46,15 +46,14 @@ class Alarm:
 
     def __init__(self, name: str, task: Task) -> None:
         self.name, settings = name, task.alarms[name]
-        self.settings, self.evidence = settings, task.evidence(settings)
+        self.settings, self.evidence = settings, alarms_of(task)[name]
         sign, component, hold = settings.sign, settings.component, settings.hold
-        level, clear = settings.levels(self.evidence.unit)
+        levels = sign * self.evidence.threshold, sign * self.evidence.clear
         clear_hold = hold if settings.clear_hold is None else settings.clear_hold
         times = hold, clear_hold, settings.stale or 0.0
         choice = self.evidence.unusable, -1 if component is None else component
-        self._rule = np.array([(sign, sign * level, sign * clear, *times, *choice)], RULE)
-        self._level = task.level(settings)
-        self._watches = [settings.field or task.alarm_field, component, sign]
+        self._rule = np.array([(sign, *levels, *times, *choice)], RULE)
+        self._watches = [self.evidence.field, component, sign]
 
         first = np.zeros((), ALARM)
         first["in_use"], first["state"], first["reason"] = 1, UNKNOWN, judge.NO_SAMPLES
@@ -88,7 +87,9 @@ class Alarm:
 
     def judge(self, rows: Batch, nodes: int, results: Results, *, bypassed: bool = False) -> None:
         """Take results whose slots are ours. Unless they `bypassed` it, they are the last batch."""
-        field, measured = self.evidence.field, self.evidence.measured
+        field, measured = self.evidence.judged, self.evidence.measured
+        if bypassed and self.evidence.measured_alike:
+            field = measured  # The rows may lack the field, by whose shape a component is chosen.
         values, flag = _as_floats(rows, field, nodes), rows.fields["flag"].reshape(len(rows.t), -1)
         if not (bypassed or self._warned):
             self._warn_if_blind(rows, values.shape[2])
@@ -187,7 +188,7 @@ class Alarm:
                 expires=expires,
                 stale=stale,
                 repeat=repeat,
-                level=self._level,
+                level=self.evidence.level,
             )
             for _, number, state, reason, measured, t, value, expires, stale in changes
         )
@@ -242,9 +243,9 @@ def removal(last: AlarmEvent, now: float) -> Event:
     return Event(0, Key(last.stage, last.group), last.alarm, as_frame(end))
 
 
-def _as_floats(rows: Batch, name: str | None, nodes: int) -> Floats:
+def _as_floats(rows: Batch, name: str, nodes: int) -> Floats:
     """A column as (rows, nodes or 1, components); a complex one by its size."""
-    values = rows.fields.get(name or "", rows.unpublished.get(name or ""))
+    values = rows.fields.get(name, rows.unpublished.get(name))
     if values is None:
         return np.empty((len(rows.t), 1, 0))
     real = np.abs(values) if values.dtype.kind == "c" else values

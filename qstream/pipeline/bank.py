@@ -16,7 +16,9 @@ from qstream.compiler import compiled, is_compiled, is_plain, kernel, plain_pyth
 from qstream.errors import TASK_FAILURES, InputError, RefusalError
 from qstream.pipeline.slots import Slots, select
 from qstream.stages.counters import NODE_COUNTERS
-from qstream.stages.task import Column, Layout, Segment, Stream, Task
+from qstream.stages.gauges import Gauge, gauges_of
+from qstream.stages.outputs import Column
+from qstream.stages.task import Layout, Segment, Stream, Task, outputs_of
 
 _MOST_GROWTH, _MOST_FLOATS = 64, 2**24
 """Results that are so many times their input are limited, or a small message could fill memory."""
@@ -25,7 +27,8 @@ _INDEX, _ROW, _DROPS = 0, 1, 2
 
 
 class Bank:
-    """`slots.arrays` is the task's state and its nodes' counters, with a slot for each stream."""
+    """`slots.arrays` has a slot for each stream: the task's state, its nodes' counters, and the
+    newest values of the outputs that have a gauge."""
 
     def __init__(self, task: Task, layout: Layout, most_bytes: int, stage: Task) -> None:
         """`stage` is the task itself, or the one that it measures for and is compiled with."""
@@ -46,7 +49,11 @@ class Bank:
         self.most_rows = int(_MOST_FLOATS / made) if made > _MOST_GROWTH * given else sys.maxsize
         self._make_constants()
         self._loop = _loop_for(task.run)
-        self.slots = Slots((state, np.zeros(self.nodes, NODE_COUNTERS)))
+        gauged = [o for name, o in outputs_of(task).items() if o.gauge and name in self.outputs]
+        self._gauged = np.array([list(self.outputs).index(each.name) for each in gauged], np.int64)
+        self._gauges = [g for each in gauged for g in gauges_of(each, self.outputs[each.name])]
+        newest = np.full(len(self._gauges), np.nan)
+        self.slots = Slots((state, np.zeros(self.nodes, NODE_COUNTERS), newest))
 
     def _make_constants(self) -> None:
         """They hold the addresses of rules, which differ between plain Python and machine code."""
@@ -55,12 +62,17 @@ class Bank:
             self._constants, self._plain = self.task.constants(self.layout), plain
 
     def stream(self, slot: int, truth: dict[str, Array]) -> Stream:
-        state, counters = select(self.slots.arrays, slot)
+        state, counters = select(self.slots.arrays[:2], slot)
         return Stream(self.layout, self._constants, state, counters, truth)
 
     def counters(self, slot: int) -> Array:
         counters: Array = self.slots.arrays[1][slot]
         return counters
+
+    def gauges(self, slot: int) -> list[Gauge]:
+        """Those of its outputs that have a value."""
+        newest = zip(self._gauges, self.slots.arrays[2][slot].tolist(), strict=True)
+        return [gauge._replace(value=value) for gauge, value in newest if math.isfinite(value)]
 
     def read(self, fields: dict[str, Array], rows: int) -> tuple[Floats, ...]:
         """Received fields as the task's input columns, or a `RefusalError`."""
@@ -88,7 +100,7 @@ class Bank:
         progress = np.zeros(_DROPS + 3 * self.nodes, np.int64)
         while progress[_INDEX] < len(segments):
             try:
-                work = self._constants, *self.slots.arrays, segments, inputs, batch.t
+                work = self._constants, *self.slots.arrays, self._gauged, segments, inputs, batch.t
                 with plain_python(self._plain):
                     self._loop(*work, outputs, flag, t, float(share), extra, progress)
                 break
@@ -177,6 +189,8 @@ def _loop_for(run: Callable[..., int | None]) -> Callable[..., None]:
         constants: Any,
         states: Any,
         counters: Array,
+        newest: Floats,
+        gauged: Integers,
         segments: Array,
         inputs: tuple[Floats, ...],
         t: Floats,
@@ -208,6 +222,8 @@ def _loop_for(run: Callable[..., int | None]) -> Callable[..., None]:
                 nodes[k]["given"] += count
             for n in range(min(count, written)):
                 times[row + n] = t[first + n]
+            if written:
+                _keep_row(outputs, gauged, row + written - 1, newest[slot])
             entry["first"], entry["count"] = row, written
             progress[_ROW] = row + written
 
@@ -219,3 +235,14 @@ def _rows_written(returned: int | None, samples: int) -> int:
     if returned is None:
         return samples
     return returned
+
+
+@compiled
+def _keep_row(outputs: tuple[Floats, ...], chosen: Integers, row: int, kept: Floats) -> None:
+    """Copy a row of some outputs, end to end."""
+    at = 0
+    for k in range(len(chosen)):
+        values = outputs[chosen[k]]
+        for i in range(values.shape[1]):
+            kept[at + i] = values[row, i]
+        at += values.shape[1]

@@ -24,7 +24,8 @@ from qstream.pipeline.snapshot import Key, Snapshot
 from qstream.pipeline.waiting import OrderedFrame, RateBuffer
 from qstream.settings import Limits
 from qstream.stages.counters import NODE_COUNTERS
-from qstream.stages.task import RESTART, Gauge, Stream, Task
+from qstream.stages.gauges import Gauge, checked
+from qstream.stages.task import RESTART, Stream, Task
 
 log = logging.getLogger(__name__)
 
@@ -248,12 +249,14 @@ class Group:
         return {alarm.name: alarm.state(self.alarm_slot) for alarm in self._tables.alarms}
 
     def gauges(self) -> list[Gauge]:
-        stream = self.stream()
-        return [] if stream is None else [*self.task.read_gauges(stream), *self.slow_gauges]
+        if self.bank is None:
+            return []
+        own = checked(self.task.read_gauges(self.bank.stream(self.slot, self.truth)))
+        return [*self.bank.gauges(self.slot), *own, *self.slow_gauges]
 
     def refresh_slow_gauges(self) -> None:
         if (stream := self.stream()) is not None:
-            self.slow_gauges = list(self.task.read_slow_gauges(stream))
+            self.slow_gauges = checked(self.task.read_slow_gauges(stream))
 
     def _last_seen(self) -> float:
         return float(self._tables.members.counters["last_seen"][self.members].max())

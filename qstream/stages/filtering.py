@@ -7,7 +7,8 @@ import numpy as np
 from qstream.arrays import Array
 from qstream.filters.deviation import Deviation
 from qstream.stages.filter_choice import FILTERS, FilterChoice
-from qstream.stages.task import Column, Gauge
+from qstream.stages.gauges import Gauge
+from qstream.stages.outputs import Column
 
 NUMBERS = {1: "real numbers", 2: "complex numbers", 4: "quaternions"}
 """By the count of their parts."""

@@ -5,8 +5,7 @@ anticlockwise from straight ahead.
 """
 
 import cmath
-from abc import abstractmethod
-from typing import Annotated, ClassVar, NamedTuple, Self
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +14,9 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from qstream.arrays import Complexes, Floats
 from qstream.errors import RefusalError
 from qstream.frame import Frame
-from qstream.stages.task import Stream, Task, read_field
+from qstream.stages.task import Task, read_field
+
+ANGLES = "Degrees anticlockwise from straight ahead"
 
 
 def _as_pair(gain: object) -> object:
@@ -31,13 +32,6 @@ def _as_pair(gain: object) -> object:
 
 Position = float | Annotated[tuple[float, ...], Field(min_length=1, max_length=3)]
 Gain = Annotated[tuple[float, float], BeforeValidator(_as_pair)]
-
-
-class Pattern(NamedTuple):
-    """A level for each of `whole_degrees`."""
-
-    angles: Floats
-    gain_db: Floats
 
 
 class ArrayTask(Task):
@@ -82,10 +76,6 @@ class ArrayTask(Task):
     def listed_sensors(self) -> int:
         """The count of sensors if the settings imply one, or else 0."""
         return len(self.positions or self.calibration)
-
-    @abstractmethod
-    def pattern(self, stream: Stream) -> Pattern | None:
-        """A stream's present beam pattern or spatial spectrum, if it has one."""
 
     def snapshot_shape(self, frame: Frame) -> tuple[int, int]:
         """The count of sensors, and of floats from each: 1, 2 if complex, 4 for crossed dipoles."""

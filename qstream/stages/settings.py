@@ -11,17 +11,17 @@ from qstream.units import size_in
 _LEVEL = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(\S*)\s*", re.IGNORECASE)
 
 
-def read_level(level: float | str, unit: str | None) -> float:
+def read_level(level: float | str, unit: str) -> float:
     """A level in a field's own `unit`.
 
-    >>> round(read_level("40 knots", "m/s"), 2), read_level("2%", None)
+    >>> round(read_level("40 knots", "m/s"), 2), read_level("2%", "ratio")
     (20.58, 0.02)
     """
     if not isinstance(level, str):
         return level
     if not (match := _LEVEL.fullmatch(level)):
         raise ValueError(f'expected a level such as 15 or "40 knots", got {level!r}')
-    return float(match[1]) * size_in(match[2], unit or "")
+    return float(match[1]) * size_in(match[2], unit)
 
 
 def _as_rate(value: object) -> object:
@@ -72,7 +72,7 @@ class AlarmSettings(Section):
         match = _LEVEL.fullmatch(self.level) if isinstance(self.level, str) else None
         return match[2] if match else ""
 
-    def levels(self, unit: str | None) -> tuple[float, float]:
+    def levels(self, unit: str) -> tuple[float, float]:
         """The threshold and the clearing level, in the field's own `unit`."""
         threshold = read_level(self.level, unit)
         clear = threshold if self.clear is None else read_level(self.clear, unit)

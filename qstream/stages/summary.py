@@ -1,9 +1,10 @@
-"""What a replay reports about a whole recording."""
+"""What is reported and drawn of a stream as a whole."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from qstream.frame import Frame
+from qstream.stages.view import Curve, Span
 
 if TYPE_CHECKING:
     from qstream.stages.task import Stream
@@ -41,3 +42,16 @@ class Summary:
     def alarm_figures(self, name: str) -> Iterable[Figure]:
         """How well an alarm did."""
         return ()
+
+    def curves(self, stream: "Stream") -> Iterable[Curve]:
+        """Its graphs against other things than time. The live page asks a new summary for them,
+        which has only the present state to go by."""
+        return ()
+
+    def spans(self, stream: "Stream") -> Iterable[Span]:
+        """What a plot marks below its graphs, beside the alarms and flags."""
+        return ()
+
+    def focus(self, stream: "Stream") -> Span | None:
+        """What a plot would show close up if the recording ended here."""
+        return None

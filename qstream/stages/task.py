@@ -1,6 +1,5 @@
 """`Task`: one class that says all that qstream needs to know about a kind of stage."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
@@ -9,15 +8,16 @@ import numpy as np
 from pydantic import ConfigDict, model_validator
 
 from qstream import named
-from qstream.alarms.state import Level
 from qstream.arrays import Array, Floats, Integers
 from qstream.batch import Batch
 from qstream.errors import RefusalError, StateMismatchError
 from qstream.frame import Frame
-from qstream.settings import suggest
-from qstream.stages.settings import AlarmSettings, StageSettings, read_level
+from qstream.stages.evidence import Evidence, evidence_for
+from qstream.stages.gauges import Gauge, is_name
+from qstream.stages.outputs import Column, Output
+from qstream.stages.settings import StageSettings
 from qstream.stages.summary import Summary
-from qstream.stages.view import Curve, Line, Panel
+from qstream.stages.view import Panel, plain_view
 
 Layout: TypeAlias = Any
 """What a task's sizes depend on besides its settings, such as a count of sensors or a rate: any
@@ -27,19 +27,10 @@ RESTART = 2**40
 """The gap between two runs: longer than any memory."""
 LARGEST_SAMPLE = 1e100
 """A value beyond this is counted as missing, since its square could overflow a sum."""
-_MOST_LINES = 4
 SIDE = "side"
 """The field that holds a stage's side streams, shaped (n, streams, 1 + values): the age in seconds
 of each one's newest sample at or before the row, then its `side_values`. NaN if there is none."""
-
-
-class Column(NamedTuple):
-    """A field's shape in one sample, and its kind of number: float, complex or int."""
-
-    shape: tuple[int, ...] = ()
-    dtype: type = float
-    published: bool = True
-    """Otherwise only alarms, gauges, events, summaries and plots see it. Nor is an empty one."""
+_REPLACED = ("alarm_field", "evidence")
 
 
 class Columns(NamedTuple):
@@ -87,32 +78,6 @@ class Stream(NamedTuple):
     """What a simulator last sent of its true weights in this run."""
 
 
-class Gauge(NamedTuple):
-    """A present value, exported as `qstream_<name>`."""
-
-    name: str
-    value: float
-    node: int | None = None
-    labels: tuple[tuple[str, str], ...] = ()
-
-
-class Evidence(NamedTuple):
-    """What an alarm goes by. The worst node counts, and a value that is not finite says nothing."""
-
-    field: str
-    unusable: int = -1
-    """The flags under which `field` can neither raise nor clear the alarm: by default, all."""
-    measured: str | None = None
-    """A column of measured values, NaN where there is none. Past the level, they raise the alarm
-    whatever their flag, even if they came late, and keep it from clearing."""
-    unit: str | None = None
-    """That of the field, for levels that have one: "m/s", "V" or "Hz"."""
-    label: str | None = None
-    """What people are told that a value of the field is: by default, the field's name."""
-    measured_label: str | None = None
-    """The same for a value of `measured`."""
-
-
 class Task(StageSettings, ABC):
     """A kind of stage. An instance is one `[stages.NAME]` table, and its annotated attributes are
     the table's keys. It holds no state: that is kept for each stream, in arrays of fixed size.
@@ -125,11 +90,7 @@ class Task(StageSettings, ABC):
     roles: ClassVar[str] = "columns"
     """The samples that it takes from a file: wind, voltage, array, network, or named columns."""
     gauges: ClassVar[dict[str, str]] = {}
-    """The name and meaning of each of its own gauges."""
-    plot: ClassVar[str] = "qstream.cli.plots.fields:FieldsPlot"
-    """The class that draws `replay --plot`."""
-    unsaved: ClassVar[tuple[str, ...]] = ()
-    """The dotted names, or their beginnings, of state that no result depends on."""
+    """The name and meaning of each of its gauges. An output's has its label by default."""
     side_width: ClassVar[int] = 1
     """The count of its `side_values`."""
 
@@ -140,13 +101,9 @@ class Task(StageSettings, ABC):
 
     @property
     @abstractmethod
-    def output_fields(self) -> tuple[str, ...]:
-        """The fields that its results can have, the main one first."""
-
-    @property
-    def alarm_field(self) -> str:
-        """What an alarm watches unless it names a field."""
-        return self.output_fields[0]
+    def output_fields(self) -> tuple[Output | str, ...]:
+        """Each field that its results can have, or just its name. An alarm that names no field
+        watches the first."""
 
     def layout(self, frame: Frame) -> Layout:
         """The layout of such frames, or a `RefusalError`. Only its shapes and `dt` may count.
@@ -163,9 +120,8 @@ class Task(StageSettings, ABC):
 
     def columns(self, layout: Layout) -> Columns:
         """By default, every field is real and has the shape of the main input."""
-        each = Column(layout)
-        inputs, outputs = self.input_fields, self.output_fields
-        return Columns(dict.fromkeys(inputs, each), dict.fromkeys(outputs, each))
+        outputs = {n: Column(layout, float, o.published) for n, o in outputs_of(self).items()}
+        return Columns(dict.fromkeys(self.input_fields, Column(layout)), outputs)
 
     def prepare(self, layout: Layout, fields: dict[str, Array]) -> dict[str, Array]:
         """Turn received fields into the input columns, row by row: rows may be of many streams."""
@@ -201,26 +157,6 @@ class Task(StageSettings, ABC):
         """
         return self
 
-    def evidence(self, alarm: AlarmSettings) -> Evidence:
-        """What this alarm goes by, or a `ValueError` that says why it could never fire."""
-        return Evidence(alarm.field or self.alarm_field)
-
-    def level(self, alarm: AlarmSettings) -> Level:
-        """An alarm's level as its readers are told it."""
-        evidence, field = self.evidence(alarm), alarm.field or self.alarm_field
-        unit = evidence.unit
-        written = alarm.written_unit or unit or ""
-        return Level(
-            field=field,
-            side=alarm.side,
-            threshold=alarm.levels(unit)[0],
-            unit=unit,
-            written_unit=written,
-            scale=read_level(f"1 {written}", unit),
-            label=evidence.label or field,
-            measured_label=evidence.measured_label or f"measured {field}",
-        )
-
     def events(self, results: Batch) -> Iterable[tuple[int, Frame]]:
         """Events in these results: the index of a segment, and a frame of all that it holds.
 
@@ -237,7 +173,7 @@ class Task(StageSettings, ABC):
         raise NotImplementedError
 
     def read_gauges(self, stream: Stream) -> Iterable[Gauge]:
-        """The gauges that are cheap enough to read at each scrape."""
+        """The gauges that are no output's, and are cheap enough to read at each scrape."""
         return ()
 
     def read_slow_gauges(self, stream: Stream) -> Iterable[Gauge]:
@@ -245,24 +181,11 @@ class Task(StageSettings, ABC):
         return ()
 
     def view(self, layout: Layout) -> Iterable[Panel]:
-        """The live page's graphs. The very first line is the stream's present value.
-
-        By default, each of the first outputs has one, with its first values or else its size.
-        """
-        outputs = self.columns(layout).outputs
-        for name in [name for name in self.output_fields if name != "flag"][:_MOST_LINES]:
-            count, is_complex = math.prod(outputs[name].shape), outputs[name].dtype is complex
-            labels = [f"{name} {k}" if count > 1 else name for k in range(min(count, _MOST_LINES))]
-            lines = [Line(label, name, k) for k, label in enumerate(labels)]
-            if count:
-                yield Panel(name, "", (Line(f"|{name}|", name),) if is_complex else tuple(lines))
-
-    def curves(self, stream: Stream) -> Iterable[Curve]:
-        """Its graphs of the present state. They are made only while someone looks."""
-        return ()
+        """Its graphs against time. The very first line is the stream's present value."""
+        return plain_view(outputs_of(self), self.columns(layout).outputs)
 
     def summary(self) -> Summary:
-        """A new record of one stream's replay."""
+        """A new record of one stream's results."""
         return Summary()
 
     def meaning(self, layout: Layout) -> dict[str, Any]:
@@ -271,8 +194,7 @@ class Task(StageSettings, ABC):
 
     def save(self, stream: Stream) -> dict[str, Array]:
         """What was learned or is pending, by name. The arrays may be live."""
-        state = named.arrays(stream.state)
-        return {name: values for name, values in state if not name.startswith(self.unsaved)}
+        return dict(named.arrays(stream.state))
 
     def load(self, stream: Stream, saved: Mapping[str, Array], meaning: dict[str, Any]) -> None:
         """Go on from what `save` gave, maybe under other settings, or raise StateMismatchError."""
@@ -280,39 +202,50 @@ class Task(StageSettings, ABC):
             raise StateMismatchError(f"it was learned with {meaning}, not {now}")
         named.fill(stream.state, saved)
 
-    def describe(self) -> str:
-        """What the stage would do, in a line."""
-        streams = f"the ring {', '.join(self.ring)}" if self.ring else ", ".join(self.streams)
-        shown = {"task", "streams", "ring", "history", "alarms"}
-        chosen = self.model_dump(mode="json", exclude_unset=True, exclude=shown)
-        details = [f"{key} = {value}" for key, value in chosen.items()]
-        details += [f"history {each.files}" for each in self.history]
-        for name, alarm in self.alarms.items():
-            details.append(f"alarm {name}, {self.describe_alarm(alarm)}")
-        return "; ".join([f"{self.task} of {self.input_fields[0]} on {streams}", *details])
-
-    def describe_alarm(self, alarm: AlarmSettings) -> str:
-        """Such as "upper above 40 knots (20.5778 m/s)"."""
-        unit, level = self.evidence(alarm).unit, alarm.level
-        plain = f"{alarm.levels(unit)[0]:g} {unit or ''}".strip()
-        shown = (
-            f"{level} ({plain})"
-            if isinstance(level, str) and level.lower() != plain.lower()
-            else plain
-        )
-        return f"{alarm.field or self.alarm_field} {alarm.side} {shown}"
-
     @model_validator(mode="after")
-    def _check_alarms(self) -> Self:
-        for name, alarm in self.alarms.items():
-            try:
-                if alarm.field and alarm.field not in self.output_fields:
-                    advice = suggest(alarm.field, list(self.output_fields))
-                    raise ValueError(f"results have no {alarm.field!r}; {advice}")
-                alarm.levels(self.evidence(alarm).unit)
-            except ValueError as error:
-                raise ValueError(f"alarm {name!r}: {error}") from None
+    def _check_declarations(self) -> Self:
+        for member in _REPLACED:  # Ignoring one could leave an alarm watching something else.
+            if hasattr(type(self), member):
+                raise ValueError(f"{member!r} is no longer read: declare each `qstream.Output`")
+        for name in gauge_meanings(self):
+            if not is_name(name):
+                raise ValueError(f"a gauge's name has only letters, digits and _, got {name!r}")
+        alarms_of(self)
         return self
+
+
+def outputs_of(task: Task) -> dict[str, Output]:
+    declared = (Output(each) if isinstance(each, str) else each for each in task.output_fields)
+    return {output.name: output for output in declared}
+
+
+def alarms_of(task: Task) -> dict[str, Evidence]:
+    """What each of a stage's alarms goes by."""
+    outputs, found = outputs_of(task), {}
+    for name, alarm in task.alarms.items():
+        try:
+            found[name] = evidence_for(alarm, outputs)
+        except ValueError as error:
+            raise ValueError(f"alarm {name!r}: {error}") from None
+    return found
+
+
+def gauge_meanings(task: Task) -> dict[str, str]:
+    """By name, each as one line of a page of metrics."""
+    own = {each.gauge: each.label or name for name, each in outputs_of(task).items() if each.gauge}
+    texts = own | task.gauges
+    return {name: " ".join(text.split()).replace("\\", r"\\") for name, text in texts.items()}
+
+
+def describe(task: Task) -> str:
+    """What a stage would do, in a line."""
+    streams = f"the ring {', '.join(task.ring)}" if task.ring else ", ".join(task.streams)
+    shown = {"task", "streams", "ring", "history", "alarms"}
+    chosen = task.model_dump(mode="json", exclude_unset=True, exclude=shown)
+    details = [f"{key} = {value}" for key, value in chosen.items()]
+    details += [f"history {each.files}" for each in task.history]
+    details += [f"alarm {name}, {each.rule}" for name, each in alarms_of(task).items()]
+    return "; ".join([f"{task.task} of {task.input_fields[0]} on {streams}", *details])
 
 
 def read_field(frame: Frame, name: str) -> Array:

@@ -6,7 +6,6 @@ import sigmf
 from matplotlib.image import imread
 
 import qstream
-from qstream.cli.plots.trace import BINS, Trace
 from sensors.grid import Grid
 from sensors.network import Network
 from tests.cli.calls import (
@@ -266,16 +265,6 @@ def test_a_replay_that_fails_leaves_the_last_output_as_it_was(untimed, tmp_path)
     (tmp_path / "out.csv").write_text("yesterday")
     assert call("replay", untimed, "--horizon", "1s", "--out", tmp_path / "out.csv").status == 2
     assert (tmp_path / "out.csv").read_text() == "yesterday"
-
-
-def test_a_plots_trace_keeps_the_extremes_of_any_length_in_a_fixed_size():
-    values, trace = np.random.default_rng(0).normal(size=8 * BINS), Trace()
-    values[5] = np.nan
-    for times in np.array_split(np.arange(len(values)), 37):
-        trace.add(times * 1.0, values[times])
-    _, *found = trace.bins()
-    for statistic, column in zip((np.nanmin, np.nanmean, np.nanmax), found, strict=True):
-        np.testing.assert_allclose(column[:, 0], statistic(values.reshape(BINS, 8), axis=1))
 
 
 @pytest.mark.parametrize(("horizon", "skill"), [(2, 0.05), (20, 0.12)])

@@ -1,6 +1,7 @@
 import asyncio
 import time
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from qstream.monitoring import collector, turns
 from qstream.monitoring.status import Status
 from qstream.pipeline.snapshot import Key
 from qstream.settings import Limits
-from qstream.stages.task import Gauge
+from qstream.stages.gauges import Gauge
 from tests.pipeline.echo import Echo, echo, frame
 
 
@@ -63,6 +64,34 @@ async def test_a_gauge_that_fails_costs_no_other_series(caplog):
     assert of_stream(samples, "good")["msd"] == 0.25
     assert of_stream(samples, "bad")["samples_total"] == 1
     assert "ZeroDivisionError" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        Gauge("msd", None),
+        Gauge("msd", "high"),
+        Gauge("msd", 1j),
+        Gauge("msd", np.ones(2)),
+        Gauge("msd", 1, [0]),
+        Gauge("msd", 1, labels=(("two words", "x"),)),
+        Gauge("msd", 1, labels=(("stage", "x"),)),
+        None,
+    ],
+)
+@pytest.mark.parametrize("method", ["read_gauges", "read_slow_gauges"])
+async def test_a_gauge_that_is_no_number_costs_only_its_stream(bad, method, monkeypatch):
+    monkeypatch.setattr(Echo, "gauges", {"msd": "Two lines,\nand a \\."})
+    monkeypatch.setattr(Echo, "read_gauges", lambda *_: [])
+    monkeypatch.setattr(Echo, method, lambda _, s: [Gauge("msd", True) if s.state.sum else bad])
+    router = echo()
+    router.process([frame([0], stream="bad"), frame([4], stream="good")], time.time() + 600)
+    for group in router.groups.values():
+        with suppress(TypeError, ValueError):  # The daemon logs it.
+            group.refresh_slow_gauges()
+    samples = await scrape(Status(routers=[router]))
+    assert of_stream(samples, "good")["msd"] == of_stream(samples, "bad")["samples_total"] == 1
+    assert "msd" not in of_stream(samples, "bad")
 
 
 async def test_series_are_bounded_by_the_limit_on_streams():

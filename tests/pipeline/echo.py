@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qstream import Column, Columns, Frame, Task, compiled
+from qstream import Column, Columns, Frame, Output, Task, compiled
 from qstream.errors import RefusalError
 from qstream.pipeline.router import Router
-from qstream.stages.task import SIDE, Evidence
+from qstream.stages.task import SIDE
 
 POISON = 666.0
 
@@ -26,7 +26,10 @@ class Echo(Task):
     inputs: tuple[str, ...] = ()
 
     input_fields = ("x", "bad")
-    output_fields = ("x", "sum", "skipped", "dt", SIDE)
+    output_fields = (
+        Output("x", unit="m/s", measured_high="x", measured_low="x"),
+        *("sum", "skipped", "dt", SIDE),
+    )
 
     def layout(self, frame):
         x = frame.fields["x"]
@@ -58,10 +61,6 @@ class Echo(Task):
 
     def meaning(self, layout):
         return {"unit": self.unit, "nodes": layout[0], "dt": layout[1]}
-
-    def evidence(self, alarm):
-        field = alarm.field or "x"
-        return Evidence(field, measured="x" if field == "x" else None, unit="m/s")
 
     def side_streams(self, stream):
         return tuple(name.replace("{}", stream) for name in self.inputs)

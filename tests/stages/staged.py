@@ -44,11 +44,18 @@ class Staged:
 
     def gauge(self, name, reference=None):
         """By node."""
-        found = [*self.task.read_gauges(self.stream), *self.task.read_slow_gauges(self.stream)]
+        self._group.truth = self.truth
+        self._group.refresh_slow_gauges()
+        found = self._group.gauges()
         wanted = name, reference
         return {
             g.node: g.value for g in found if (g.name, dict(g.labels).get("reference")) == wanted
         }
+
+    def curve(self):
+        """What the live page draws of its present state, as (x, y), or None."""
+        curves = self.task.summary().curves(self.stream)
+        return next(((curve.x, *curve.lines.values()) for curve in curves), None)
 
     def figures(self):
         return {each.name: each.value for each in self.summary.figures(self.stream, None)}

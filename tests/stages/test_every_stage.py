@@ -3,6 +3,9 @@
 import dataclasses
 import functools
 import itertools
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -14,6 +17,7 @@ from qstream.config import parse
 from qstream.formats import checkpoint
 from qstream.pipeline.router import Router
 from qstream.stages.registry import TASKS
+from qstream.stages.task import outputs_of
 from tests.pipeline.echo import rows as frames_of
 
 SAMPLES = 3000
@@ -98,7 +102,7 @@ def test_an_unusable_sample_is_counted_and_never_reaches_the_weights(case, bad):
     pipeline = Router(stages)
     results = run(pipeline, [replaced(whole, rows, bad)])
     assert_same(results, run(Router(stages), [replaced(whole, rows, np.nan)]))
-    assert np.isfinite(results[stages["a"].output_fields[0]][-1]).all()
+    assert np.isfinite(results[next(iter(outputs_of(stages["a"])))][-1]).all()
     for report in pipeline.reports():
         assert report.dropped["missing"] == len(rows)
         assert report.received == SAMPLES == report.used + sum(report.dropped.values())
@@ -139,5 +143,37 @@ def test_it_works_after_silence_and_a_long_gap_in_the_same_memory(case):
     frames = [dataclasses.replace(f, seq=seq, t=f.t + seq * f.dt) for f, seq in later]
     results = run(pipeline, frames)
     assert not np.any(results["flag"][-1])
-    assert np.isfinite(results[stages["a"].output_fields[0]][-1]).all()
+    assert np.isfinite(results[next(iter(outputs_of(stages["a"])))][-1]).all()
     assert sizes(pipeline) == before
+
+
+def run_troubled_streams():
+    """Each task and its `measure`, on streams with gaps, restarts, faults and any framing."""
+    random = np.random.default_rng(0)
+    for simulator, table in STAGES.values():
+        task, whole = parse({"stages": {"a": table}}).stages["a"], record(simulator)
+        router = Router({"a": task, "b": task.measure()})
+        for stream in ("one", "two", "three"):
+            edges = random.choice([1, 1, 2, 7, 64, 300], 100).cumsum()
+            for start, stop in itertools.pairwise(edges[edges < SAMPLES].tolist()):
+                piece, trouble = whole.cut(start, stop), random.integers(20)
+                if trouble < 4:
+                    piece = replaced(piece, slice(None), [np.nan, 0.0, 1e6, np.inf][trouble])
+                if trouble != 4:
+                    names = {"stream": stream, "run": str(start // 2000)}
+                    router.process([dataclasses.replace(piece, **names)], 0.0)
+        for group in router.groups.values():
+            if cause := group.failure or group.refusal:
+                raise cause
+        assert sum(report.used > 1000 for report in router.reports()) >= 6
+
+
+def test_no_task_reaches_outside_its_arrays():
+    """It would corrupt a neighbour in silence. Numba reads its settings only once, and compiles
+    sooner without optimising."""
+    script = f"import {__name__} as tests; tests.run_troubled_streams()"
+    checked = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"}
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=checked, capture_output=True, text=True
+    )
+    assert not done.returncode, done.stderr[-3000:]

@@ -39,9 +39,8 @@ class Stage:
         return checkpoint.encode(self.group.snapshot())
 
     def gauges(self):
-        task, stream = self.group.task, self.group.stream()
-        found = [*task.read_gauges(stream), *task.read_slow_gauges(stream)]
-        return {each.name: each.value for each in found}
+        self.group.refresh_slow_gauges()
+        return {each.name: each.value for each in self.group.gauges()}
 
 
 def edited(fields, dt, before, after):

@@ -6,7 +6,13 @@ import numpy as np
 import pytest
 
 from qstream import Frame
+from qstream.daemon.warmup import rehearse
+from qstream.pipeline.alarms import Alarm
+from qstream.pipeline.bank import Bank
+from qstream.pipeline.results import Results
 from qstream.pipeline.router import Router
+from qstream.pipeline.snapshot import Key
+from qstream.settings import Limits
 from qstream.stages.forecast import Forecast
 from qstream.stages.frequency import Frequency
 from sensors.grid import Jump, Sag
@@ -104,3 +110,29 @@ def test_one_meter_of_a_ring_is_measured_alone():
     found = columns(Frequency().measure(), [Frame("s", {"voltage": voltage}, 0, 0.0, 1 / RATE)])
     assert np.isnan(found["highest_rms"][:, 0]).all()
     np.testing.assert_allclose(found["highest_rms"][:, 1], 230, rtol=0.02)
+
+
+@pytest.mark.parametrize(("component", "state"), [(0, 0), (1, 1), (None, 1)])
+def test_a_measured_value_raises_only_the_alarm_on_its_own_phase(component, state):
+    task = Frequency(alarms={"low": {"below": "207 V", "component": component}})
+    voltage = record(0.2, unbalance=0) * [1, 0.5, 1]
+    step = Router({"a": task.measure()}).process(
+        [Frame("s", {"voltage": voltage}, 0, 0.0, 1 / RATE)], 0.0
+    )
+    alarm, (rows,) = Alarm("low", task), step.batches
+    rows.segments["slot"] = slot = alarm.add(Key("a", "s"))
+    alarm.judge(rows, 1, Results(), bypassed=True)
+    assert (alarm.state(slot)["state"] == 1) == state
+
+
+def test_a_rehearsal_runs_the_measure_that_an_alarm_needs(monkeypatch):
+    ran = []
+    monkeypatch.setattr(
+        Bank, "run", lambda *given, run=Bank.run: (ran.append(given[0].task), run(*given))[1]
+    )
+    for task in (
+        Forecast(ring=["a", "b"], alarms={"x": {"above": 9}}),
+        Frequency(alarms={"x": {"below": 49}}),
+    ):
+        rehearse("a", task, Limits())
+        assert task.measure() in ran

@@ -80,14 +80,14 @@ def test_microphones_pass_sound_from_the_look_direction_and_not_its_mirror(senso
 def test_the_present_patterns_show_the_sources():
     x = heard([10, -30], [3, 30])[1]
     beam = Staged("beamform", look=10, **LINE).after({"x": x})
-    gains = dict(zip(*beam.task.pattern(beam.stream), strict=True))
+    gains = dict(zip(*beam.curve(), strict=True))
     assert list(gains) == list(range(-90, 91))
     assert gains[10] == pytest.approx(0, abs=0.01)
     assert gains[-30] < -40
     assert beam.gauge("look_degrees") == {None: 10}
 
     finder = Staged("direction", **LINE).after({"x": x})
-    angles, levels = finder.task.pattern(finder.stream)
+    angles, levels = finder.curve()
     assert sorted(angles[np.argsort(levels)[-2:]]) == [-30, 10]
 
 
@@ -96,4 +96,4 @@ def test_the_present_patterns_show_the_sources():
 )
 def test_there_is_no_pattern_without_a_geometry_or_before_any_learning(task, keys):
     stage = Staged(task, **keys).after({"x": heard([0], [1], n=3)[1]})
-    assert stage.task.pattern(stage.stream) is None
+    assert stage.curve() is None

@@ -1,6 +1,5 @@
 """`--plot`: one picture, with a part for each stage and group."""
 
-import pkgutil
 import warnings
 from pathlib import Path
 from typing import Any
@@ -9,14 +8,16 @@ import matplotlib as mpl
 from matplotlib.figure import Figure
 
 from qstream.cli.plots.plot import Plot
+from qstream.cli.plots.record import Record
 from qstream.cli.replay.playback import Playback, Writer
-from qstream.cli.terminal import printable, say
+from qstream.cli.terminal import say
 from qstream.frame import Frame
 from qstream.pipeline.results import Rows
 from qstream.pipeline.snapshot import Key
+from qstream.stages.task import Stream
 
 MOST_PARTS = 6
-_WIDTH, _ROW_HEIGHT, _TITLE_HEIGHT = 11.0, 1.7, 0.8
+_WIDTH = 12.0
 _STYLE: dict[Any, object] = {
     "axes.formatter.useoffset": False,
     "axes.grid": True,
@@ -26,8 +27,8 @@ _STYLE: dict[Any, object] = {
     "date.converter": "concise",
     "font.size": 9.0,
     "grid.alpha": 0.3,
-    "legend.framealpha": 0.85,
     "lines.linewidth": 1.0,
+    "text.parse_math": False,
     "timezone": "UTC",
 }
 
@@ -35,34 +36,37 @@ _STYLE: dict[Any, object] = {
 class Picture(Writer):
     def __init__(self, path: Path, playback: Playback) -> None:
         self._path, self._playback = path, playback
-        self._plots: dict[Key, Plot] = {}
-        for key in playback.groups[:MOST_PARTS]:
-            self._open(key)
-
-    def _open(self, key: Key) -> None:
-        task = self._playback.tasks[key.stage]
-        self._plots[key] = pkgutil.resolve_name(task.plot)(task, self._playback.clock)
+        first = playback.groups[:MOST_PARTS]
+        self._records = {key: Record(playback.tasks[key.stage]) for key in first}
 
     def observe(self, key: Key, frame: Frame) -> None:
-        if key in self._plots:
-            self._plots[key].observe(frame)
+        if key in self._records:
+            self._records[key].observe(frame)
 
     def add(self, rows: Rows) -> None:
-        if rows.key not in self._plots and len(self._plots) < MOST_PARTS:
-            self._open(rows.key)
-        if rows.key in self._plots:
-            self._plots[rows.key].add(rows.in_full, rows.alarms, rows.events)
+        if rows.key not in self._records and len(self._records) < MOST_PARTS:
+            self._records[rows.key] = Record(self._playback.tasks[rows.key.stage])
+        if (record := self._records.get(rows.key)) and (stream := self._stream(rows.key)):
+            record.follow(stream)
+            record.add(rows.in_full, rows.alarms, rows.events)
 
     def save(self) -> None:
         if len(groups := self._playback.router.groups) > MOST_PARTS:
             say(f"The plot shows the first {MOST_PARTS} of {len(groups):,} stages and streams")
-        heights = [_TITLE_HEIGHT + _ROW_HEIGHT * plot.rows for plot in self._plots.values()]
+        plots = {
+            "/".join(key): Plot(record, stream, self._playback.clock)
+            for key, record in self._records.items()
+            if (stream := self._stream(key))
+        }
+        heights = [plot.inches for plot in plots.values()] or [1.0]
         with mpl.rc_context(_STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
             figure = Figure(figsize=(_WIDTH, sum(heights)), layout="constrained")
             parts = figure.subfigures(len(heights), height_ratios=heights, squeeze=False)[:, 0]
-            for part, (key, plot) in zip(parts, self._plots.items(), strict=True):
-                part.suptitle(printable("/".join(key)), fontweight="bold", parse_math=False)
-                if key in groups and (stream := groups[key].stream()) is not None:
-                    plot.draw(part, stream)
+            for part, (title, plot) in zip(parts, plots.items(), strict=False):
+                plot.draw(part, title)
             figure.savefig(self._path, dpi=100)
+
+    def _stream(self, key: Key) -> Stream | None:
+        group = self._playback.router.groups.get(key)
+        return group.stream() if group else None

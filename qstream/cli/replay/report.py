@@ -12,6 +12,7 @@ from qstream.errors import InputError
 from qstream.pipeline.counters import Report
 from qstream.pipeline.group import Group
 from qstream.stages.summary import Figure
+from qstream.stages.task import alarms_of
 
 Entry: TypeAlias = list[Figure]
 
@@ -121,13 +122,12 @@ def _errors(reports: Sequence[Report]) -> dict[str, float]:
 
 def _alarms(playback: Playback, group: Group) -> Iterator[Figure]:
     task, summary, alarms, lines = group.task, playback.summaries.get(group.key), {}, []
-    for name, alarm in task.alarms.items():
+    for name, evidence in alarms_of(task).items():
         scores = list(summary.alarm_figures(name)) if summary else []
         log = playback.alarms[group.key, name].entry(playback.clock)
-        level = alarm.levels(task.evidence(alarm).unit)[0]
-        rule = {"field": alarm.field or task.alarm_field, alarm.side: level}
+        rule = {"field": evidence.field, task.alarms[name].side: evidence.threshold}
         alarms[name] = rule | {figure.name: figure.value for figure in scores} | log
-        lines.append(f"alarm {name}, {task.describe_alarm(alarm)}")
+        lines.append(f"alarm {name}, {evidence.rule}")
         lines += [f"  {line}" for figure in scores for line in figure.text.splitlines()]
         for event in log["events"][:MOST_PRINTED]:
             detail = event.get("reason") or _cell(event["value"], ".5g")

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from qstream.arrays import Complexes, Floats
-from qstream.compiler import allocating, compiled
 from qstream.stages.beamform.state import MOST_SOURCES, Following
+from qstream.toolkit import Complexes, Floats, allocating, compiled
 
 _GATE = 10.0
 """The most degrees that a source may move between two reports, and still be the same one."""

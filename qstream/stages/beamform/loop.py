@@ -11,16 +11,31 @@ from typing import Any
 import numba
 import numpy as np
 
-from qstream.arrays import Complexes, Floats
-from qstream.compiler import compiled, compiled_as
-from qstream.filters.steps import adapt, clear, predict, push, take_holds
-from qstream.stages import recent
 from qstream.stages.beamform.follow import follow
 from qstream.stages.beamform.solver import is_due, solve
 from qstream.stages.beamform.state import NO_MAIN, Beam, Constants
-from qstream.stages.counters import Flag, score
-from qstream.stages.snapshots import HELD, MISSING, POWER_SAMPLES, SPIKE, accumulate, despike, power
-from qstream.stages.task import Segment
+from qstream.toolkit import (
+    HELD,
+    MISSING,
+    POWER_SAMPLES,
+    SPIKE,
+    Complexes,
+    Flag,
+    Floats,
+    Segment,
+    accumulate,
+    adapt,
+    clear,
+    compiled,
+    compiled_as,
+    despike,
+    power,
+    predict,
+    push,
+    recent,
+    score,
+    take_holds,
+)
 
 LOADING = 33.0
 """The simulated leak over the expected one, in power. It holds the loss of SNR to about 0.15 dB."""

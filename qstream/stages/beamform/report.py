@@ -7,18 +7,27 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qstream.arrays import Floats
-from qstream.errors import InputError
 from qstream.stages.beamform import steering
 from qstream.stages.beamform.loop import LOADING
-from qstream.stages.counters import Flag
-from qstream.stages.summary import Figure, Summary
-from qstream.stages.task import Stream
+from qstream.toolkit import (
+    ANGLES,
+    Curve,
+    Figure,
+    Flag,
+    Floats,
+    Frame,
+    InputError,
+    Stream,
+    Summary,
+    whole_degrees,
+)
 
 if TYPE_CHECKING:
     from qstream.stages.beamform.task import Beamform
 
 _FREQUENCIES = 32
+_DEEPEST_NULL = 1e-7
+"""Of the highest gain."""
 
 
 def gain(task: "Beamform", stream: Stream) -> float | None:
@@ -78,7 +87,24 @@ def pattern(task: "Beamform", stream: Stream, angles: ArrayLike) -> Floats:
 
 class BeamSummary(Summary):
     def __init__(self, task: "Beamform") -> None:
-        self._task = task
+        self._task, self._step = task, 1.0
+        """The degrees between a pattern's angles."""
+
+    def add(self, results: Frame, alarms: dict[str, Frame], events: Frame | None) -> None:
+        self._step = 0.125  # A replay draws it only once, so it can find the depth of each null.
+
+    def curves(self, stream: Stream) -> Iterator[Curve]:
+        task, look = self._task, self._task.looking(stream)
+        if not task.has_pattern(stream.layout):
+            return
+        whole = whole_degrees(task.coordinates(stream.layout.sensors))
+        first, last = (-180, 179) if abs(look or 0) > 90 else whole[[0, -1]]
+        angles = np.arange(first, last + self._step, self._step)
+        gains = pattern(task, stream, angles)
+        if 0 < gains.max() < math.inf:
+            levels = {"Gain": 10 * np.log10(np.maximum(gains, _DEEPEST_NULL * gains.max()))}
+            marks = () if look is None else (("Look direction", look),)
+            yield Curve("Beam pattern", ANGLES, "dB", angles, levels, marks)
 
     def figures(self, stream: Stream, node: int | None) -> Iterator[Figure]:
         task, progress = self._task, stream.state.progress[0]

@@ -10,11 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from qstream.arrays import Complexes
-from qstream.compiler import allocating, compiled
 from qstream.stages.beamform.follow import null_others
 from qstream.stages.beamform.state import Beam, Constants
-from qstream.stages.snapshots import add_held
+from qstream.toolkit import Complexes, add_held, allocating, compiled
 
 FIRST_INTERVAL, LONGEST_INTERVAL = 32, 1024
 _MARGIN = 8.0

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qstream.arrays import Array, Complexes, Floats
-from qstream.filters.steps import FilterConstants, FilterState
+from qstream.toolkit import Array, Complexes, FilterConstants, FilterState, Floats
 
 NO_MAIN = -1
 MOST_SOURCES = 8

@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from qstream.arrays import Array, Complexes, Floats
 from qstream.filters import Filter
-from qstream.stages.geometry import steer
+from qstream.toolkit import Array, Complexes, Floats, steer
 
 _FAINT = 0.0025
 """The share of a signal near the look direction that may leak past the blocking, in one shape."""

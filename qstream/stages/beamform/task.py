@@ -10,11 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 from pydantic import Field, field_validator, model_validator
 
-from qstream.arrays import Array, Complexes, Floats
-from qstream.errors import InputError, RefusalError
 from qstream.filters import Filter
-from qstream.frame import Frame
-from qstream.stages import recent
 from qstream.stages.beamform import loop, report, steering
 from qstream.stages.beamform.follow import turn
 from qstream.stages.beamform.solver import FIRST_INTERVAL, LONGEST_INTERVAL
@@ -28,20 +24,35 @@ from qstream.stages.beamform.state import (
     Constants,
     Following,
 )
-from qstream.stages.counters import Flag
-from qstream.stages.filter_choice import FilterChoice
-from qstream.stages.filtering import (
+from qstream.toolkit import (
     DEVIATION_GAUGES,
+    HELD,
     NUMBERS,
+    SIDE,
     TRUTH,
+    Array,
+    ArrayTask,
+    Column,
+    Columns,
+    Complexes,
+    FilterChoice,
+    Flag,
+    Floats,
+    Frame,
+    Gauge,
+    InputError,
+    Line,
+    Output,
+    Panel,
+    RefusalError,
+    Stream,
     column,
     for_numbers,
+    path_leads,
+    read_field,
+    recent,
     wiener_gauges,
 )
-from qstream.stages.geometry import ArrayTask, Pattern, path_leads, whole_degrees
-from qstream.stages.snapshots import HELD
-from qstream.stages.task import SIDE, Column, Columns, Gauge, Stream, read_field
-from qstream.stages.view import Curve, Line, Panel
 
 Angle = Annotated[float, Field(ge=-360, le=360)]
 
@@ -50,7 +61,6 @@ _WIDEBAND_TAPS = 16
 _FORGETTING, _BLIND_FORGETTING = 0.999, 0.9999
 _TOLERANCE, _PHASE_ERROR, _CALIBRATED_PHASE_ERROR = 2.0, 10.0, 3.0
 _SPEED_OF_SOUND = 343.0
-_DEEPEST_NULL = 1e-6
 _WIENER_PER_WEIGHT, _WIENER_INPUTS = 4, 512
 _SOLVER = ("covariance", "held", "schedule", "combiner")
 _AIM_KEYS = {
@@ -77,8 +87,6 @@ class Beamform(ArrayTask):
         "reference_mismatch": "1 while a beamformer's reference does not match its array.",
         "look_degrees": "Where a beam looks, anticlockwise from straight ahead.",
     }
-    plot: ClassVar[str] = "qstream.cli.plots.beamform:BeamformPlot"
-    unsaved: ClassVar[tuple[str, ...]] = ("filter", "recent")
     side_width: ClassVar[int] = 2 * MOST_SOURCES
 
     reference: str = "d"
@@ -150,8 +158,9 @@ class Beamform(ArrayTask):
         return (self.input,) if self.blind else (self.input, self.reference)
 
     @property
-    def output_fields(self) -> tuple[str, ...]:
-        more = ("look",) if self.follows else () if self.blind else ("error",)
+    def output_fields(self) -> tuple[Output | str, ...]:
+        look = Output("look", "look direction", "°", axes=())
+        more = (look,) if self.follows else () if self.blind else ("error",)
         return "output", *more, "flag"
 
     def side_streams(self, stream: str) -> tuple[str, ...]:
@@ -326,7 +335,9 @@ class Beamform(ArrayTask):
         return channels | {"model": model, "dt": layout.dt, "aim": aim}
 
     def save(self, stream: Stream) -> dict[str, Array]:
-        saved = super().save(stream) | self.learned(stream).save("filter.")
+        own = super().save(stream).items()
+        saved = {name: each for name, each in own if not name.startswith(("filter", "recent"))}
+        saved |= self.learned(stream).save("filter.")
         # Only a beam that follows has an aim, and beams that the settings don't give.
         unused = () if self.follows else ("aim", "beams")
         return {
@@ -379,25 +390,14 @@ class Beamform(ArrayTask):
     def has_pattern(self, layout: Shape) -> bool:
         return self.has_geometry and (layout.parts > 1 or layout.dt > 0)
 
-    def pattern(self, stream: Stream) -> Pattern | None:
-        """The gain towards each angle, down to 60 dB below the highest."""
-        if not self.has_pattern(stream.layout):
-            return None
-        angles = whole_degrees(self.coordinates(stream.layout.sensors))
-        gains = report.pattern(self, stream, angles)
-        if not 0 < gains.max() < math.inf:
-            return None
-        return Pattern(angles, 10 * np.log10(np.maximum(gains, _DEEPEST_NULL * gains.max())))
-
     def view(self, layout: Shape) -> Iterator[Panel]:
         error = () if self.blind else (Line("|Error|", "error"),)
-        yield Panel("Output", "", (Line("|Output|", "output"), *error))
+        name, first = "First sensor" if self.main is None else "Main channel", self.main or 0
+        floats = range(first * layout.parts, (first + 1) * layout.parts)
+        lines = Line("|Output|", "output"), *error, Line(name, self.input, floats, live=False)
+        yield Panel("Output", "", lines, power=True)
         if self.follows:
             yield Panel("Look direction", "°", (Line("Look", "look", 0, "dots"),))
-
-    def curves(self, stream: Stream) -> Iterator[Curve]:
-        if pattern := self.pattern(stream):
-            yield Curve("Beam pattern", "Degrees", "dB", pattern.angles, {"Gain": pattern.gain_db})
 
     def summary(self) -> report.BeamSummary:
         return report.BeamSummary(self)

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qstream.arrays import Array, Complexes, Floats
-from qstream.stages.geometry import steer
+from qstream.toolkit import Array, Complexes, Floats, steer
 
 _DYNAMIC_RANGE = 1e-10
 """Eigenvalues below this share of the largest are rounding, as in samples without noise."""

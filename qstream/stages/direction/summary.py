@@ -5,13 +5,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from qstream.arrays import Complexes, Floats
-from qstream.frame import Frame
 from qstream.stages.direction.music import Estimate, Source, live_channels
 from qstream.stages.direction.tracker import Sums
-from qstream.stages.snapshots import add_held
-from qstream.stages.summary import Figure, Summary
-from qstream.stages.task import Stream
+from qstream.toolkit import (
+    ANGLES,
+    Complexes,
+    Curve,
+    Figure,
+    Floats,
+    Frame,
+    Stream,
+    Summary,
+    add_held,
+)
 
 _DOMINANT = 4.0
 """To calibrate, the largest eigenvalue must be this many times the next."""
@@ -62,6 +68,19 @@ class DirectionSummary(Summary):
             if apart.max() > max(scatter, _MOVED / 3):
                 return last._replace(moved=True)
         return whole
+
+    def curves(self, stream: Stream) -> Iterator[Curve]:
+        """MUSIC's spectrum, in dB below its peak."""
+        finder = stream.constants
+        if (
+            estimate := self.estimate(stream)
+            if self._sums
+            else finder.estimate(stream.state.recent)
+        ):
+            marks = [("Source", source.angle) for source in estimate.sources]
+            marks += [("Alias", alias) for source in estimate.sources for alias in source.aliases]
+            angles, levels = finder.music.angles, {"MUSIC": estimate.spectrum}
+            yield Curve("Spatial spectrum", ANGLES, "dB", angles, levels, tuple(marks))
 
     def figures(self, stream: Stream, node: int | None) -> Iterator[Figure]:
         finder, tracker = stream.constants, stream.state

@@ -7,19 +7,31 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from qstream.arrays import Complexes, Floats
-from qstream.frame import Frame
-from qstream.stages.counters import Flag
 from qstream.stages.direction.music import Estimate, Music, search_step
 from qstream.stages.direction.summary import DirectionSummary
 from qstream.stages.direction.tracker import PROGRESS, Sums, Tracker, gather
-from qstream.stages.geometry import ArrayTask, Pattern, whole_degrees
-from qstream.stages.snapshots import HELD
-from qstream.stages.task import RESTART, Column, Columns, Gauge, Layout, Segment, Stream
-from qstream.stages.view import Curve, Line, Panel
+from qstream.toolkit import (
+    HELD,
+    RESTART,
+    ArrayTask,
+    Axis,
+    Column,
+    Columns,
+    Complexes,
+    Flag,
+    Floats,
+    Frame,
+    Layout,
+    Line,
+    Output,
+    Panel,
+    Segment,
+    whole_degrees,
+)
 
 MOST_ALIASES = 4
 """In a row of results. A replay's summary names them all."""
+_MOST_LIVE = 4
 _EVERY, _ROWS_A_SECOND, _ROWS_REMEMBERED = 100, 50, 5
 
 
@@ -44,7 +56,6 @@ class Direction(ArrayTask):
         "sources": "The count of sources that an array hears.",
         "direction_degrees": "A source's direction, anticlockwise from straight ahead.",
     }
-    plot: ClassVar[str] = "qstream.cli.plots.direction:DirectionPlot"
 
     sources: int | None = Field(default=None, ge=1)
     """Their count, if it is known."""
@@ -68,12 +79,18 @@ class Direction(ArrayTask):
         return (self.input,)
 
     @property
-    def output_fields(self) -> tuple[str, ...]:
-        return "directions", "sources", "snr_db", "aliases", "spectrum", "flag"
-
-    @property
-    def alarm_field(self) -> str:
-        return "sources"
+    def output_fields(self) -> tuple[Output | str, ...]:
+        each = (Axis("source"),)
+        half = -float(whole_degrees(self._places(2))[0]) if self.has_geometry else 180.0
+        angle = Output("directions", "direction", "°", each, (-half, half), is_measured=True)
+        return (
+            Output("sources", "sources", axes=(), gauge="sources", is_measured=True),
+            angle._replace(gauge="direction_degrees"),
+            Output("snr_db", unit="dB", axes=each, is_measured=True),
+            Output("aliases", unit="°"),
+            Output("spectrum", unit="dB"),
+            "flag",
+        )
 
     def layout(self, frame: Frame) -> Layout:
         sensors, parts = self.snapshot_shape(frame)
@@ -160,28 +177,14 @@ class Direction(ArrayTask):
         every = self.every or usual
         return every, self.memory or _ROWS_REMEMBERED * max(every, usual, 2 * sensors)
 
-    def read_slow_gauges(self, stream: Stream) -> Iterator[Gauge]:
-        if estimate := stream.constants.estimate(stream.state.recent):
-            if not estimate.unexplained:
-                yield Gauge("sources", len(estimate.sources))
-            for rank, source in enumerate(estimate.sources):
-                yield Gauge("direction_degrees", source.angle, labels=(("source", str(rank)),))
-
-    def pattern(self, stream: Stream) -> Pattern | None:
-        """MUSIC's spectrum, in dB below its peak."""
-        estimate = stream.constants.estimate(stream.state.recent)
-        return Pattern(stream.constants.music.angles, estimate.spectrum) if estimate else None
-
     def view(self, layout: Layout) -> Iterator[Panel]:
-        ranks = range(min(self.sources or layout[0] - 1, 4))
-        lines = (Line(f"Source {k + 1}", "directions", k, "dots") for k in ranks)
-        yield Panel("Directions, strongest first", "°", tuple(lines))
+        ranks = range(self.sources or layout[0] - 1)
+        lines = (
+            Line(f"Source {k + 1}", "directions", k, "dots", live=k < _MOST_LIVE) for k in ranks
+        )
+        spectrum = Line("Spectrum, dB", "spectrum", style="image", live=False)
+        yield Panel("Directions, strongest first", "°", (*lines, spectrum))
         yield Panel("Sources", "", (Line("Sources", "sources", 0),))
-
-    def curves(self, stream: Stream) -> Iterator[Curve]:
-        if pattern := self.pattern(stream):
-            angles, levels = pattern
-            yield Curve("Spatial spectrum", "Degrees", "dB", angles, {"MUSIC": levels})
 
     def summary(self) -> DirectionSummary:
         return DirectionSummary()

@@ -5,9 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qstream.arrays import Array, Complexes, Floats
-from qstream.compiler import kernel
-from qstream.stages.snapshots import HELD, MISSING, SPIKE, accumulate, add_held, despike, power
+from qstream.toolkit import (
+    HELD,
+    MISSING,
+    SPIKE,
+    Array,
+    Complexes,
+    Floats,
+    accumulate,
+    add_held,
+    despike,
+    kernel,
+    power,
+)
 
 PROGRESS = np.dtype(
     [

@@ -3,7 +3,7 @@
 import math
 from typing import Literal, TypeAlias
 
-from qstream.compiler import compiled
+from qstream.toolkit import compiled
 
 Axes: TypeAlias = Literal[
     "east-north",

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from qstream.arrays import Array, Floats
-from qstream.compiler import compiled
 from qstream.stages.forecast.means import toward
 from qstream.stages.forecast.screen import MOST_COMPONENTS
+from qstream.toolkit import Array, Floats, compiled
 
 PENDING = np.dtype(
     [(name, np.float64) for name in ("sample", "forecast")]

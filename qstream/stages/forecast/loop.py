@@ -5,10 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qstream.arrays import Array, Floats
-from qstream.compiler import compiled
-from qstream.filters.steps import FilterState, take_holds
-from qstream.stages import counters
 from qstream.stages.forecast import intervals, regression
 from qstream.stages.forecast.axes import bearing
 from qstream.stages.forecast.intervals import SCORE_COUNT, SQUARED
@@ -42,7 +38,7 @@ from qstream.stages.forecast.screen import (
     WARMING_UP,
 )
 from qstream.stages.forecast.state import State
-from qstream.stages.task import Segment
+from qstream.toolkit import Array, FilterState, Floats, Segment, compiled, score, take_holds
 
 BLOCK = 64
 OPTIONS = np.dtype(
@@ -117,8 +113,9 @@ def _observe(
     speed = horizontal_speed(x[0], x[1], speeds[row, node])
     readings = speeds[row, node], gusts[row, node], directions[row, node]
     flag = read(options, state.screens[node], samples, position, segment.dt, readings)
-    out.sample[row, 3 * node] = samples[SPEED]["x"][0]
-    out.sample[row, 3 * node + 1], out.sample[row, 3 * node + 2] = x[0], x[1]
+    out.sample[row, node] = samples[SPEED]["x"][0]
+    if out.measured_direction.shape[1]:
+        out.measured_direction[row, node] = bearing(x[0], x[1], options["origin"], options["turn"])
 
     speed = measure(sensor, windows, position, segment.dt, speed)
     gust = samples[GUST]["x"][0]
@@ -326,4 +323,4 @@ def _score(
     if plan["by_histogram"] or (plan["series"] == PEAK and len(histogram)):
         intervals.count(histogram, error, due[0]["scale"])
     if _is_counted(plan, samples):
-        counters.score(counts, scores[SQUARED], signal)
+        score(counts, scores[SQUARED], signal)

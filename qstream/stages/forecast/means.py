@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from qstream.arrays import Floats
-from qstream.compiler import compiled
 from qstream.stages.forecast.screen import FAR, MOST_COMPONENTS
+from qstream.toolkit import Floats, compiled
 
 MEANS = 6
 RUNNING_MEANS = np.dtype(

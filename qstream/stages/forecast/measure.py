@@ -5,9 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from qstream.arrays import Array, Floats
-from qstream.compiler import compiled
-from qstream.stages.counters import Flag
 from qstream.stages.forecast.means import SLOTS, empty, slide
 from qstream.stages.forecast.screen import (
     MISSING,
@@ -19,7 +16,7 @@ from qstream.stages.forecast.screen import (
     is_stuck,
     judge,
 )
-from qstream.stages.task import LARGEST_SAMPLE
+from qstream.toolkit import LARGEST_SAMPLE, Array, Flag, Floats, compiled
 
 VECTOR, SPEED, GUST, PEAK = range(4)
 """The series. `GUST` is as the sensor gave it, and `PEAK` is whatever has its peak forecast."""

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from qstream.arrays import Floats
-from qstream.compiler import compiled
 from qstream.stages.forecast.means import MEANS
 from qstream.stages.forecast.screen import MOST_COMPONENTS
+from qstream.toolkit import Floats, compiled
 
 FILTER, PERSISTENCE, EXPERTS = MEANS, MEANS + 1, MEANS + 2
 

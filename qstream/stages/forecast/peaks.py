@@ -3,9 +3,8 @@
 import math
 from typing import Any
 
-from qstream.arrays import Array, Floats
-from qstream.compiler import compiled
 from qstream.stages.forecast.screen import RESET
+from qstream.toolkit import Array, Floats, compiled
 
 
 @compiled

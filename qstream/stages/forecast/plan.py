@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qstream import filters
-from qstream.arrays import Array
 from qstream.filters import Filter
 from qstream.stages.forecast import regression
 from qstream.stages.forecast.intervals import first_factor
@@ -16,6 +15,7 @@ from qstream.stages.forecast.measure import PEAK, SPEED, VECTOR
 from qstream.stages.forecast.mixture import EXPERTS, first_shares, memory_for
 from qstream.stages.forecast.screen import MISSING, UNUSABLE
 from qstream.stages.forecast.settings import BuiltIn, ForecastFilter
+from qstream.toolkit import Array
 
 MODELS = ("persistence", "mean", "anchored", "delay line", "regression")
 PERSISTENCE, MEAN, ANCHORED, DELAY_LINE, REGRESSION = range(len(MODELS))

@@ -9,13 +9,21 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from qstream.arrays import Array, Floats
-from qstream.compiler import compiled
-from qstream.filters.steps import FilterConstants, FilterState, adapt, clear, predict, push
-from qstream.stages import recent
 from qstream.stages.forecast.means import MEANS, advance, empty, slide
 from qstream.stages.forecast.mixture import EXPERTS, FILTER, blend, observe, refit
 from qstream.stages.forecast.screen import MOST_COMPONENTS, RESET, STEP, UNUSABLE, WARMING_UP
+from qstream.toolkit import (
+    Array,
+    FilterConstants,
+    FilterState,
+    Floats,
+    adapt,
+    clear,
+    compiled,
+    predict,
+    push,
+    recent,
+)
 
 Rule: TypeAlias = tuple[FilterConstants, FilterState, Floats]
 """A filter, and the window of its examples."""

@@ -5,8 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qstream.arrays import Array, Floats, Integers
-from qstream.compiler import compiled
 from qstream.stages.forecast.means import SLOTS
 from qstream.stages.forecast.measure import (
     horizontal_speed,
@@ -17,7 +15,7 @@ from qstream.stages.forecast.measure import (
     write_measured,
 )
 from qstream.stages.forecast.screen import FAR
-from qstream.stages.task import Segment
+from qstream.toolkit import Array, Floats, Integers, Segment, compiled
 
 
 class Measured(NamedTuple):

@@ -11,10 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qstream import named
-from qstream.arrays import Array, Floats
-from qstream.compiler import compiled
 from qstream.stages.forecast.means import MEANS, advance, toward
+from qstream.toolkit import Array, Floats, compiled, named
 
 # The places of the inputs, after the running means less the newest value.
 _STEP, _LEVEL, _ROOT, _ROUGHNESS, _RECENT_ERROR, _ROUGH_MEANS = range(MEANS, MEANS + 6)

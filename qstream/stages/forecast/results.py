@@ -2,12 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from qstream.arrays import Floats
-from qstream.compiler import compiled
 from qstream.stages.forecast.axes import bearing
 from qstream.stages.forecast.intervals import FORECAST, LOWER, UPPER, chance
 from qstream.stages.forecast.measure import SPEED, VECTOR
 from qstream.stages.forecast.screen import MOST_COMPONENTS
+from qstream.toolkit import Floats, compiled
 
 
 class Outputs(NamedTuple):
@@ -24,7 +23,6 @@ class Outputs(NamedTuple):
     direction: Floats
     probability: Floats
     valid_time: Floats
-    """The last that is published."""
     measured_speed: Floats
     """Like the next, as alarms see it."""
     measured_gust: Floats
@@ -33,10 +31,9 @@ class Outputs(NamedTuple):
     scores: Floats
     """The `SCORES` of each track's forecast that came due."""
     sample: Floats
-    """The sample's speed and horizontal components."""
-
-
-PUBLISHED = Outputs._fields[: Outputs._fields.index("valid_time") + 1]
+    """The sample's own speed, even if it is a spike."""
+    measured_direction: Floats
+    """The sample's own, where `direction` is a forecast."""
 
 
 @compiled

@@ -9,15 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from qstream import named
-from qstream.arrays import Array
-from qstream.errors import StateMismatchError
 from qstream.stages.forecast.intervals import first_factor
 from qstream.stages.forecast.means import SLOTS
 from qstream.stages.forecast.measure import PEAK, VANE
 from qstream.stages.forecast.plan import DELAY_LINE, MEAN, MODELS, REGRESSION, Track
 from qstream.stages.forecast.regression import Regression, carry_over
 from qstream.stages.forecast.state import State, filter_of
+from qstream.toolkit import Array, StateMismatchError, named
 
 
 def describe(track: Track) -> str:

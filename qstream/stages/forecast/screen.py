@@ -4,10 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from qstream.arrays import Floats
-from qstream.compiler import compiled
-from qstream.stages.counters import Flag
-from qstream.stages.task import LARGEST_SAMPLE
+from qstream.toolkit import LARGEST_SAMPLE, Flag, Floats, compiled
 
 MOST_COMPONENTS = 4
 FAR = 2**32

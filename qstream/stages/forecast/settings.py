@@ -4,9 +4,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
 
 from pydantic import BeforeValidator, model_validator
 
-from qstream.errors import RefusalError
-from qstream.settings import parse_duration, suggest
-from qstream.stages.filter_choice import FILTERS, FilterChoice
+from qstream.toolkit import FILTERS, FilterChoice, RefusalError, parse_duration, suggest
 
 BuiltIn: TypeAlias = Literal["default", "persistence", "mean"]
 _ANCHORED = "anchored-"

@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qstream.arrays import Array, Floats, Integers
 from qstream.filters import Filter
-from qstream.filters.steps import FilterState
 from qstream.stages.forecast import regression
 from qstream.stages.forecast.intervals import BINS, ERRORS, PENDING, first_histogram
 from qstream.stages.forecast.means import RUNNING_MEANS, SLOTS
@@ -17,6 +15,7 @@ from qstream.stages.forecast.plan import DELAY_LINE, MEAN, REGRESSION, Sizes, Tr
 from qstream.stages.forecast.predictors import EXAMPLES
 from qstream.stages.forecast.regression import Regression
 from qstream.stages.forecast.screen import FAR, MISSING, MOST_COMPONENTS, SCREEN
+from qstream.toolkit import Array, FilterState, Floats, Integers
 
 _TRACK = np.dtype(
     [(name, np.int64) for name in ("step_at", "gap_at", "seen_at", "whole_from", "updates")]

@@ -6,15 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from qstream.arrays import Array, Floats
-from qstream.frame import Frame
-from qstream.stages.counters import Flag
 from qstream.stages.forecast.intervals import BASELINE, COVERED, ERROR, SQUARED
 from qstream.stages.forecast.measure import GUST, SPEED
 from qstream.stages.forecast.settings import write_duration
 from qstream.stages.forecast.verification import Verification
-from qstream.stages.summary import Figure, Summary
-from qstream.stages.task import Stream
+from qstream.toolkit import Array, Figure, Flag, Floats, Frame, Span, Stream, Summary, alarms_of
 
 if TYPE_CHECKING:
     from qstream.stages.forecast.task import Forecast
@@ -25,6 +21,8 @@ _TOTALS = 7
 _SHARES = (0.7, 0.8, 0.9, 1.0)
 """Of a limit: the triggers that are tried."""
 _CHANCES = (0.02, 0.05, 0.1, 0.2, 0.5)
+_CLOSE_HORIZONS, _FEWEST_CLOSE, _MOST_CLOSE = 4, 75, 10_000
+"""A close-up reaches so many horizons, or samples, to each side of the peak."""
 _SCORES = "gusts {gusts}, misses {misses}, alarms {alarms}, false alarms {false_alarms}"
 
 
@@ -33,13 +31,17 @@ class ForecastSummary(Summary):
         self._task, self._gusts = task, task.target == "gust"
         self._sums: Floats | None = None
         """By node, series and horizon: the `_totals` so far."""
-        self._dt = math.nan
+        self._dt = self._step = math.nan
+        """The interval that results state, and that between their last two rows."""
+        self._peak = -math.inf, math.nan
+        """The highest measured wind, and its time."""
         self._alarms = {name: AlarmScores.of(task, name) for name in task.alarms}
 
     def add(self, results: Frame, alarms: dict[str, Frame], events: Frame | None) -> None:
         if not len(results):
             return
-        self._dt = results.dt or self._dt
+        self._dt, t = results.dt or self._dt, results.times()
+        self._step = t[-1] - t[-2] if len(t) > 1 else self._step
         scores, flag = results.fields["scores"], results.fields["flag"].reshape(len(results), -1)
         if self._sums is None:
             self._sums = np.zeros((*scores.shape[1:-1], _TOTALS))
@@ -49,6 +51,10 @@ class ForecastSummary(Summary):
                 first, sums[:] = starts[-1], 0.0  # A spike among the first samples undoes them.
             for track in np.ndindex(sums.shape[:-1]):
                 sums[track] += _totals(scores[first:, node].transpose(1, 2, 3, 0)[track])
+        measured = _worst(results.fields["measured_gust" if self._gusts else "measured_speed"])
+        row = np.argmax(np.nan_to_num(measured, nan=-math.inf))
+        if measured[row] > self._peak[0]:
+            self._peak = measured[row], t[row]
         for name, alarm in self._alarms.items():
             if alarm:
                 alarm.add(results, alarms.get(name))
@@ -99,6 +105,17 @@ class ForecastSummary(Summary):
         if alarm := self._alarms.get(name):
             yield from alarm.figures()
 
+    def spans(self, stream: Stream) -> Iterator[Span]:
+        for name, alarm in self._alarms.items():
+            yield from (
+                Span(f"missed by {name}", t, t) for t in (alarm.own.missed if alarm else ())
+            )
+
+    def focus(self, stream: Stream) -> Span | None:
+        samples = min(max(_CLOSE_HORIZONS * stream.layout.horizons[0], _FEWEST_CLOSE), _MOST_CLOSE)
+        t, reach = self._peak[1], samples * (self._dt if self._dt > 0 else self._step)
+        return None if math.isnan(t + reach) else Span("The worst storm", t - reach, t + reach)
+
 
 class AlarmScores:
     """An alarm against its limit, beside the other triggers that could have guarded that limit."""
@@ -121,12 +138,12 @@ class AlarmScores:
     def of(cls, task: "Forecast", name: str) -> "AlarmScores | None":
         """None for an alarm that guards no upper limit on the wind."""
         alarm = task.alarms[name]
-        evidence, column = task.evidence(alarm), alarm.component
-        if alarm.above is None or evidence.measured is None:
+        evidence, column = alarms_of(task)[name], alarm.component
+        if alarm.above is None or not evidence.measured:
             return None
         if evidence.field != "probability":
             same = (evidence.measured == "measured_gust") == (task.target == "gust")
-            return cls(task, alarm.levels(evidence.unit)[0], column) if same else None
+            return cls(task, evidence.threshold, column) if same else None
         if column is None:
             return cls(task, min(task.speeds), None)
         return cls(task, task.speeds[column % len(task.levels)], column // len(task.levels))

@@ -7,17 +7,9 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from qstream.arrays import Array, Floats
-from qstream.errors import RefusalError
-from qstream.frame import Frame
-from qstream.settings import Names, parse_duration
-from qstream.stages import recent
-from qstream.stages.counters import Flag
-from qstream.stages.filter_choice import FILTERS
-from qstream.stages.filtering import DEVIATION_GAUGES, wiener_gauges
-from qstream.stages.forecast import loop, readings, regression, saving, state, view
+from qstream.stages.forecast import loop, outputs, readings, regression, saving, state, view
 from qstream.stages.forecast.axes import Axes, bearing, orient
-from qstream.stages.forecast.intervals import PENDING, SCORES, chance
+from qstream.stages.forecast.intervals import PENDING, SCORES
 from qstream.stages.forecast.measure import (
     FASTEST_WIND,
     GUST_SECONDS,
@@ -30,14 +22,35 @@ from qstream.stages.forecast.measure import (
 )
 from qstream.stages.forecast.plan import Sizes, Track, plans_for, tracks_for
 from qstream.stages.forecast.predictors import EXAMPLES, WORK
-from qstream.stages.forecast.results import PUBLISHED, Outputs
+from qstream.stages.forecast.results import Outputs
 from qstream.stages.forecast.screen import MISSING, MOST_COMPONENTS
 from qstream.stages.forecast.settings import Horizons, Levels, Model, samples_in, write_duration
 from qstream.stages.forecast.summary import ForecastSummary
-from qstream.stages.settings import AlarmSettings, read_level
-from qstream.stages.summary import Summary
-from qstream.stages.task import LARGEST_SAMPLE, SIDE, Column, Columns, Evidence, Gauge, Stream, Task
-from qstream.stages.view import Panel
+from qstream.toolkit import (
+    DEVIATION_GAUGES,
+    FILTERS,
+    LARGEST_SAMPLE,
+    SIDE,
+    Array,
+    Axis,
+    Column,
+    Columns,
+    Floats,
+    Frame,
+    Gauge,
+    Names,
+    Output,
+    Panel,
+    RefusalError,
+    Stream,
+    Summary,
+    Task,
+    outputs_of,
+    parse_duration,
+    read_level,
+    recent,
+    wiener_gauges,
+)
 
 _LOGGED = ("speed", "gust", "direction", "deviation")
 _MEAN_SECONDS = 600.0
@@ -45,20 +58,6 @@ _LEAST_WINDOW, _LONGEST_WINDOW = 64, 2**16
 _FASTEST_SONIC = 0.01
 """An interval, in seconds."""
 _MOST_INPUTS = 64
-_MEASUREMENTS = {
-    "gust": "measured gust",
-    "speed": "measured speed",
-    "direction": "measured direction in degrees",
-}
-_FORECASTS = {
-    **dict.fromkeys(("forecast", "speed"), "forecast {}"),
-    **dict.fromkeys(("upper", "speed_upper"), "forecast {} of up to"),
-    **dict.fromkeys(("lower", "speed_lower"), "forecast {} of at least"),
-    "peak": "measured recent peak",
-    "direction": "forecast direction in degrees",
-    "probability": "forecast chance of",
-}
-"""What an alarm's message calls a value of each field."""
 _ROUNDED = "the horizon of {} is rounded to {}: samples are {} apart"
 
 
@@ -83,7 +82,6 @@ class Forecast(Task):
     """The true bearing of the sensor's north, in degrees."""
 
     roles: ClassVar[str] = "wind"
-    plot: ClassVar[str] = "qstream.cli.plots.forecast:ForecastPlot"
     gauges: ClassVar[dict[str, str]] = DEVIATION_GAUGES | {
         "forecast_skill": "1 - MSE / the MSE of repeating the last value",
         "forecast_coverage_ratio": "Share of recent values inside their forecast interval",
@@ -118,14 +116,11 @@ class Forecast(Task):
         return (self.input, *_LOGGED) if self.input == "wind" else (self.input,)
 
     @property
-    def output_fields(self) -> tuple[str, ...]:
-        absent = ["lower", "speed_lower", "speed_upper"] if self._gusts else ["peak", "gust"]
-        absent += [] if self.levels else ["probability"]
-        return (*(name for name in PUBLISHED if name not in absent), "flag")
-
-    @property
-    def alarm_field(self) -> str:
-        return "upper" if self._gusts else "speed"
+    def output_fields(self) -> tuple[Output, ...]:
+        horizon = self._horizon_axis
+        own = outputs.of_gusts(horizon) if self._gusts else outputs.of_wind(horizon)
+        chances = outputs.of_levels(horizon, self._level_axis) if self.levels else ()
+        return *own, *chances, *outputs.of_any(horizon)
 
     def layout(self, frame: Frame) -> Sizes:
         nodes, ring, components = self._shape(frame)
@@ -168,31 +163,17 @@ class Forecast(Task):
 
     def columns(self, layout: Sizes) -> Columns:
         sites = (layout.nodes,) if layout.ring else ()
-        horizons = (len(layout.horizons),) if len(layout.horizons) > 1 else ()
-        now, ahead = Column(sites), Column((*sites, *horizons))
-        inputs = {"wind": Column((*sites, layout.components)), **dict.fromkeys(_LOGGED, now)}
+        inputs = {"wind": Column((*sites, layout.components))}
+        inputs |= dict.fromkeys(_LOGGED, Column(sites))
         inputs[SIDE] = Column((len(self.inputs), 1 + self.side_width))
 
-        bands = ahead if self._gusts else Column((*ahead.shape, layout.components))
-        chances = Column((*ahead.shape, len(self.levels)))
-        shapes = dict.fromkeys(Outputs._fields, ahead) | dict.fromkeys(
-            ("forecast", "lower", "upper"), bands
-        )
-        shapes |= dict.fromkeys(("gust", "speed", "direction") if self._gusts else (), now)
-        shapes |= {"probability": chances, "valid_time": Column(horizons)}
-        names = {*self.output_fields} - (set() if layout.components > 1 else {"direction"})
-        outputs = {
-            name: column if name in names else Column((0,)) for name, column in shapes.items()
-        }
-        hidden = {
-            "measured_speed": sites,
-            "measured_gust": sites if self._gusts else (0,),
-            "passed": chances.shape,
-            "scores": (layout.nodes, len(self._series), len(layout.horizons), len(SCORES)),
-            "sample": (layout.nodes, 3),
-        }
-        outputs |= {name: Column(shape, published=False) for name, shape in hidden.items()}
-        return Columns(inputs, outputs | {"flag": Column(sites, int)}, layout.nodes)
+        sizes, made = {"node": sites, "component": (layout.components,)}, outputs_of(self)
+        columns = dict.fromkeys(Outputs._fields, Column((0,)))
+        for name, output in made.items():
+            if output.unit != "°" or layout.components > 1:
+                columns[name] = output.column(sizes, int if name == "flag" else float)
+        scores = layout.nodes, len(self._series), len(layout.horizons), len(SCORES)
+        return Columns(inputs, columns | {"scores": Column(scores, published=False)}, layout.nodes)
 
     def prepare(self, layout: Sizes, fields: dict[str, Array]) -> dict[str, Array]:
         prepared = {name: fields[name] for name in (*self.input_fields[1:], SIDE) if name in fields}
@@ -251,44 +232,6 @@ class Forecast(Task):
     def measure(self) -> Task:
         return WindMeasure(stage=self, ring=self.ring, rate=self.rate)
 
-    def evidence(self, alarm: AlarmSettings) -> Evidence:
-        field = alarm.field or self.alarm_field
-        is_vector = not self._gusts and field in ("forecast", "lower", "upper")
-        is_present = self._gusts and field in ("gust", "speed", "direction")
-        width = 1 if is_present or field == "flag" else len(self.horizon)
-        width *= MOST_COMPONENTS if is_vector else len(self.levels) if field == "probability" else 1
-        if (alarm.component or 0) >= width:
-            values = "one value" if width == 1 else f"at most {width} values, counted from 0"
-            raise ValueError(f"{field!r} has {values}, so it has no component {alarm.component}")
-        unit = None if field in ("direction", "probability", "valid_time", "flag") else "m/s"
-        level, most = (
-            alarm.levels(unit)[0],
-            {"direction": 360, "probability": 1}.get(field, math.inf),
-        )
-        if alarm.above is not None and level >= most:
-            raise ValueError(f"{field!r} is never above {most}, and the level is {level:g}")
-        if alarm.below is not None and level <= 0 and not is_vector:
-            raise ValueError(f"{field!r} is never below 0, and the level is {level:g}")
-
-        measured = None
-        if field == "probability":
-            measured = "passed" if alarm.above is not None else None
-        elif (
-            unit
-            and (alarm.above is not None or is_present)
-            and not (is_vector and alarm.component is not None)
-        ):
-            measured = "measured_gust" if self._gusts and field != "speed" else "measured_speed"
-            # A mean below a level says nothing of the gust.
-            measured = None if alarm.below is not None and field == "gust" else measured
-        harmless = 0 if is_vector or field == "direction" else Flag.BAD_VANE
-        harmless |= Flag.NO_GUST if field in ("speed", "direction") else 0
-        subject = "gust" if self._gusts and field != "speed" else "speed"
-        label = (_MEASUREMENTS if is_present else _FORECASTS).get(field, field).format(subject)
-        passed = "measured past its level, so a chance of"
-        behind = passed if measured == "passed" else f"measured {subject}"
-        return Evidence(field, ~harmless, measured, unit, label, behind)
-
     def side_streams(self, stream: str) -> tuple[str, ...]:
         return self.inputs
 
@@ -305,55 +248,22 @@ class Forecast(Task):
         return speed
 
     def read_gauges(self, stream: Stream) -> Iterator[Gauge]:
-        layout, own, tracks = stream.layout, stream.state, self.tracks(stream.layout)
+        """The measured values stand until there are new ones, as a logger's gust may be rare."""
+        layout, own = stream.layout, stream.state
         orientation, count = orient(self.axes, self.north_offset), len(layout.horizons)
         for k, sensor in enumerate(own.sensors):
-            records, node = own.tracks[:, k], k if layout.ring else None
             values = {
                 "wind_speed_meters_per_second": sensor["speed"],
                 "wind_gust_meters_per_second": sensor["gust"],
             }
             if layout.components > 1:
                 values["wind_direction_degrees"] = bearing(sensor["u"], sensor["v"], *orientation)
-            gauges = [Gauge(name, value, node) for name, value in values.items()]
-            for errors in [each for each in records["errors"][::count] if each["scored"]][:1]:
-                gauges.append(Gauge("forecast_coverage_ratio", errors["covered"], node))
+            for errors in [each for each in own.tracks["errors"][::count, k] if each["scored"]][:1]:
+                values["forecast_coverage_ratio"] = errors["covered"]
                 if errors["baseline"] > 0:
-                    gauges.append(
-                        Gauge("forecast_skill", 1 - errors["error"] / errors["baseline"], node)
-                    )
-            for n, (track, record) in enumerate(zip(tracks, records, strict=True)):
-                horizon, (forecast, _, upper) = (
-                    ("horizon", str(self.horizon[n % count])),
-                    record["issued"][:, 0],
-                )
-                if track.series == (PEAK if self._gusts else SPEED):
-                    gauges.append(
-                        Gauge("forecast_speed_meters_per_second", forecast, node, (horizon,))
-                    )
-                    gauges.append(
-                        Gauge("forecast_upper_meters_per_second", upper, node, (horizon,))
-                    )
-                within = [
-                    m
-                    for m, t in enumerate(tracks)
-                    if t.series == PEAK and t.horizon <= track.horizon
-                ]
-                for level in self.speeds if track.series == PEAK else ():
-                    margins = level - records["issued"][:, 0, 0]
-                    probability = np.fmax.reduce(
-                        [
-                            chance(own.histograms[m, k], margins[m], records["scale"][m])
-                            for m in within
-                        ]
-                    )
-                    labels = ("level", f"{level:g}"), horizon
-                    gauges.append(Gauge("forecast_probability_ratio", probability, node, labels))
-            yield from (
-                each._replace(value=float(each.value))
-                for each in gauges
-                if math.isfinite(each.value)
-            )
+                    values["forecast_skill"] = 1 - errors["error"] / errors["baseline"]
+            node = k if layout.ring else None
+            yield from (Gauge(name, v, node) for name, v in values.items() if math.isfinite(v))
 
     def read_slow_gauges(self, stream: Stream) -> Iterator[Gauge]:
         built = self.tracks(stream.layout)[0].filter
@@ -362,8 +272,8 @@ class Forecast(Task):
             yield from wiener_gauges(state.filter_of(stream.state, 0, built).deviation(x, d))
 
     def view(self, layout: Sizes) -> Iterator[Panel]:
-        horizons = [f"{h} samples" if isinstance(h, int) else h for h in self.horizon]
-        return view.panels(layout, horizons, self.speeds, self.ring, gusts=self._gusts)
+        words = self._horizon_axis.words, self._level_axis.words
+        return view.panels(layout, *words, self.ring, self.coverage, gusts=self._gusts)
 
     def summary(self) -> Summary:
         return ForecastSummary(self)
@@ -389,6 +299,16 @@ class Forecast(Task):
     @property
     def _gusts(self) -> bool:
         return self.target == "gust"
+
+    @property
+    def _horizon_axis(self) -> Axis:
+        words = (f"{h} samples ahead" if isinstance(h, int) else f"{h} ahead" for h in self.horizon)
+        return Axis("horizon", tuple(map(str, self.horizon)), tuple(words), len(self.horizon) > 1)
+
+    @property
+    def _level_axis(self) -> Axis:
+        words = (each if isinstance(each, str) else f"{each:g} m/s" for each in self.levels)
+        return Axis("level", tuple(f"{speed:g}" for speed in self.speeds), tuple(words))
 
     @property
     def _series(self) -> tuple[int, ...]:
@@ -448,8 +368,8 @@ class WindMeasure(Task):
         return Sizes(nodes, ring, min(components, 2), horizons, room, 0, False)
 
     def columns(self, layout: Sizes) -> Columns:
-        inputs, outputs, nodes, _ = self.stage.columns(layout)
-        return Columns(inputs, {name: outputs[name] for name in self.output_fields}, nodes)
+        inputs, made, nodes, _ = self.stage.columns(layout)
+        return Columns(inputs, {name: made[name] for name in self.output_fields}, nodes)
 
     def prepare(self, layout: Sizes, fields: dict[str, Array]) -> dict[str, Array]:
         return self.stage.prepare(layout, fields)

@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 
-from qstream.arrays import Array, Floats
+from qstream.toolkit import Array, Floats
 
 _MOST_KEPT = 5000
 

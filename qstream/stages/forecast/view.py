@@ -1,34 +1,50 @@
-"""A forecast on the live page: what was measured, running into what is expected."""
+"""A forecast's graphs: what was measured, running into what is expected."""
 
 from collections.abc import Iterator
 
 from qstream.stages.forecast.plan import Sizes
-from qstream.stages.view import Line, Panel
+from qstream.toolkit import Line, Names, Panel
 
-_MOST_SITES = 4
+_MOST_LIVE, _MOST_PLOTTED = 4, 6
+"""Sites of a ring."""
 
 
 def panels(
-    layout: Sizes, horizons: list[str], levels: list[float], sites: tuple[str, ...], *, gusts: bool
+    layout: Sizes, horizons: Names, levels: Names, sites: Names, coverage: float, *, gusts: bool
 ) -> Iterator[Panel]:
     """A panel for each horizon of one site, or for the first horizon of each site of a ring."""
-    count = len(layout.horizons)
-    for site in range(min(layout.nodes, _MOST_SITES)):
+    share = f"{100 * coverage:g}%"
+    for site in range(min(layout.nodes, _MOST_PLOTTED)):
         place = f" at {sites[site] if sites else f'node {site}'}" if layout.ring else ""
         for h, ahead in enumerate(layout.horizons[: 1 if layout.ring else None]):
-            k = site * count + h
-            lines = [Line("Speed", "sample", 3 * site)]
-            if gusts:
-                lines.insert(0, Line("Gust", "measured_gust", site))
-                lines.append(Line("Forecast peak", "forecast", k, "dashed", ahead))
-                lines.append(Line("Bound", "upper", k, "upper", ahead))
-            else:
-                lines.append(Line("Forecast", "speed", k, "dashed", ahead))
-                lines.append(Line("Lower bound", "speed_lower", k, "lower", ahead))
-                lines.append(Line("Upper bound", "speed_upper", k, "upper", ahead))
-            yield Panel(f"Wind{place}, {horizons[h]} ahead", "m/s", tuple(lines))
+            lines = (_gusts if gusts else _speeds)(site, site * len(horizons) + h, ahead, share)
+            if site >= _MOST_LIVE:
+                lines = tuple(line._replace(live=False) for line in lines)
+            yield Panel(f"Wind{place}, {horizons[h]}", "m/s", lines)
     if levels:
-        chances = (Line(f"{v:.3g} m/s", "probability", k) for k, v in enumerate(levels))
-        yield Panel(f"Chance of passing, within {horizons[0]}", "ratio", tuple(chances))
+        chances = (Line(level, "probability", k) for k, level in enumerate(levels))
+        yield Panel(f"Chance of passing, {horizons[0]}", "ratio", tuple(chances))
     if layout.components > 1:
-        yield Panel("Direction", "°", (Line("From", "direction", 0, "dots"),))
+        measured = Line("Measured", "measured_direction", 0, "dots", live=False)
+        forecast = Line("Forecast", "direction", 0, "dots", layout.horizons[0])
+        lines = (Line("From", "direction", 0, "dots"),) if gusts else (measured, forecast)
+        yield Panel("Direction", "°", lines)
+
+
+def _gusts(site: int, k: int, ahead: int, share: str) -> tuple[Line, ...]:
+    return (
+        Line("Gust", "measured_gust", site),
+        Line("Speed", "sample", site),
+        Line("Forecast peak", "forecast", k, "dashed", ahead),
+        Line(f"{share} bound", "upper", k, "upper", ahead),
+    )
+
+
+def _speeds(site: int, k: int, ahead: int, share: str) -> tuple[Line, ...]:
+    return (
+        Line("Speed", "sample", site),
+        Line("As alarms see it", "measured_speed", site, live=False),
+        Line("Forecast", "speed", k, "dashed", ahead),
+        Line(f"{share} interval, lower", "speed_lower", k, "lower", ahead),
+        Line(f"{share} interval, upper", "speed_upper", k, "upper", ahead),
+    )

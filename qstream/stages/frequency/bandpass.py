@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qstream.arrays import Floats
-from qstream.compiler import compiled
+from qstream.toolkit import Floats, compiled
 
 # The first null is near 97 Hz, among the second harmonics; or at 75 Hz, where the out-of-band
 # test of IEC/IEEE 60255-118-1 begins.

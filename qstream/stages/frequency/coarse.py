@@ -5,10 +5,9 @@ It sizes the RMS window before there is an estimate, and says what is there when
 
 import math
 
-from qstream.arrays import Floats
-from qstream.compiler import compiled
 from qstream.stages.frequency.meter import moments
 from qstream.stages.frequency.model import hertz
+from qstream.toolkit import Floats, compiled
 
 _LARGEST_MISFIT = 0.2  # A harmonic of 10% leaves about half as much.
 _FEWEST_CYCLES = 0.6  # Less could be a drift.

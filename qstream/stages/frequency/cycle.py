@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from qstream.arrays import Floats
-from qstream.compiler import compiled
-from qstream.stages.task import LARGEST_SAMPLE
+from qstream.toolkit import LARGEST_SAMPLE, Floats, compiled
 
 _STILL_MEAN = 0.01  # As a share of the RMS value.
 _SETTLING_VALUES = 3  # Two windows hold each half cycle, so a dip in one gives both the same mean.

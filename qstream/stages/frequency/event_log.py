@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qstream.frame import Frame
 from qstream.stages.frequency.events import EVENT_FIELDS, KINDS, PHASES
 from qstream.stages.frequency.state import State
+from qstream.toolkit import Frame
 
 _KEPT = 1000
 

@@ -6,10 +6,10 @@ A sag or swell begins with its first phase and ends with its last. An interrupti
 import math
 from typing import Any
 
-from qstream.compiler import compiled
 from qstream.stages.frequency.meter import DEAD, ENERGISED
 from qstream.stages.frequency.sequences import size
 from qstream.stages.frequency.state import Constants, State
+from qstream.toolkit import compiled
 
 KINDS = ("sag", "swell", "interruption")
 SAG, SWELL, INTERRUPTION = range(3)

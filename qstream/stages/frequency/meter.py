@@ -7,13 +7,11 @@ record has a short window, and no trusted estimate rests on a disturbed sample.
 import math
 from typing import Any
 
-from qstream.arrays import Floats
-from qstream.compiler import compiled
-from qstream.stages.counters import Flag
 from qstream.stages.frequency.bandpass import response
 from qstream.stages.frequency.model import SHORTEST_SPAN, find_phasor, fit, hertz, misfit
 from qstream.stages.frequency.sequences import size
 from qstream.stages.frequency.state import Constants, State
+from qstream.toolkit import Flag, Floats, compiled
 
 MISSING, WARMING_UP = int(Flag.MISSING), int(Flag.WARMING_UP)
 TRANSIENT, NO_SIGNAL = int(Flag.TRANSIENT), int(Flag.NO_SIGNAL)

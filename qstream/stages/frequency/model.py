@@ -14,8 +14,7 @@ follow that one. Its weights are a parabola, so the fit is that of a straight li
 
 import math
 
-from qstream.arrays import Floats
-from qstream.compiler import compiled
+from qstream.toolkit import Floats, compiled
 
 SHORTEST_SPAN = 9
 """Hops in about two cycles."""

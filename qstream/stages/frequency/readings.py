@@ -5,13 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qstream.arrays import Array, Floats
-from qstream.compiler import compiled
 from qstream.stages.frequency.bandpass import Band
 from qstream.stages.frequency.coarse import coarse_hertz
 from qstream.stages.frequency.cycle import measure_rms, push, rms_window
 from qstream.stages.frequency.state import LEVELS
-from qstream.stages.task import Segment
+from qstream.toolkit import Array, Floats, Segment, compiled
 
 _PROGRESS = np.dtype(
     [

@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qstream.compiler import compiled
 from qstream.stages.frequency.events import SAG, SWELL
 from qstream.stages.frequency.meter import DEAD, TRANSIENT
 from qstream.stages.frequency.model import hertz
 from qstream.stages.frequency.sequences import SEQUENCE_FIELDS, describe, size
 from qstream.stages.frequency.state import Constants, State
-from qstream.stages.task import Segment
+from qstream.toolkit import Segment, compiled
 
 GROUP_FIELDS = ("seq", "t", "frequency_hz", "rocof_hz_per_s", "steady_hz", "coarse_hz", "ended")
 PHASE_FIELDS = ("rms", "magnitude", "angle", "thd", "lowest_rms", "highest_rms")

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from qstream import named
-from qstream.arrays import Array, Floats
 from qstream.stages.frequency.state import WINDOW, Constants, State
+from qstream.toolkit import Array, Floats, named
 
 _RECORDS = ("clock", "meters", "levels", "shown")
 

@@ -3,8 +3,7 @@
 import cmath
 import math
 
-from qstream.arrays import Complexes, Floats
-from qstream.compiler import compiled
+from qstream.toolkit import Complexes, Floats, compiled
 
 SEQUENCE_FIELDS = (
     "positive_sequence",

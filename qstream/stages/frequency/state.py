@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qstream.arrays import Array, Floats
-from qstream.stages.counters import Flag
 from qstream.stages.frequency.bandpass import Band
 from qstream.stages.frequency.sequences import SEQUENCE_FIELDS
+from qstream.toolkit import Array, Flag, Floats
 
 CLOCK = np.dtype(
     [

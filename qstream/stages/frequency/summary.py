@@ -8,18 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from qstream.arrays import Array, Floats
-from qstream.frame import Frame
-from qstream.stages.counters import Flag
 from qstream.stages.frequency.event_log import Event, EventLog, unpublished_frame
 from qstream.stages.frequency.median import Median
 from qstream.stages.frequency.sequences import SEQUENCE_FIELDS
-from qstream.stages.summary import Figure, Summary
-from qstream.stages.task import Stream
+from qstream.toolkit import Array, Figure, Flag, Floats, Frame, Span, Stream, Summary
 
 _LISTED = 20
 _LONGEST_ROW = 1.0  # Seconds. More lies across a gap.
 _YEAR = 365 * 86400
+_CYCLES_BEFORE, _CYCLES_AFTER = 3, 6
 _GRIDS = (16.7, 25, 400)
 
 
@@ -97,6 +94,26 @@ class FrequencySummary(Summary):
 
     def last_events(self, stream: Stream) -> Frame | None:
         return unpublished_frame(stream.state)
+
+    def spans(self, stream: Stream) -> Iterator[Span]:
+        """Only the worst event of each kind has a note, so that no notes collide."""
+        events = self.events.at_end(stream.state)
+        worst = {event.kind: event for event in sorted(events, key=lambda each: each.severity)}
+        for event in events:
+            note = str(event) if event is worst[event.kind] else ""
+            yield Span(event.kind, event.start, event.start + event.duration, note)
+
+    def focus(self, stream: Stream) -> Span | None:
+        """A few cycles where the worst event began, or else where the record did."""
+        clock, events = stream.state.clock[0], self.events.at_end(stream.state)
+        before, after = _CYCLES_BEFORE / clock["rms_hertz"], _CYCLES_AFTER / clock["rms_hertz"]
+        if not events:
+            return Span("No event: the first cycles", clock["began"], clock["began"] + after)
+        worst = max(events, key=lambda event: event.severity)
+        # A trip follows its fault, whose start tells more.
+        first = next(each for each in events if each.start + each.duration >= worst.start)
+        title = f"The start of the {first.kind}{f' before the {worst.kind}' * (first != worst)}"
+        return Span(title, first.start - before, first.start + after)
 
     def _frequency_figures(self) -> Iterator[Figure]:
         series = self._frequency

@@ -8,16 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from qstream.arrays import Array, Floats
-from qstream.batch import Batch
-from qstream.errors import RefusalError, StateMismatchError
-from qstream.filters.deviation import Deviation
-from qstream.frame import Frame
-from qstream.settings import Names, Seconds
-from qstream.stages import recent
-from qstream.stages.counters import Flag
-from qstream.stages.filtering import DEVIATION_GAUGES, wiener_gauges
-from qstream.stages.frequency import readings, saving
+from qstream.stages.frequency import outputs, readings, saving
 from qstream.stages.frequency.bandpass import Band
 from qstream.stages.frequency.events import EVENT_FIELDS, KINDS, PHASES
 from qstream.stages.frequency.model import SHORTEST_SPAN
@@ -26,21 +17,38 @@ from qstream.stages.frequency.sequences import SEQUENCE_FIELDS
 from qstream.stages.frequency.state import Constants, State, new_state
 from qstream.stages.frequency.summary import FrequencySummary
 from qstream.stages.frequency.tracker import skip, track
-from qstream.stages.settings import AlarmSettings, read_level
-from qstream.stages.task import Column, Columns, Evidence, Gauge, Stream, Task, read_field
-from qstream.stages.view import Line, Panel
+from qstream.toolkit import (
+    DEVIATION_GAUGES,
+    AlarmSettings,
+    Array,
+    Batch,
+    Column,
+    Columns,
+    Deviation,
+    Floats,
+    Frame,
+    Gauge,
+    Line,
+    Names,
+    Output,
+    Panel,
+    RefusalError,
+    Seconds,
+    StateMismatchError,
+    Stream,
+    Task,
+    outputs_of,
+    read_field,
+    read_level,
+    recent,
+    wiener_gauges,
+)
 
 _PHASE = re.compile(r"(?:(\d+):)?([abc])", re.IGNORECASE)
 _FASTEST_RATE = 1e8
 _SAME_RATE = 1e-3  # A rate that is measured from times differs a little each time.
-_PUBLISHED = ("frequency_hz", "rocof_hz_per_s", *PHASE_FIELDS[:4], *SEQUENCE_FIELDS, "flag")
-_VOLTAGES = ("rms", "magnitude", *SEQUENCE_FIELDS[:3])
-_RANGES = dict.fromkeys((*_VOLTAGES, "thd"), (0, math.inf)) | {
-    "unbalance": (0, 1),
-    "angle": (-180, 180),
-    "phase_order": (-1, 1),
-    "reversed_phase": (0, 3),
-}
+_MOST_LIVE, _MOST_PLOTTED = 4, 10
+"""Meters of a ring."""
 _Volts = Annotated[float, BeforeValidator(lambda level: read_level(level, "V")), Field(gt=0)]
 _Hertz = Annotated[float, BeforeValidator(lambda level: read_level(level, "Hz"))]
 
@@ -76,7 +84,6 @@ class Frequency(Task):
     """The narrow filter rejects interharmonics, and takes twice as long to settle."""
 
     roles: ClassVar[str] = "voltage"
-    plot: ClassVar[str] = "qstream.cli.plots.frequency:FrequencyPlot"
     gauges: ClassVar[dict[str, str]] = {
         "frequency_hertz": "Grid frequency.",
         "rocof_hertz_per_second": "Rate of change of the grid frequency.",
@@ -122,8 +129,8 @@ class Frequency(Task):
         return (self.input,)
 
     @property
-    def output_fields(self) -> tuple[str, ...]:
-        return _PUBLISHED
+    def output_fields(self) -> tuple[Output, ...]:
+        return outputs.declared(self.band)
 
     @property
     def _window(self) -> float:
@@ -175,21 +182,18 @@ class Frequency(Task):
 
     def columns(self, layout: Meters) -> Columns:
         each = (layout.nodes,) if layout.nodes > 1 else ()
-        shapes: dict[str, tuple[int, ...]] = dict.fromkeys(GROUP_FIELDS, ())
-        shapes |= dict.fromkeys(PHASE_FIELDS, (*each, layout.phases))
-        shapes |= dict.fromkeys(METER_FIELDS, each)
-        shapes["ended"] = (self._events_a_row(layout), len(EVENT_FIELDS))
+        sizes = {"node": each, "phase": (layout.phases,)}
+        ended = Column((self._events_a_row(layout), len(EVENT_FIELDS)), published=False)
+        made = {name: output.column(sizes) for name, output in outputs_of(self).items()}
+        made |= {"seq": Column(dtype=int), "t": Column(), "ended": ended}
         if layout.phases == 1:
-            shapes |= dict.fromkeys(SEQUENCE_FIELDS, (0,)) | {"magnitude": each}
-        outputs = {
-            name: Column(shape, int if name == "seq" else float, name in _PUBLISHED)
-            for name, shape in shapes.items()
-        }
+            made |= dict.fromkeys(SEQUENCE_FIELDS, Column((0,))) | {"magnitude": Column(each)}
+        ordered = {name: made[name] for name in (*GROUP_FIELDS, *PHASE_FIELDS, *METER_FIELDS)}
         inputs = {self.input: Column((layout.nodes, layout.phases))}
         # A row comes each cycle, and more fill the lag when rows catch up with a disturbance.
         most = self.reports or 2 * self.band.highest
         rows = most * layout.dt, math.ceil(most * self._lag) + 2
-        return Columns(inputs, outputs, layout.nodes, rows)
+        return Columns(inputs, ordered, layout.nodes, rows)
 
     def prepare(self, layout: Meters, fields: dict[str, Array]) -> dict[str, Array]:
         voltage = fields[self.input].reshape(-1, layout.nodes, layout.channels)
@@ -242,39 +246,6 @@ class Frequency(Task):
         plain = self.model_copy(update={"reports": None})  # Which could refuse a slow rate.
         return VoltageMeasure(stage=plain, ring=self.ring, rate=self.rate)
 
-    def evidence(self, alarm: AlarmSettings) -> Evidence:
-        field, falling = alarm.field or self.alarm_field, alarm.sign < 0
-        unit = "V" if field in _VOLTAGES else "Hz" if field == "frequency_hz" else None
-        self._check_alarm(field, alarm, alarm.levels(unit)[0])
-        label = f"measured {field}"
-        if field == "frequency_hz":
-            unusable = Flag.WARMING_UP | Flag.NO_SIGNAL
-            return Evidence("steady_hz", unusable, "coarse_hz", unit, label)
-        if field not in (*_VOLTAGES, "unbalance"):
-            return Evidence(field, label=label)
-        # An RMS value bounds a fundamental from above, and needs no frequency.
-        measured = "highest_rms" if field == "rms" else None
-        if falling and field in ("rms", "magnitude", "positive_sequence"):
-            measured = "mean_rms" if field == "positive_sequence" else "lowest_rms"
-        return Evidence(field, Flag.MISSING, measured, unit, label)
-
-    def _check_alarm(self, field: str, alarm: AlarmSettings, level: float) -> None:
-        values = 3 if field in PHASE_FIELDS else 1
-        if (alarm.component or 0) >= values:
-            raise ValueError(f"{field!r} has no component {alarm.component}: it has {values}")
-        low, high = _RANGES.get(field, (-math.inf, math.inf))
-        extent = f"is from {low:g} to {high:g}" if high < math.inf else "is never negative"
-        if field == "frequency_hz":
-            low, high = self.band.lowest, self.band.highest
-            extent = f"is measured from {self.band}, unless 'nominal_hz' says otherwise"
-        elif field == "unbalance":
-            extent += ', so 2% is 0.02 or "2%"'
-        if level <= low if alarm.sign < 0 else level >= high:
-            raise ValueError(f"it could never be raised at {level:g}: {field!r} {extent}")
-        if field == "frequency_hz" and not low < level < high:
-            advice = f'for a voltage, write "{level:g} V"'
-            raise ValueError(f"it could never clear at {level:g}: {field!r} {extent}; {advice}")
-
     def events(self, results: Batch) -> Iterator[tuple[int, Frame]]:
         ended = results.fields["ended"]
         rows = np.flatnonzero(~np.isnan(ended[:, 0, 0]))
@@ -291,21 +262,11 @@ class Frequency(Task):
             yield index, Frame(stream, fields, seq, t, run=run, words=words)
 
     def read_gauges(self, stream: Stream) -> Iterator[Gauge]:
-        state, (nodes, _, _) = stream.state, stream.layout
-        clock = state.clock[0]
-        if clock["locked"] and state.meters["span"].any():
-            yield Gauge("frequency_hertz", float(clock["hertz"]))
-            yield Gauge("rocof_hertz_per_second", float(clock["rocof"]))
-        for m, (meter, levels) in enumerate(zip(state.meters, state.levels, strict=True)):
-            node = m if nodes > 1 else None
-            found = dict(zip(SEQUENCE_FIELDS, meter["sequences"].tolist(), strict=True))
-            gauges = [
-                Gauge("unbalance_ratio", found["unbalance"], node),
-                Gauge("reversed_phase", found["reversed_phase"], node),
-            ]
-            for phase, rms in zip("abc", levels["rms"].tolist(), strict=True):
-                gauges.append(Gauge("voltage_rms_volts", rms, node, (("phase", phase),)))
-            yield from (gauge for gauge in gauges if math.isfinite(gauge.value))
+        """The last steady estimate, which stands through a disturbance."""
+        clock = stream.state.clock[0]
+        if clock["locked"] and stream.state.meters["span"].any():
+            yield Gauge("frequency_hertz", clock["hertz"])
+            yield Gauge("rocof_hertz_per_second", clock["rocof"])
 
     def read_slow_gauges(self, stream: Stream) -> Iterator[Gauge]:
         """The one weight, 2 cos ω, beside the least-squares weight of the recent samples."""
@@ -323,13 +284,19 @@ class Frequency(Task):
 
     def view(self, layout: Meters) -> Iterator[Panel]:
         yield Panel("Frequency", "Hz", (Line("Frequency", "frequency_hz", 0),))
-        for node in range(min(layout.nodes, 4)):
-            place = f" at node {node}" * (layout.nodes > 1)
+        names = ("ab", "bc") if layout.channels == 2 else "abc"[: layout.channels]
+        waves = (Line(name, self.input, k, live=False) for k, name in enumerate(names))
+        yield Panel(f"Waveform{' at node 0' * (layout.nodes > 1)}", "V", tuple(waves))
+        nodes = range(min(layout.nodes, _MOST_PLOTTED))
+        for node in nodes:
+            place, live = f" at node {node}" * (layout.nodes > 1), node < _MOST_LIVE
             phases = enumerate("abc"[: layout.phases], node * layout.phases)
-            lines = tuple(Line(f"Phase {name}", "rms", k) for k, name in phases)
+            lines = tuple(Line(f"Phase {name}", "rms", k, live=live) for k, name in phases)
             yield Panel(f"RMS voltage{place}", "V", lines)
         if layout.phases > 1:
-            yield Panel("Unbalance", "ratio", (Line("Unbalance", "unbalance", 0),))
+            labels = [f"Node {node}" for node in nodes] if layout.nodes > 1 else ["Unbalance"]
+            lines = tuple(Line(labels[k], "unbalance", k, live=k < _MOST_LIVE) for k in nodes)
+            yield Panel("Unbalance", "ratio", lines)
 
     def summary(self) -> FrequencySummary:
         return FrequencySummary(self)
@@ -370,10 +337,10 @@ class VoltageMeasure(Task):
         return self.stage.layout(frame)
 
     def columns(self, layout: Meters) -> Columns:
-        inputs, outputs, nodes, _ = self.stage.columns(layout)
+        inputs, made, nodes, _ = self.stage.columns(layout)
         # Windows are half a cycle apart, less rounding, at up to twice the band's top.
         rows = 5 * self.stage.band.highest * layout.dt, 2
-        return Columns(inputs, {name: outputs[name] for name in self.output_fields}, nodes, rows)
+        return Columns(inputs, {name: made[name] for name in self.output_fields}, nodes, rows)
 
     def prepare(self, layout: Meters, fields: dict[str, Array]) -> dict[str, Array]:
         return self.stage.prepare(layout, fields)

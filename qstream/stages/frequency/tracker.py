@@ -3,9 +3,6 @@
 import math
 from typing import Any
 
-from qstream.arrays import Array, Floats
-from qstream.compiler import compiled
-from qstream.stages.counters import score
 from qstream.stages.frequency.coarse import coarse_hertz
 from qstream.stages.frequency.cycle import (
     fill_basis,
@@ -19,7 +16,7 @@ from qstream.stages.frequency.meter import MISSING, NO_SIGNAL, TRANSIENT, WARMIN
 from qstream.stages.frequency.model import SHORTEST_SPAN, hertz, rocof
 from qstream.stages.frequency.rows import Estimate, take_history, write_rows
 from qstream.stages.frequency.state import Constants, State
-from qstream.stages.task import LARGEST_SAMPLE, RESTART, Segment
+from qstream.toolkit import LARGEST_SAMPLE, RESTART, Array, Floats, Segment, compiled, score
 
 _LONGEST_GAP_IN_EVENT = 1.0  # Seconds. Whether it went on through a longer one is not known.
 

@@ -11,12 +11,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qstream.arrays import Array, Floats
-from qstream.errors import InputError
 from qstream.filters import Filter
-from qstream.filters.deviation import Deviation, deviation
-from qstream.filters.limits import HUGE
 from qstream.theory import steady_state_msd
+from qstream.toolkit import HUGE, Array, Deviation, Floats, InputError, deviation
 
 # A large network is judged on fewer samples, so that no gauge holds up the streams for long.
 _WIENER_ROWS = 2**16

@@ -4,13 +4,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qstream.arrays import Floats
-from qstream.compiler import compiled
-from qstream.filters.limits import flush
-from qstream.filters.steps import FilterConstants, FilterState, adapt, clear, push, take_holds
-from qstream.stages import recent
-from qstream.stages.counters import RECENT_SAMPLES, Flag, score
-from qstream.stages.task import LARGEST_SAMPLE, Segment
+from qstream.toolkit import (
+    LARGEST_SAMPLE,
+    RECENT_SAMPLES,
+    FilterConstants,
+    FilterState,
+    Flag,
+    Floats,
+    Segment,
+    adapt,
+    clear,
+    compiled,
+    flush,
+    push,
+    recent,
+    score,
+    take_holds,
+)
 
 _MISSING, _WARMING_UP, _RESET = int(Flag.MISSING), int(Flag.WARMING_UP), int(Flag.RESET)
 

@@ -5,12 +5,9 @@ from typing import Self
 import numpy as np
 from pydantic import PrivateAttr
 
-from qstream.arrays import Floats
-from qstream.errors import RefusalError
-from qstream.frame import Frame
-from qstream.stages.filtering import NUMBERS
 from qstream.stages.identify.loop import Constants
 from qstream.stages.identify.task import DEFAULT_TAPS, Identify, Shape
+from qstream.toolkit import NUMBERS, Floats, Frame, RefusalError
 
 
 class RingNode(Identify):

@@ -6,30 +6,43 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from qstream.arrays import Array, Floats
-from qstream.errors import InputError, RefusalError
 from qstream.filters import Filter
-from qstream.frame import Frame
-from qstream.stages import recent
-from qstream.stages.filter_choice import NetworkChoice
-from qstream.stages.filtering import (
+from qstream.stages.identify import loop
+from qstream.stages.identify.deviation import Truth, predicted_msd, wiener
+from qstream.toolkit import (
     DEVIATION_GAUGES,
     NUMBERS,
     TRUTH,
+    Array,
+    Column,
+    Columns,
+    Curve,
+    Floats,
+    Frame,
+    Gauge,
+    InputError,
+    Line,
+    NetworkChoice,
+    Panel,
+    RefusalError,
+    Stream,
+    Summary,
+    Task,
     as_quaternions,
     column,
+    delayed,
     for_numbers,
+    read_field,
+    recent,
     wiener_gauges,
 )
-from qstream.stages.identify import loop
-from qstream.stages.identify.deviation import Truth, predicted_msd, wiener
-from qstream.stages.task import Column, Columns, Gauge, Stream, Task, read_field
-from qstream.stages.view import Line, Panel
-from qstream.theory.regressors import delayed
 
 DEFAULT_TAPS = 4
 SILENT_ROUNDS = 100
 """A node's gauges go once it has been passed over this many times in a row."""
+_UNSAVED = ("filter", "estimates", "recent")
+_MOST_PLOTTED = 8
+_PARTS = {1: ("",), 2: ("Re ", "Im "), 4: ("Re ", "i ", "j ", "k ")}
 Variance = Annotated[float, Field(ge=0, lt=1e100)]
 
 
@@ -59,8 +72,6 @@ class Identify(Task):
     gauges: ClassVar[dict[str, str]] = DEVIATION_GAUGES | {
         "msd_predicted": "The MSD at which theory expects a node to settle."
     }
-    plot: ClassVar[str] = "qstream.cli.plots.identify:IdentifyPlot"
-    unsaved: ClassVar[tuple[str, ...]] = ("filter", "estimates", "recent")
 
     input: str = "x"
     reference: str = "d"
@@ -180,7 +191,9 @@ class Identify(Task):
         return {"fields": list(self.input_fields), "model": self.build(layout).model.name}
 
     def save(self, stream: Stream) -> dict[str, Array]:
-        return super().save(stream) | self.learned(stream).save("filter.")
+        own = super().save(stream).items()
+        saved = {name: values for name, values in own if not name.startswith(_UNSAVED)}
+        return saved | self.learned(stream).save("filter.")
 
     def load(self, stream: Stream, saved: Mapping[str, Array], meaning: dict[str, Any]) -> None:
         own = {name: values for name, values in saved.items() if not name.startswith("filter.")}
@@ -214,10 +227,36 @@ class Identify(Task):
                 yield Gauge("msd_predicted", float(predicted[node]), label)
 
     def view(self, layout: Shape) -> Iterator[Panel]:
-        yield Panel("Error and output", "", (Line("|Error|", "error"), Line("|Output|", "output")))
+        lines = Line("|Error|", "error"), Line("|Output|", "output")
+        yield Panel("Error and output", "", lines, power=True)
+        if layout.nodes > 1:
+            nodes, size = range(min(layout.nodes, _MOST_PLOTTED)), layout.parts
+            floats = {f"Node {k}": range(k * size, (k + 1) * size) for k in nodes}
+            errors = (Line(label, "error", each, live=False) for label, each in floats.items())
+            yield Panel("Error of each node", "", tuple(errors), power=True)
+
+    def summary(self) -> Summary:
+        return WeightsSummary(self)
 
     def _noise_fits(self, nodes: int) -> bool:
         return not isinstance(self.noise_variance, tuple) or len(self.noise_variance) in (1, nodes)
+
+
+class WeightsSummary(Summary):
+    def __init__(self, task: Identify) -> None:
+        self._task = task
+
+    def curves(self, stream: Stream) -> Iterator[Curve]:
+        """The nodes' mean weights. A widely linear filter's first two forms are h and g."""
+        built, mean = self._task.build(stream.layout), stream.state.filter.weights.mean(axis=0)
+        lines = {
+            part + form: values
+            for form, taps in zip(
+                "hg", built.model.to_weights(mean[:, : built.columns]), strict=False
+            )
+            for part, values in zip(_PARTS[taps.shape[1]], taps.T, strict=True)
+        }
+        yield Curve("Weights", "Tap", "", np.arange(built.taps, dtype=float), lines)
 
 
 def _estimates(stream: Stream) -> Floats:

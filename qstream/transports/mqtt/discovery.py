@@ -1,50 +1,22 @@
-"""Home Assistant's MQTT discovery: a device for each stream, with wind, forecasts and alarms."""
+"""Home Assistant's MQTT discovery: a device for each stream, with its results and alarms."""
 
 import hashlib
 import json
 import math
 from collections import OrderedDict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from qstream.alarms.frames import AlarmFrame
 from qstream.alarms.state import REMOVED, AlarmName
 from qstream.formats.columns import columns, layout
 from qstream.frame import Frame
+from qstream.stages.outputs import Output
 from qstream.transports.mqtt.settings import SinkKeys
 
-
-class _Measure(NamedTuple):
-    unit: str
-    device_class: str | None
-    digits: int
-    state_class: str | None = None
-    """Home Assistant keeps that for what is measured, and not for a forecast."""
-
-
-_SPEED = _Measure("m/s", "wind_speed", 1)
-_BEARING = _Measure("°", "wind_direction", 0)
-_MEASURED_SPEED = _SPEED._replace(state_class="measurement")
-_CHANCE = _Measure("%", None, 0)
-_SENSORS = {
-    "wind": {
-        "speed": ("forecast speed", _SPEED),
-        "speed_lower": ("lower bound on speed", _SPEED),
-        "speed_upper": ("upper bound on speed", _SPEED),
-        "direction": ("forecast direction", _BEARING),
-        "probability": ("chance of", _CHANCE),
-    },
-    "gust": {
-        "speed": ("wind speed", _MEASURED_SPEED),
-        "gust": ("gust", _MEASURED_SPEED),
-        "direction": ("wind direction", _BEARING._replace(state_class="measurement_angle")),
-        "forecast": ("forecast gust", _SPEED),
-        "upper": ("upper bound on gusts", _SPEED),
-        "probability": ("chance of", _CHANCE),
-    },
-    "frequency": {"frequency_hz": ("frequency", _Measure("Hz", "frequency", 3, "measurement"))},
-}
-"""By a forecast's target, or else by task."""
+_CLASSES = {"m/s": "wind_speed", "°": "wind_direction", "Hz": "frequency", "V": "voltage"}
+"""Home Assistant converts the units of a sensor that has a class."""
+_DIGITS = {"m/s": 1, "°": 0, "Hz": 3, "V": 1, "ratio": 1}
 _ALARM_SECONDS = 180
 """An alarm's state is repeated at least once a minute."""
 _SENSOR_SECONDS, _UNRATED_SECONDS = 300, 3 * 3600
@@ -87,35 +59,17 @@ class Discovery:
     def _sensors(self, frame: Frame, topic: str) -> Iterator[tuple[str, str]]:
         stage, _, stream = frame.stream.partition("/")
         patience = max(_SENSOR_SECONDS, 3 * frame.dt) if frame.dt else _UNRATED_SECONDS
-        for field, (words, measure) in _SENSORS.get(
-            self._settings._kinds.get(stage, ""), {}
-        ).items():
-            if field not in frame.fields:
-                continue
-            alone = Frame(frame.stream, {field: frame.fields[field][:1]})
-            keys = [key for key in columns(alone) if key.startswith(field)]
-            for number, key in enumerate(keys, 1):
-                value = f"value_json.{key}"
-                name, shown = words, f" {number}" * (len(keys) > 1)
-                if measure is _CHANCE:
-                    levels = self._settings._levels[stage]
-                    horizon, at = divmod(number - 1, len(levels))
-                    level = levels[at]
-                    name = (
-                        f"{words} {level}" if isinstance(level, str) else f"{words} {level:g} m/s"
-                    )
-                    shown = f" {horizon + 1}" * (len(keys) > len(levels))
-                    value = f"100 * {value} if {value} is number else None"
-                entity = {
-                    "name": f"{stage} {name}{shown}",
-                    "value_template": f"{{{{ {value} }}}}",
-                    "unit_of_measurement": measure.unit,
-                    "device_class": measure.device_class,
-                    "state_class": measure.state_class,
-                    "suggested_display_precision": measure.digits,
-                    "expire_after": math.ceil(max(patience, 3 * self._settings.every)),
-                }
-                yield self._announce("sensor", stream, topic, key, entity)
+        expiry = {"expire_after": math.ceil(max(patience, 3 * self._settings.every))}
+        for name, output in self._settings._outputs.get(stage, {}).items():
+            values = frame.fields.get(name)
+            if output.label and values is not None and values.dtype.kind != "c":
+                keys = [k for k in columns(Frame("", {name: values[:1]})) if k.startswith(name)]
+                for key, (node, place) in zip(keys, output.places(values.shape[1:]), strict=True):
+                    words = [axis.word(k) for axis, k in place.items() if axis.in_shape]
+                    words += [] if node is None else [f"node {node}"]
+                    title = {"name": f"{stage} {output.label} {', '.join(words[::-1])}".rstrip()}
+                    entity = title | _sensor(output, key) | expiry
+                    yield self._announce("sensor", stream, topic, key, entity)
 
     def _announce(
         self, component: str, stream: str, topic: str, key: str, entity: dict[str, Any]
@@ -129,6 +83,22 @@ class Discovery:
             "origin": {"name": "qstream"},
         }
         return f"{self._settings.discovery_prefix}{component}/{identity}/config", json.dumps(entity)
+
+
+def _sensor(output: Output, key: str) -> dict[str, Any]:
+    value, unit = f"value_json.{key}", output.unit
+    if unit == "ratio":
+        value, unit = f"100 * {value} if {value} is number else None", "%"
+    # Home Assistant keeps statistics of what is measured, and not of a forecast.
+    state_class = "measurement_angle" if unit == "°" else "measurement"
+    is_other_angle = unit == "°" and output.range != (0, 360)
+    return {
+        "value_template": f"{{{{ {value} }}}}",
+        "unit_of_measurement": unit or None,
+        "device_class": None if is_other_angle else _CLASSES.get(unit),
+        "state_class": state_class if output.is_measured else None,
+        "suggested_display_precision": _DIGITS.get(output.unit),
+    }
 
 
 def _identity(*names: str) -> str:

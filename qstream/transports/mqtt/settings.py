@@ -8,6 +8,8 @@ from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
 from qstream.formats.device_mapping import DeviceMapping
 from qstream.settings import Names
+from qstream.stages.outputs import Output
+from qstream.stages.task import outputs_of
 from qstream.transports.link import Context, SinkSettings, SourceSettings
 from qstream.transports.mqtt.broker import Broker
 from qstream.transports.mqtt.topics import check_filters, check_prefix, check_topic, topic_of
@@ -42,10 +44,8 @@ class SinkKeys(Broker, SinkSettings):
     discovery: bool = False
     """Whether to announce the results to Home Assistant."""
     discovery_prefix: Annotated[str, AfterValidator(check_prefix)] = "homeassistant/"
-    _kinds: dict[str, str] = PrivateAttr(default={})
-    """For each stage, a forecast's target or else its task."""
-
-    _levels: dict[str, tuple[float | str, ...]] = PrivateAttr(default={})
+    _outputs: dict[str, dict[str, Output]] = PrivateAttr(default={})
+    """Those of each stage."""
 
     @model_validator(mode="before")
     @classmethod
@@ -58,8 +58,7 @@ class SinkKeys(Broker, SinkSettings):
             return
         if self.format != "json" or self.status_topic == "":
             raise ValueError('discovery needs format = "json", and a status topic')
-        self._kinds = {n: getattr(task, "target", task.task) for n, task in context.stages.items()}
-        self._levels = {n: getattr(task, "levels", ()) for n, task in context.stages.items()}
+        self._outputs = {name: outputs_of(task) for name, task in context.stages.items()}
 
     def describe(self) -> str:
         return f"MQTT {self.prefix}# as {self.format} at {super().describe()}"

@@ -1,0 +1,108 @@
+"""What a plot keeps of one stage on one stream, in memory that does not grow with the recording."""
+
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+
+import numpy as np
+
+from qstream.alarms.state import RAISED
+from qstream.arrays import Array, Floats
+from qstream.cli.plots.trace import Trace
+from qstream.frame import Frame
+from qstream.stages.counters import Flag
+from qstream.stages.outputs import Output
+from qstream.stages.task import LARGEST_SAMPLE, Stream, Task, outputs_of
+from qstream.stages.view import Line, Panel, Span
+
+_MOST_WAITING = 64
+
+
+class Record:
+    """`traces` has each line's lowest and highest value in a row, or an image's shades."""
+
+    def __init__(self, task: Task) -> None:
+        self.task, self.outputs, self.summary = task, outputs_of(task), task.summary()
+        self.stream: Stream | None = None
+        self.panels: list[Panel] = []
+        self.traces: dict[Line, Trace] = {}
+        self.lanes = Trace(len(task.alarms) + len(Flag), self.focus)
+        """Whether each alarm stood raised at a row, and then whether each flag was set."""
+        self.dt = 0.0
+        self._raised = dict.fromkeys(task.alarms, False)
+        self._samples: deque[Frame] = deque(maxlen=_MOST_WAITING)
+        """They wait for the first results, which give the layout and so the panels."""
+        self._of_inputs: set[Line] = set()
+
+    def focus(self) -> Span | None:
+        return self.summary.focus(self.stream) if self.stream else None
+
+    def observe(self, frame: Frame) -> None:
+        """Take the next samples. Of a ring, those of its first stream are drawn."""
+        if frame.stream not in self.task.ring[1:]:
+            self._samples.append(frame)
+        self._draw_samples()
+
+    def add(self, results: Frame, alarms: dict[str, Frame], events: Frame | None) -> None:
+        """Take the same as `Summary.add`."""
+        self.summary.add(results, alarms, events)
+        t = results.times()
+        self.dt = results.dt or (float(np.median(np.diff(t))) if len(t) > 1 else self.dt)
+        self._add(t, results.fields, inputs=False)
+        flags = np.bitwise_or.reduce(results.fields["flag"].reshape(len(t), -1), axis=1)
+        raised = [self._was_raised(name, t, alarms.get(name)) for name in self._raised]
+        self.lanes.add(t, np.column_stack([*raised, flags[:, None] & list(Flag) != 0]))
+
+    def follow(self, stream: Stream) -> None:
+        """Take the stream's state, whose arrays move as other streams are added."""
+        if self.stream is None:
+            self.panels, made = (
+                list(self.task.view(stream.layout)),
+                self.task.columns(stream.layout),
+            )
+            for line in (line for panel in self.panels for line in panel.lines):
+                if line.field not in made.outputs:
+                    self._of_inputs.add(line)
+                width = made.outputs[line.field].shape[-1] if line.style == "image" else 2
+                self.traces[line] = Trace(width, self.focus)
+        self.stream = stream
+        self._draw_samples()
+
+    def _draw_samples(self) -> None:
+        while self.stream and self._samples:
+            frame = self._samples.popleft()
+            positions = (frame.seq or 0) + np.arange(len(frame), dtype=np.float64)
+            step = frame.dt or 1 / (self.task.rate or 1.0)
+            self._add(
+                positions * step if frame.t is None else frame.times(), frame.fields, inputs=True
+            )
+
+    def _add(self, t: Floats, fields: Mapping[str, Array], *, inputs: bool) -> None:
+        powers = {line: panel.power for panel in self.panels for line in panel.lines}
+        for line, is_power in powers.items():
+            if (line in self._of_inputs) == inputs:
+                # Frames of another shape than the first are left out.
+                with suppress(KeyError, IndexError, ValueError), np.errstate(all="ignore"):
+                    values = _read(line, fields, self.outputs.get(line.field, Output(line.field)))
+                    values = np.where(np.abs(values) <= LARGEST_SAMPLE, values, np.nan)
+                    self.traces[line].add(t, values**2 if is_power else values)
+
+    def _was_raised(self, name: str, t: Floats, changes: Frame | None) -> Array:
+        if not changes:
+            return np.full(len(t), self._raised[name])
+        states = np.append(self._raised[name], changes.fields["state"] == RAISED)
+        self._raised[name] = states[-1]
+        return np.asarray(states[np.searchsorted(changes.times(), t, side="right")])
+
+
+def _read(line: Line, fields: Mapping[str, Array], output: Output) -> Floats:
+    """A measurement reaches to the extremes behind it, so that no dip between rows is lost."""
+    column = fields[output.judged_as or line.field]
+    if line.style == "image":
+        return column
+    own = line.values(column)
+    low, high = (
+        line.values(fields[name]) if name and output.is_measured else own
+        for name in (output.measured_low, output.measured_high)
+    )
+    return np.column_stack([np.fmin(own, low), np.fmax(own, high)])
