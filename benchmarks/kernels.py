@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import padasip
 
-from benchmarks import beside_released, peers, research
+from benchmarks import beside_released, peers
 from benchmarks.measure import Row, at_least, at_most, best_seconds, show
 from qstream.arrays import Array
 from qstream.filters import APA, NLMS, QLMS, RLS, Filter, IncAAPA
@@ -36,7 +36,7 @@ class OwnNLMS(Filter):
 
 def rows() -> list[Row]:
     peered = [*_qlms(), *_nlms(), *_rls(), *_incaapa(), *_step(), *_own_rule()]
-    return [*peered, *research.rows(), *beside_released.kernels(), *_growth(), *_silence()]
+    return [*peered, *beside_released.kernels(), *_growth(), *_silence()]
 
 
 def _qlms() -> Iterator[Row]:

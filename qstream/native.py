@@ -201,3 +201,27 @@ def _restrict(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         if isinstance(argument.type, ir.PointerType):
             argument.add_attribute("noalias")
     return context.get_dummy_value()
+
+
+def interleave_twice() -> None:
+    """As a loop's last statement: take two vectors in a turn, where LLVM would take four.
+
+    What is left over goes through a second loop with sums of its own. With four, that was a third
+    of 48 taps, and cost a filter of three outputs a tenth of its time.
+    """
+
+
+@_emits(interleave_twice, lambda: types.none)
+def _interleave_twice(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    hint = builder.module.add_metadata(["llvm.loop.interleave.count", ir.IntType(32)(2)])
+    loop = builder.module.add_metadata([builder.function.name, builder.block.name])
+    loop.operands = loop, hint  # LLVM tells loops apart by a node that refers to itself.
+
+    def branch_back(header: Any) -> Any:
+        del builder.branch
+        jump = builder.branch(header)
+        jump.set_metadata("llvm.loop", loop)
+        return jump
+
+    builder.branch = branch_back  # The hint belongs on the loop's last jump, which comes next.
+    return context.get_dummy_value()

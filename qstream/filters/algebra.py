@@ -17,7 +17,7 @@ from qstream.filters.limits import flush
 from qstream.filters.matrices import multiply
 from qstream.filters.models import SIGNS
 from qstream.filters.qlms import qlms_output, qlms_update
-from qstream.native import as_row, restrict
+from qstream.native import as_row, interleave_twice, restrict
 
 Regressor: TypeAlias = Any
 
@@ -39,6 +39,7 @@ def _real_update(w: Floats, mu: float, e: Floats, x: Floats) -> None:
         step = mu * e[row]
         for i in range(np.uint64(len(x))):
             w[row, i] += step * x[i]
+            interleave_twice()
 
 
 def _complex_output(w: Floats, x: tuple[Floats, Floats], y: Floats) -> float:

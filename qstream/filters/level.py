@@ -50,22 +50,21 @@ def is_steady(levels: Floats, energy: float) -> bool:
 
 
 @compiled
-def observe(levels: Floats, energy: float, d: Floats, y: Floats, e: Floats) -> bool:
-    """Follow how well the weights fit. It gives False for silence, which says nothing of that."""
-    output = target = error = 0.0
-    for o in range(len(d)):
-        output, target, error = output + y[o] * y[o], target + d[o] * d[o], error + e[o] * e[o]
+def observe(levels: Floats, energy: float, output: float, target: float, error: float) -> bool:
+    """Take in a sample's |x|², |y|², |d|² and |e|². It gives False for silence."""
     if not (energy > TINY**2 and error + target > TINY**2):
         return False
-    levels[_SEEN] = seen = min(levels[_SEEN] + 1, _FIT_SAMPLES)
-    rate, unit = 1 / seen, 1 / (error + target)
+    rate, unit = 1 / _FIT_SAMPLES, 1 / (error + target)
+    if levels[_SEEN] < _FIT_SAMPLES:
+        levels[_SEEN] += 1
+        rate = 1 / levels[_SEEN]
     levels[_EXCESS] = flush(levels[_EXCESS] + rate * (unit * (error - target) - levels[_EXCESS]))
     levels[_SHARE] = flush(levels[_SHARE] + rate * (unit * output - levels[_SHARE]))
     levels[_PEAK] = max(target, levels[_PEAK] * (1 - 1 / _FIT_SAMPLES), TINY**2)
     levels[_ONSET] = min(levels[_ONSET], _RISE**2 * levels[_POWER])
     if levels[_BACKGROUND_EXCESS]:
         levels[_BACKGROUND_EXCESS] = flush(levels[_BACKGROUND_EXCESS] * (1 - 1 / _TRIAL_SAMPLES))
-    if levels[_EXCESS] < _GOOD and seen >= _LEAST_EVIDENCE:
+    if levels[_EXCESS] < _GOOD and levels[_SEEN] >= _LEAST_EVIDENCE:
         levels[_GOOD_POWER] = max(levels[_GOOD_POWER] * (1 - 1 / _GOOD_SAMPLES), levels[_POWER])
         levels[_GOOD_PEAK] = max(levels[_GOOD_PEAK] * (1 - 1 / _GOOD_SAMPLES), levels[_PEAK])
     return True
@@ -75,28 +74,31 @@ def observe(levels: Floats, energy: float, d: Floats, y: Floats, e: Floats) -> b
 def follow(levels: Floats, energy: float) -> float:
     """Take in the |x|² of a sample that is learned from, and give its running mean."""
     if energy > TINY**2:  # Silence says nothing of the scale.
-        levels[_SAMPLES] = min(levels[_SAMPLES] + 1, _POWER_SAMPLES)
-        levels[_POWER] += (energy - levels[_POWER]) / levels[_SAMPLES]
+        rate = 1 / _POWER_SAMPLES
+        if levels[_SAMPLES] < _POWER_SAMPLES:
+            levels[_SAMPLES] += 1
+            rate = 1 / levels[_SAMPLES]
+        levels[_POWER] += rate * (energy - levels[_POWER])
     return levels[_POWER]  # type: ignore[no-any-return]
 
 
 @compiled
-def is_bursting(levels: Floats, energy: float, y: Floats) -> bool:
+def is_bursting(levels: Floats, energy: float, output: float) -> bool:
     """Whether to withhold an output. This sample's d has no say."""
     rising = levels[_HANGOVER] > 0 or energy > _RISE * max(levels[_ONSET], levels[_POWER])
     unproven = levels[_SEEN] > 0 and levels[_EXCESS] > _GOOD
-    return rising and unproven and _square(y) > 2 * levels[_PEAK]  # type: ignore[no-any-return]
+    return rising and unproven and output > 2 * levels[_PEAK]  # type: ignore[no-any-return]
 
 
 @compiled
-def judge(levels: Floats, energy: float, e: Floats) -> int:
+def judge(levels: Floats, energy: float, error: float) -> int:
     """What to do with a sample that was observed: LEARN, HOLD or CLEAR."""
     seen, excess, peak = levels[_SEEN], levels[_EXCESS], levels[_PEAK]
     if energy > _RISE * max(levels[_ONSET], levels[_POWER]) and seen > 1:
         levels[_ONSET], levels[_HANGOVER] = energy, _POWER_SAMPLES
     if levels[_HANGOVER] > 0:
         levels[_HANGOVER] -= 1
-        if _square(e) > 100 * peak:  # Whatever the weights fitted before, it was not this signal.
+        if error > 100 * peak:  # Whatever the weights fitted before, it was not this signal.
             levels[_EXCESS] = max(excess, 0.0)
         if excess > _DIVERGED and seen >= _LEAST_EVIDENCE:
             return CLEAR
@@ -113,9 +115,9 @@ def may_be_stalled(levels: Floats, energy: float) -> bool:
 
 @compiled
 def try_background(
-    levels: Floats, w: Floats, x: Floats, d: Floats, e: Floats, energy: float
+    levels: Floats, w: Floats, x: Floats, d: Floats, energy: float, target: float, foreground: float
 ) -> bool:
-    """Run the background filter on a faint sample, whose error in the foreground is e.
+    """Run the background filter on a faint sample, from its |x|², |d|² and the `foreground`'s |e|².
 
     Once it clearly beats both the foreground and no filter, the faint level becomes the normal one,
     and it gives True. It learns and is tested in turns, because a filter that is scored while it
@@ -123,7 +125,7 @@ def try_background(
     """
     levels[_PHASE] = phase = levels[_PHASE] + 1 if levels[_PHASE] < 2 * _FIT_SAMPLES else 1.0
     levels[_FAINT_POWER] += (energy - levels[_FAINT_POWER]) / phase
-    testing, error, rival = phase > _FIT_SAMPLES, 0.0, _square(e if levels[_EXCESS] < 0 else d)
+    testing, error, rival = phase > _FIT_SAMPLES, 0.0, foreground if levels[_EXCESS] < 0 else target
     for o in range(len(d)):
         difference = d[o]
         for i in range(len(x)):
@@ -143,11 +145,3 @@ def try_background(
         levels[_POWER] = levels[_GOOD_POWER] = levels[_FAINT_POWER]
         levels[_GOOD_PEAK] = levels[_PEAK]
     return excess <= -_DECISIVE  # type: ignore[no-any-return]
-
-
-@compiled
-def _square(values: Floats) -> float:
-    total = 0.0
-    for i in range(len(values)):
-        total += values[i] * values[i]
-    return total

@@ -8,7 +8,7 @@ import numpy as np
 
 from qstream.arrays import Floats
 from qstream.compiler import compiled
-from qstream.native import restrict
+from qstream.native import interleave_twice, restrict
 
 
 @compiled
@@ -26,6 +26,7 @@ def multiply(A: Floats, x: Floats, y: Floats) -> float:
             yc += A[c, i] * x[i]
             yd += A[d, i] * x[i]
             energy += x[i] * x[i]
+            interleave_twice()
         y[a], y[b], y[c], y[d] = ya, yb, yc, yd
     return energy
 

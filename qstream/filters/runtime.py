@@ -46,7 +46,7 @@ BLOCK = 256
 """Samples that a delay line takes in at once, so that each regressor is a slice and none moves."""
 
 _LOOP = "i* f* f* f* f* f* f* i i i i i i f"
-_GUARD = "i* f* f* f* f* f* f* i i i f"
+_GUARD = "i* f* f* f* f* f* f* i i i f f f"
 
 # Each rule's copy of `adapt_block` has its own values of these.
 PLANES: int = 1
@@ -135,8 +135,11 @@ def adapt_block(
             # Left unused, |x|² costs nothing. A huge x shows in y, unless the weights are zero.
             energy = 0.0 if y[0] else product(w, regressor(x, apart, columns), y)
         status = USABLE if weighted and energy < HUGE**2 else UNUSABLE
+        output = target = error = 0.0  # The squares of y, d and e.
         for row in range(rows):
             e[row] = difference = d[row] - y[row]
+            output += y[row] * y[row]
+            target, error = target + d[row] * d[row], error + difference * difference
             if not TINY < abs(difference) < HUGE:  # One test, off the path from y to the next w.
                 e[row] = 0.0
                 if not abs(difference) < HUGE:
@@ -148,9 +151,10 @@ def adapt_block(
             levels = carray(advance(memory, layout.LEVELS_START), level.LEVEL_FLOATS)
             if not level.is_steady(levels, energy):
                 own = sizes, numbers, weights, memory, x, pointer(d), pointer(y)
-                learning = call(sizes[layout.GUARD], (*own, node, apart, learning, energy)) != 0
+                squares = energy, target, error
+                learning = call(sizes[layout.GUARD], (*own, node, apart, learning, *squares)) != 0
             elif learning:
-                level.observe(levels, energy, d, y, e)
+                level.observe(levels, energy, output, target, error)
             if learning:
                 power = level.follow(levels, energy)
         if not learning:
@@ -181,26 +185,28 @@ def guard(
     apart: int,
     learning: int,
     energy: float,
+    target: float,
+    error: float,
 ) -> int:
     """Control adaptation on a sample that is a rise or faint. It gives 1 to learn from it."""
     rows, columns, inputs = sizes[ROWS], sizes[COLUMNS], sizes[layout.PLANES] * sizes[COLUMNS]
     levels = carray(advance(memory, layout.LEVELS_START), level.LEVEL_FLOATS)
-    copy = advance(numbers, sizes[layout.SCRATCH])
-    d, y, e = carray(ds, rows), carray(ys, rows), carray(advance(copy, inputs), rows)
-    bursting = level.is_bursting(levels, energy, y)
-    observed = learning != 0 and level.observe(levels, energy, d, y, e)
-    _erase(ys, 0, rows if bursting else 0)
-    if not observed:
+    output = 0.0  # Of all of y, even where d is unusable.
+    for row in range(rows):
+        output += ys[row] * ys[row]
+    _erase(ys, 0, rows if level.is_bursting(levels, energy, output) else 0)
+    if not (learning and level.observe(levels, energy, output, target, error)):
         return learning
 
-    verdict = level.judge(levels, energy, e)
+    verdict = level.judge(levels, energy, error)
     if verdict == level.CLEAR:
         _forget(sizes, weights, memory, node)
     elif verdict == level.HOLD or level.may_be_stalled(levels, energy):
+        flat, d = carray(advance(numbers, sizes[layout.SCRATCH]), inputs), carray(ds, rows)
         for i in range(inputs):
-            copy[i] = x[i // columns * apart + i % columns]
+            flat[i] = x[i // columns * apart + i % columns]
         background = carray(advance(memory, sizes[layout.BACKGROUND]), (rows, inputs))
-        if level.try_background(levels, background, carray(copy, inputs), d, e, energy):
+        if level.try_background(levels, background, flat, d, energy, target, error):
             # What the rule remembers of the louder input, such as RLS's P, would hold it back.
             _erase(memory, layout.ARRAYS_START, sizes[layout.MEMORY_APART])
         memory[layout.HELD] += verdict == level.HOLD

@@ -112,8 +112,8 @@ def _graph(given: Any, nodes: int) -> tuple[tuple[int, ...], ...]:
 def combine(w: Floats, sent: Floats, link: Floats, shares: Floats) -> None:
     """Add to a node's flat w what one row of links brings. `sent` has every node's."""
     restrict()
-    own, a, b = sent[int(link[0])], sent[int(link[1])], sent[int(link[2])]
-    c, d = sent[int(link[3])], sent[int(link[4])]
+    own, a, b = sent[np.uint32(link[0])], sent[np.uint32(link[1])], sent[np.uint32(link[2])]
+    c, d = sent[np.uint32(link[3])], sent[np.uint32(link[4])]
     p, q, r, s = shares[0], shares[1], shares[2], shares[3]
     for i in range(np.uint64(len(w))):
         w[i] += p * a[i] + q * b[i] + r * c[i] + s * d[i] - (p + q + r + s) * own[i]

@@ -100,7 +100,7 @@ def anchored(
         predict(rule[0], rule[1], node, work["regressor"], work["y"])
         sound = sound and _energy(work["y"], plan["width"]) <= _RUNAWAY * (energy + scale)
     if not sound:
-        clear(rule[0], rule[1], 0)
+        clear(rule[0], rule[1], node)
     for c in range(size):
         change = changes[c, FILTER] = work["y"][offset + c] if sound else 0.0
         due[c]["fitted"] = change if abs(change) < _LARGEST_SINGLE else 0.0
@@ -137,7 +137,7 @@ def delay_line(
     predict(rule[0], rule[1], node, line, work["y"])
     sound = sound and _energy(work["y"], plan["width"]) <= _RUNAWAY * _energy(line, inputs)
     if not sound:
-        clear(rule[0], rule[1], 0)
+        clear(rule[0], rule[1], node)
     for c in range(plan["size"]):
         work["change"][c] = work["y"][plan["offset"] + c] - work["x"][c] if sound else 0.0
     return sound
