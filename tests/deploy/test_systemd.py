@@ -87,12 +87,12 @@ def test_the_quick_start_as_a_service(storm, tmp_path):
         assert run("systemctl reload qstream", check=False) is None
         run("sed -i '$d' /etc/qstream/qstream.toml")
 
+        wait_until(lambda: storm.times_told("working again"))
         for count, signal in enumerate(("KILL", "STOP"), 1):
-            wait_until(lambda: storm.times_told("working again") == count)  # noqa: B023
-            told, runs = storm.times_told("can't warn you"), relay.read_text().count("unknown")
+            runs = relay.read_text().count("unknown")
             run(f"kill -{signal} {unit('MainPID')}")
             wait_until(lambda: unit("NRestarts") == str(count), 120)  # noqa: B023
-            assert storm.times_told("can't warn you") > told
+            assert storm.times_told("can't warn you") == 2  # Later ones wait for the summary.
             assert relay.read_text().count("unknown") > runs
             wait_until(lambda: unit("ActiveState") == "active" and relay_is("raised"))
 

@@ -133,6 +133,20 @@ def test_plain_python_gives_the_same_flags_and_hands_over_its_state(case):
     assert [r.dropped for r in switched.reports()] == [r.dropped for r in compiled.reports()]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_plain_python_flags_random_faults_as_compiled_code_does(case, seed):
+    (stages, whole), random = case, np.random.default_rng(seed)
+    frame = replaced(whole.cut(0, 3000 if "frequency" in stages["a"].task else 200), [], 0.0)
+    for _ in range(4):
+        start, length = random.integers(len(frame)), len(frame) // random.choice([200, 10, 2])
+        factor = random.choice([np.nan, 0.0, -1.0, 1e-170, 1e6, 1e90])
+        for values in frame.fields.values():
+            values[start : start + length, 0 if random.random() < 0.3 else ...] *= factor
+    with plain_python():
+        plain = run(Router(stages), [frame])
+    np.testing.assert_array_equal(plain["flag"], run(Router(stages), [frame])["flag"])
+
+
 def test_it_works_after_silence_and_a_long_gap_in_the_same_memory(case):
     stages, whole = case
     pipeline = Router(stages)

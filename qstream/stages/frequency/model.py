@@ -14,6 +14,8 @@ follow that one. Its weights are a parabola, so the fit is that of a straight li
 
 import math
 
+import numpy as np
+
 from qstream.toolkit import Floats, compiled
 
 SHORTEST_SPAN = 9
@@ -66,13 +68,13 @@ def find_phasor(x: Floats, span: int, omega: float) -> complex:
 @compiled
 def hertz(h: float, hop_seconds: float) -> float:
     """The frequency at which 2 cos ω is `h`; NaN if there is none."""
-    return math.acos(h / 2) / (2 * math.pi * hop_seconds)
+    return float(np.arccos(h / 2) / (2 * math.pi * hop_seconds))
 
 
 @compiled
 def rocof(h: float, slope: float, hop_seconds: float) -> float:
     """The rate of change of frequency, given that of `h` in a hop."""
-    return -slope / (2 * math.pi * hop_seconds**2 * math.sqrt(4 - h * h))
+    return float(-slope / (2 * math.pi * hop_seconds**2 * np.sqrt(4 - h * h)))
 
 
 @compiled
