@@ -31,6 +31,7 @@ def compile(
 
 _DEFAULTS = {
     "forecast": {"task": "forecast", "alarms": {"any": {"above": 1}}},
+    "gusts": {"task": "forecast", "target": "gust", "alarms": {"any": {"above": 1}}},
     "frequency": {"task": "frequency", "alarms": {"any": {"below": "1 V"}}},
     "beamform": {"task": "beamform"},
     "look": {"task": "beamform", "look": 0, "spacing": 0.5},
