@@ -39,20 +39,31 @@ class Result(_Pair):
 
 
 class _Buffer:
-    """Room for samples of one form, with views in that form. So a form is checked only once."""
+    """Room for samples of one form, with views in that form. So a form is checked only once.
 
-    __slots__ = ("address", "dtype", "error", "floats", "given", "index", "output", "shape", "type")
+    For a sample of its `type`, `door[index] = sample` writes it, or raises a `ValueError` if its
+    shape or dtype is another. The door is the quickest object that does so.
+    """
+
+    __slots__ = ("address", "door", "error", "floats", "index", "output", "type", "view")
 
     def __init__(self, model: Model, like: Any, shape: tuple[int, ...]) -> None:
-        self.type, is_array = type(like), isinstance(like, np.ndarray)
-        self.shape: tuple[int, ...] = like.shape if is_array else ()
-        self.dtype = like.dtype if is_array else None
-        self.index: Any = ... if is_array else 0  # Each is the quickest way to write its kind.
         numbers = np.zeros((3, *shape), model.dtype)
         self.address, self.floats = numbers.ctypes.data, numbers[:1].nbytes // 8
-        view = in_form_of(like, model, numbers)
-        self.given = view[0, ...] if is_array else view
-        self.output, self.error = view[1, ...], view[2, ...]
+        self.type, self.view = type(like), in_form_of(like, model, numbers)
+        self.output, self.error = self.view[1, ...], self.view[2, ...]
+        self.door: Any = self if isinstance(like, np.ndarray) else self.view
+        self.index: Any = 0
+        if self.door is self and self.output.ndim == 1 and self.view.dtype == np.float64:
+            self.door, self.index = self.view[0].data, slice(None)
+
+    def __setitem__(self, index: int, sample: Array) -> None:
+        if sample.shape != self.output.shape or sample.dtype != self.output.dtype:
+            raise ValueError
+        self.view[index] = sample
+
+
+_NO_BUFFER = _Buffer(models.REAL, object(), ())
 
 
 class Driver:
@@ -74,7 +85,7 @@ class Driver:
         self._table_address: int = self._table.ctypes.data
         self._buffers: dict[tuple[Any, ...], _Buffer] = {}
         # Those of the last calls. At first no sample fits them.
-        self._x = self._d = self._query = self._answer = _Buffer(models.REAL, object(), ())
+        self._x = self._d = self._query = self._answer = _NO_BUFFER
 
     def set(self, name: str, place: int, value: float) -> None:
         """Change one of the rule's floats."""
@@ -115,35 +126,41 @@ class Driver:
         return y, e
 
     def step(self, x: Any, d: Any) -> Result:
-        """`run` for one sample. A call to test a sample's form would take a tenth of its time."""
+        """`run` for one sample."""
         a, b = self._x, self._d
-        if type(x) is not a.type or (a.shape and (x.shape != a.shape or x.dtype is not a.dtype)):
-            x = as_sample(self._model, "x", x)
-            a = self._x = self._buffer("x", x, self._shapes.inputs)
-        if type(d) is not b.type or (b.shape and (d.shape != b.shape or d.dtype is not b.dtype)):
-            d = as_sample(self._model, "d", d)
-            b = self._d = self._buffer("d", d, self._shapes.targets)
-        a.given[a.index] = x
-        b.given[b.index] = d
+        try:
+            if type(x) is not a.type or type(d) is not b.type:
+                raise ValueError
+            a.door[a.index] = x
+            b.door[b.index] = d
+        except ValueError:
+            a = b = _NO_BUFFER
+        if a is _NO_BUFFER:
+            a = self._x = self._write("x", x, self._shapes.inputs)
+            b = self._d = self._write("d", d, self._shapes.targets)
         done = step_sample(self._table_address, a.address, a.floats, b.address, 1.0)
         if not done or self._interpreter:
             self._raise_any_error(done)
-        if b.shape:
+        if b.output.ndim:
             return _new_tuple(Result, (b.output.copy(), b.error.copy()))
         return _new_tuple(Result, (b.output.item(), b.error.item()))
 
     def predict(self, x: Any) -> Array:
         """The output for one sample, or for an array of regressors."""
         a, (series, regressor) = self._query, self._shapes.inputs
-        if type(x) is not a.type or (a.shape and (x.shape != a.shape or x.dtype is not a.dtype)):
+        try:
+            if type(x) is not a.type:
+                raise ValueError
+            a.door[a.index] = x
+        except ValueError:
+            a = _NO_BUFFER
+        if a is _NO_BUFFER:
             inputs = as_numbers(self._model, "x", x)
             require_shape("x", inputs.shape, series, regressor, ("n", *regressor))
             if inputs.shape not in (series, regressor):
                 return in_form_of(x, self._model, self._predict_many(inputs))
-            x = as_sample(self._model, "x", x)
-            a = self._query = self._buffer("x", x, self._shapes.inputs)
-            self._answer = self._buffer("y", x, self._shapes.targets)
-        a.given[a.index] = x
+            a = self._query = self._write("x", x, self._shapes.inputs)
+            self._answer = self._buffer("y", a.view[0], self._shapes.targets)
         step_sample(self._table_address, a.address, a.floats, self._answer.address, PREDICT)
         y: Array = self._answer.output
         return y.copy() if y.ndim else y[()]
@@ -151,6 +168,13 @@ class Driver:
     def _predict_many(self, x: Array) -> Array:
         nothing = np.zeros((len(x), *self._shapes.targets[0]), self._model.dtype)
         return self.run(x, nothing, PREDICT)[0]
+
+    def _write(self, name: str, given: Any, shapes: tuple[tuple[int, ...], ...]) -> _Buffer:
+        """Put a sample of any form into the buffer for that form."""
+        sample = as_sample(self._model, name, given)
+        buffer = self._buffer(name, sample, shapes)
+        buffer.view[0] = sample
+        return buffer
 
     def _buffer(self, name: str, sample: Any, shapes: tuple[tuple[int, ...], ...]) -> _Buffer:
         """That for an x or a d of this form, or for the y of such an x; or an `InputError`."""

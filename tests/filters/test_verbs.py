@@ -91,6 +91,10 @@ def test_one_sample_may_be_any_kind_of_number_but_no_other_shape():
     for verb in (lambda x: lms.step(x, 1.0), lms.predict):
         with pytest.raises(InputError, match=r"x must have the shape \(\) or \(2,\)"):
             verb(np.ones(3))
+        for wrong in (np.ones(1), np.ones((2, 1)), np.ones(2, complex), np.ones(2, "M8[s]")):
+            verb(np.ones(2))
+            with pytest.raises(InputError, match="x must"):
+                verb(wrong)
     assert lms.run([], [], history=True).weights.shape == (0, 2)
 
 
