@@ -17,7 +17,7 @@ from benchmarks.load import gusty_wind
 from benchmarks.measure import Row, at_most, best_seconds
 from qstream import Flag
 from qstream.arrays import Floats
-from qstream.formats.files.options import Options
+from qstream.formats.options import Options
 from qstream.formats.recording import open_recording
 from qstream.offline.forecasts import Forecasts
 

@@ -31,7 +31,7 @@ from benchmarks.mutations import mutate_bytes, mutate_message
 from qstream import Frame, InputError, Subscriber
 from qstream.arrays import Floats
 from qstream.cli import feeds
-from qstream.formats.files.options import Options
+from qstream.formats.options import Options
 from qstream.formats.recording import open_recording
 from qstream.transports.zeromq import write_parts
 from tests.formats.files import writers

@@ -52,18 +52,33 @@ LocalPath = Annotated[Path, AfterValidator(_beside_configuration)]
 """A path, taken from the configuration file's folder."""
 
 
+SECOND_SENSOR = "~"
+"""Where two sensors would have one stream, the second's name ends in this and a short label."""
+_ENDING = rf"(?:{SECOND_SENSOR}[0-9A-Za-z]{{1,3}})"
+
+
+def first_sensor(stream: str) -> str:
+    return re.sub(rf"{_ENDING}+$", "", stream)
+
+
 def compile_patterns(patterns: tuple[str, ...]) -> re.Pattern[str]:
     """An expression whose `fullmatch` accepts stream names; only `*` is special.
 
-    >>> bool(compile_patterns(("mast/*",)).fullmatch("mast/north/10m"))
-    True
+    What names a stream also names a second sensor on it, with its results and alarms.
+
+    >>> matches = compile_patterns(("mast/*", "gusts/quay/alarms/red")).fullmatch
+    >>> bool(matches("mast/north/10m")), bool(matches("gusts/quay~II/alarms/red"))
+    (True, True)
     """
 
+    def literal(text: str) -> str:
+        return re.escape(text).replace("/", f"{_ENDING}{{0,2}}/")
+
     def translate(pattern: str) -> str:
-        first, *rest = map(re.escape, pattern.split("*"))
+        first, *rest = map(literal, pattern.split("*"))
         # Atomic groups keep the time linear in the length of the name.
         middle = "".join(f"(?>.*?{part})" for part in rest[:-1])
-        return f"{first}{middle}.*{rest[-1]}" if rest else first
+        return (f"{first}{middle}.*{rest[-1]}" if rest else first) + f"{_ENDING}{{0,2}}"
 
     return re.compile("|".join(map(translate, patterns)), re.DOTALL)
 

@@ -8,7 +8,10 @@ from qstream.settings import compile_patterns
 class Tally:
     def __init__(self, group: AlarmGroup) -> None:
         self.group, self._named = group, frozenset(group.named)
-        self._matches = compile_patterns(group.patterns).fullmatch
+        # As a pattern, a name in full also takes in a second sensor on its stream.
+        self._matches = compile_patterns(
+            (*group.patterns, *(n.topic for n in group.named))
+        ).fullmatch
         self.members: dict[int, dict[AlarmName, None]] = {state: {} for state in GRAVEST_FIRST}
         """In the order in which they came to each state."""
         self.members[UNKNOWN] = dict.fromkeys(group.named)

@@ -15,7 +15,7 @@ from qstream.errors import InputError
 
 if TYPE_CHECKING:
     from qstream.formats.files.inspection import ColumnReport
-    from qstream.formats.files.options import Options
+    from qstream.formats.options import Options
     from qstream.formats.recording import Recording
 
 _HEADINGS = ("column", "role", "unit", "range", "missing")

@@ -12,7 +12,7 @@ from qstream.cli.terminal import busy, say
 from qstream.errors import InputError
 
 if TYPE_CHECKING:
-    from qstream.formats.files.options import Options
+    from qstream.formats.options import Options
     from qstream.formats.recording import Recording
     from qstream.frame import Frame
 
@@ -35,6 +35,7 @@ _OPTIONS = {
     "dates": ("ORDER", "dmy, mdy or ymd."),
     "flag": ("COLUMN", "A sonic's fault flag, or none."),
     "sheet": ("NAME", "Of a workbook."),
+    "checksum": ("optional", "Read NMEA sentences that have none."),
     "encoding": ("NAME", "Of a text file (UTF-8)."),
 }
 
@@ -73,11 +74,11 @@ def wanted_by(task: str | None) -> dict[str, Any]:
 
 def options(**given: Any) -> "Options":
     """The reader's options, from a command's."""
-    from qstream.formats.files.options import Options
-    from qstream.settings import parse_duration
+    from pydantic import ValidationError
 
-    for name in ("columns", "reference", "time", "missing"):
-        given[name] = split(given.get(name))
+    from qstream.formats.options import Options
+    from qstream.settings import explain, parse_duration
+
     if isinstance(rate := given.get("rate"), str):
         try:
             hertz = rate.lower().removesuffix("hz")
@@ -86,7 +87,12 @@ def options(**given: Any) -> "Options":
             raise InputError(
                 f"--rate takes a number of hertz, or a duration such as 10min, got {rate!r}"
             ) from None
-    return Options(**{name: value for name, value in given.items() if value is not None})
+    try:
+        chosen = Options(**{name: value for name, value in given.items() if value is not None})
+    except ValidationError as error:
+        raise InputError(f"--{explain(error)}") from None
+    chosen.check()
+    return chosen
 
 
 def read(files: list[Path], **given: Any) -> "Recording":
@@ -101,10 +107,12 @@ def read(files: list[Path], **given: Any) -> "Recording":
 
 def stream_names(recording: "Recording", stream: str | None, by: str | None) -> dict[str, str]:
     """What to call each of the recording's streams."""
+    from qstream.settings import first_sensor
+
     if stream is None:
         return {name: name for name in recording.streams}
-    if by in (None, "none") and len(recording.streams) == 1:
-        return {recording.streams[0]: stream}
+    if by in (None, "none") and len({first_sensor(name) for name in recording.streams}) == 1:
+        return {name: stream + name.removeprefix(first_sensor(name)) for name in recording.streams}
     return {name: f"{stream.removesuffix('/')}/{name}" for name in recording.streams}
 
 

@@ -18,15 +18,14 @@ from qstream.arrays import Floats
 from qstream.errors import InputError
 from qstream.formats.files.archive import File
 from qstream.formats.files.joining import Joined
-from qstream.formats.files.options import Options
 from qstream.formats.files.order import Order
 from qstream.formats.files.pace import Pace, Survey
 from qstream.formats.files.readers import list_files
 from qstream.formats.files.sheet import Rows
-from qstream.formats.files.signals import Signal
-from qstream.formats.files.table import Log
 from qstream.formats.files.timeline import Records, Stretch, Timeline
-from qstream.formats.zones import parse_zone
+from qstream.formats.mapping.header import Log
+from qstream.formats.mapping.signals import Signal
+from qstream.formats.options import Options
 from qstream.frame import Frame
 
 _LABELS_TRIED = 3
@@ -37,7 +36,7 @@ _UNSET_YEARS = (1900, 1904, 1970, 1980, 1990, 2000, 2001)
 
 def open_recording(paths: Sequence[Path], options: Options) -> "Recording":
     """Files, joined in time order. Whatever is wrong with them is an `InputError`."""
-    parse_zone(options.timezone or "UTC")
+    options.check()
     files = list(dict.fromkeys(file for path in paths for file in list_files(path, options)))
     with np.errstate(all="ignore"):
         recording = Recording(files, options)
@@ -106,6 +105,11 @@ class Recording:
         return "; ".join([*list(said)[:8], rate])
 
     @property
+    def is_in_order(self) -> bool:
+        """Whether its rows stand in the order of their times."""
+        return not any(sheet.was_sorted for sheet in self.sheets)
+
+    @property
     def warnings(self) -> list[str]:
         doubts = dict.fromkeys(doubt for sheet in self.sheets for doubt in sheet.signal.doubts)
         return [*self._joined.passed_over, *doubts, *self._log.warnings]
@@ -122,7 +126,7 @@ class Recording:
         for column in self._first.labels[:_LABELS_TRIED] if self._stalls else ():
             by, parts = self._first.table.columns[column].name, None
             with suppress(InputError):
-                parts = Recording(self._files, replace(self._options, by=by))
+                parts = Recording(self._files, self._options.replace(by=by))
             if (
                 parts
                 and 2 * parts._stalls < self._stalls
@@ -208,7 +212,8 @@ class Recording:
             return
         groups = pd.Series(rows.time).groupby(rows.stream, sort=False).indices
         for label, chosen in groups.items():
-            yield str(label) or self._name, rows.take(np.asarray(chosen))
+            is_ending = not label or self._first.table.sensor_column is not None
+            yield f"{self._name * is_ending}{label}", rows.take(np.asarray(chosen))
 
 
 def _unset(months: Counter[float]) -> list[tuple[float, float]]:

@@ -1,10 +1,7 @@
 """Time zones as users name them."""
 
 from datetime import UTC, datetime, tzinfo
-from typing import Annotated
 from zoneinfo import ZoneInfo
-
-from pydantic import PlainValidator
 
 from qstream.errors import InputError
 
@@ -22,6 +19,3 @@ def parse_zone(name: object) -> tzinfo:
         return UTC if text.upper() == "UTC" else ZoneInfo(text)
     except (ValueError, KeyError, OSError):
         raise InputError(f"expected a zone such as Europe/Berlin or +01:00, got {text!r}") from None
-
-
-Zone = Annotated[tzinfo, PlainValidator(parse_zone)]

@@ -15,7 +15,7 @@ from qstream.frame import Frame
 from qstream.offline.driver import OfflineDriver
 from qstream.offline.interleaving import interleaved, pieces
 from qstream.pipeline.snapshot import ANY_STREAM
-from qstream.settings import Limits
+from qstream.settings import Limits, first_sensor
 from qstream.stages.settings import HistorySettings
 from qstream.stages.task import Task
 
@@ -56,16 +56,15 @@ def learn(name: str, task: Task, limits: Limits) -> dict[str, dict[str, Any]]:
 
 def _open(name: str, task: Task, history: HistorySettings, limits: Limits) -> "Recording":
     # The readers load pandas, which a daemon with no history is spared.
-    from qstream.formats.files.options import Options
+    from qstream.formats.options import Options
     from qstream.formats.recording import open_recording
 
     if not (paths := sorted(map(Path, glob.glob(str(history.files))))):  # noqa: PTH207
         raise InputError(f"stage {name}: its history {history.files} matches no file")
-    given = history.model_dump(exclude={"files", "stream"}, exclude_defaults=True)
-    given |= {"kind": task.roles, "rate": task.rate, "limits": limits}
+    wanted = {"kind": task.roles, "rate": task.rate, "limits": limits}
     try:
         inputs = task.input_fields if task.roles == "columns" else ()
-        recording = open_recording(paths, Options(inputs=inputs, **given))
+        recording = open_recording(paths, Options.of(history, inputs=inputs, **wanted))
     except InputError as error:
         raise InputError(f"stage {name}: history: {error}") from None
     log.info("stage %r reads its history with %s", name, recording.assumed)
@@ -77,8 +76,11 @@ def _frames(task: Task, history: HistorySettings, recording: "Recording") -> Ite
     prefix = history.stream and history.stream.removesuffix("/")
     for frame in recording:
         parts = (prefix, frame.stream) if history.by else (prefix or ANY_STREAM,)
+        ending = "" if history.by else frame.stream.removeprefix(first_sensor(frame.stream))
         fields = frame.fields
         if not fields.keys() & task.input_fields:
             fields = dict(zip(task.input_fields, fields.values(), strict=False))
-        live = dataclasses.replace(frame, stream="/".join(filter(None, parts)), fields=fields)
+        live = dataclasses.replace(
+            frame, stream="/".join(filter(None, parts)) + ending, fields=fields
+        )
         yield from pieces(live, _ROWS_AT_ONCE)

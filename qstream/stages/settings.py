@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from qstream.reader_options import ReaderOptions
 from qstream.settings import LocalPath, Names, Seconds, Section, parse_duration
 from qstream.units import size_in
 
@@ -82,31 +83,13 @@ class AlarmSettings(Section):
         return threshold, clear
 
 
-def _as_tuple(value: object) -> object:
-    return tuple(map(str.strip, value.split(","))) if isinstance(value, str) else value
-
-
-_Commas = Annotated[tuple[str, ...], BeforeValidator(_as_tuple)]
-
-
-class HistorySettings(Section):
-    """Recordings to learn from first. The keys after `stream` are the options of `replay`."""
+class HistorySettings(ReaderOptions):
+    """Recordings to learn from first."""
 
     files: LocalPath
     """A path, in which `*` stands for any text."""
     stream: str | None = None
     """The live stream that they are of, or a prefix for those of `by`; otherwise any."""
-    by: str | None = None
-    columns: _Commas = ()
-    reference: _Commas = ()
-    units: str | None = None
-    missing: _Commas = ()
-    timezone: str | None = None
-    time: _Commas = ()
-    dates: str | None = None
-    flag: str | None = None
-    sheet: str | None = None
-    encoding: str | None = None
 
 
 def _as_tables(value: object) -> object:

@@ -103,6 +103,9 @@ class TransportSettings(Section, ABC):
 class SourceSettings(TransportSettings):
     """A `[sources.NAME]` table."""
 
+    acknowledges: ClassVar[bool] = False
+    """Whether it tells its sender that a batch is safe, once that has been taken."""
+
     def named_streams(self, name: str) -> Iterable[str]:
         """The streams that a source of this name gives, where its settings name them in full."""
         return ()

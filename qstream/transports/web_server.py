@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+import re
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import cast
 
 from aiohttp import web
+from aiohttp.abc import AbstractAccessLogger
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
@@ -15,19 +17,36 @@ from qstream.transports.connections import Connections, listening
 
 log = logging.getLogger(__name__)
 
+_NO_SLASH = re.compile(rb"\A((?:GET|POST) )(?![/*]|https?:)")
+"""A weather station sends its path as the user typed it."""
 _silent = logging.Logger(__name__, logging.CRITICAL)
 """aiohttp's own messages quote requests, and so their tokens."""
 
 
 @asynccontextmanager
 async def serving_app(
-    app: web.Application, address: str, connections: Connections, *, cancels_handlers: bool
+    app: web.Application,
+    address: str,
+    connections: Connections,
+    *,
+    cancels_handlers: bool,
+    on_unparsed: Callable[[str], None] = lambda _: None,
 ) -> AsyncIterator[None]:
-    """If it `cancels_handlers`, a request is given up when its client has gone."""
+    """If it `cancels_handlers`, a request is given up when its client has gone.
+
+    `on_unparsed` is given the address of a client whose bytes were no request.
+    """
+
+    class Unparsed(AbstractAccessLogger):
+        def log(self, request: web.BaseRequest, response: web.StreamResponse, time: float) -> None:
+            if not isinstance(request, web.Request) or request.method == "UNKNOWN":
+                on_unparsed(request.remote or "")
+
     app.middlewares.append(_log_faults)
     runner = web.AppRunner(
         app,
-        access_log=None,
+        access_log=_silent,
+        access_log_class=Unparsed,
         logger=_silent,
         shutdown_timeout=0.2,
         handler_cancellation=cancels_handlers,
@@ -89,6 +108,8 @@ class _Watched(asyncio.Protocol):
         self.client = self.connections.admit_transport(transport)
 
     def data_received(self, data: bytes) -> None:
+        if not self.connections.unfinished(self.client):
+            data = _NO_SLASH.sub(rb"\1/", data, 1)
         self._inner.data_received(data)
         size = self.connections.unfinished(self.client) + len(data)
         self.connections.note_unfinished(self.client, size)

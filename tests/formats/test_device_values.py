@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from qstream.formats.files.options import Options
+from qstream.formats.options import Options
 from qstream.formats.recording import open_recording
 from tests.formats.test_devices import POLAR, T, example, feed, read, reasons, table, winds
 

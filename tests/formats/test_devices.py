@@ -12,11 +12,13 @@ from pydantic import ValidationError
 
 from qstream.config import load, parse
 from qstream.errors import RefusalError
-from qstream.formats.device_feed import DeviceFeed
-from qstream.formats.device_mapping import DeviceMapping
+from qstream.formats.delivery import Delivery
+from qstream.formats.feed import Feed
+from qstream.formats.payloads.document import Document
 from qstream.frame import Frame
 from qstream.pipeline.router import Router
 from qstream.settings import Limits
+from qstream.transports.link import Received
 
 EXAMPLES = Path(__file__).parents[2] / "deploy" / "examples" / "devices"
 T = 1709632800.0
@@ -24,13 +26,37 @@ WIND = {"wind": ["u", "v", "w"]}
 POLAR = {"wind": {"speed": "s", "direction": "d"}}
 
 
+class Reader:
+    """A feed, with its samples and its refusals in one list."""
+
+    def __init__(self, settings, limits):
+        self._outcomes = []
+        self.feed = Feed(settings, limits, self._refuse, is_paced=False)
+
+    def _refuse(self, refusal, _):
+        self._outcomes += [*Received.of_batches(self.feed.take(), 0), refusal]
+
+    def read(self, topic, message, at):
+        list(self.feed.read(Delivery(topic, [message], at, 0.0)))
+        return self._take()
+
+    def expire(self, now):
+        self.feed.expire(now)
+        return self._take()
+
+    def _take(self):
+        frames = list(Received.of_batches(self.feed.take(), 0))
+        outcomes, self._outcomes = self._outcomes + frames, []
+        return outcomes
+
+
 def feed(limits=None, **keys):
-    return DeviceFeed(DeviceMapping(**{"fields": WIND} | keys), limits or Limits())
+    return Reader(Document(**{"fields": WIND} | keys), limits or Limits())
 
 
 def example(device):
     (source,) = load(EXAMPLES / f"{device}.toml").sources.values()
-    return DeviceFeed(source, Limits())
+    return Reader(source, Limits())
 
 
 def read(feed, *payloads, topic="mast", at=0.0):
@@ -223,7 +249,7 @@ def test_a_part_is_never_joined_to_a_stale_one():
     reader = feed(fields=POLAR, join={"s": "s", "d": "d"})
     parts = [("d", "90", 0), ("s", "4", 3), ("s", "5", 3.1), ("d", "270", 3.2), ("s", "off", 4)]
     frames = [f for key, text, at in parts for f in read(reader, text, topic=f"a/{key}", at=at)]
-    assert reader.deadline == 4.5
+    assert reader.feed.deadline == 4.5
     frames += reader.expire(4.5)
     assert reasons(frames) == ["field", None, None, "field"]
     np.testing.assert_array_equal(winds(frames[1:3]), [[4, np.nan], [5, 270]])
@@ -231,11 +257,12 @@ def test_a_part_is_never_joined_to_a_stale_one():
 
 def test_memory_does_not_grow_with_the_number_of_topics():
     reader = feed(Limits(streams=10), fields={"x": "s"}, join={"s": "s", "d": "d"}, repeat_within=1)
+    read(reader, "1", "1", topic="first/s")
     tracemalloc.start()
     released = sum(len(read(reader, "1", topic=f"wind/{n}/s")) for n in range(3000))
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert (released, reader.unfinished) == (2990, 10)
+    assert (released, reader.feed.unfinished) == (2991, 10)
     assert held < 250_000  # A hundred bytes for each topic would be more.
 
 
@@ -249,13 +276,14 @@ def test_long_text_is_refused_unread():
     assert reasons(read(feed(), '{"u":1}' + " " * 2**20)) == ["size"]
 
 
-def test_no_refusal_quotes_the_payload():
+def test_no_refusal_quotes_the_payload(caplog):
     secret = {"PASSKEY": "horse", "u": 1, "n": "horse"}
     outcomes = read(feed(), '{"PASSKEY":"horse",')
     for keys in ({"time": "n"}, {"seq": "n"}, {"where": "abs(@)"}, {"stream": "{@}"}):
         outcomes += read(feed(**keys), secret)
-    assert len(list(filter(None, reasons(outcomes)))) == 5
-    assert "horse" not in "".join(map(str, outcomes))
+    assert len(list(filter(None, reasons(outcomes)))) == 4
+    assert "`time` gives no time" in caplog.text
+    assert "horse" not in "".join(map(str, outcomes)) + caplog.text
 
 
 KEYS = ["data", "head", "fields", "name", "vals", "no", "time", "Ux", "id", "wind_avg_m_s", "TX23"]
@@ -291,9 +319,10 @@ def test_any_document_gives_frames_or_refusals(whole, value, key):
         ({"fields": POLAR, "hold": ["s", "d"]}, "every key"),
         ({"fields": {"wind": {"components": "u", "unit": "bft"}}}, "unknown unit"),
         ({"fields": WIND, "timezone": "Mars/Olympus"}, "expected a zone"),
-        ({"time": "t"}, "time needs fields"),
+        ({"seq": "n"}, "seq needs fields"),
+        ({"fields": WIND, "units": "mph"}, "for a source with no fields"),
     ],
 )
 def test_a_wrong_mapping_is_explained(keys, advice):
     with pytest.raises(ValidationError, match=advice):
-        DeviceMapping(**keys)
+        Document(**keys)

@@ -44,9 +44,9 @@ class Mosquitto:
             self.process.kill()
             self.process.wait()
 
-    def publish(self, topic, *lines, retain=False, qos=1):
+    def publish(self, topic, *lines, retain=False, qos=1, each_line=False):
         """Send each line of text as a message, with `mosquitto_pub`."""
-        how = ["-l"] if len(lines) > 1 else ["-s"]
+        how = ["-l"] if len(lines) > 1 or each_line else ["-s"]
         options = [*self._client, "-t", topic, "-q", str(qos), *how, *["-r"] * retain]
         data = lines[0] if isinstance(lines[0], bytes) else "\n".join(lines).encode()
         self._run("mosquitto_pub", *options, data=data)

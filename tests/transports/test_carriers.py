@@ -5,13 +5,15 @@ import random
 import shutil
 import socket
 import sys
-from contextlib import closing
+from contextlib import asynccontextmanager, closing
 
 import aiohttp
 import pytest
 
-from qstream.transports.carriers import file as followed
+from qstream.transports.carriers import tail as followed
+from qstream.transports.carriers import tcp
 from qstream.transports.link import Link
+from qstream.transports.tasks import running
 from tests.transports.instruments import Cable, nmea, opened, windsonic
 from tests.transports.waiting import take, until
 
@@ -30,6 +32,20 @@ def speeds(frames):
     return [speed for frame in frames for speed in frame.fields["speed"].ravel().tolist()]
 
 
+@asynccontextmanager
+async def taking(folder, link=None, **table):
+    """The frames that an open source has given so far, and its link."""
+    frames = []
+    async with opened(folder, link, **table) as (batches, link):
+
+        async def gather():
+            async for batch in batches:
+                frames.extend(batch)
+
+        async with running(gather()):
+            yield frames, link
+
+
 async def post(port, data, path="/", **headers):
     url = f"http://127.0.0.1:{port}{path}"
     async with aiohttp.request("POST", url, data=data, headers=headers) as response:
@@ -42,7 +58,7 @@ async def test_any_carrier_takes_any_payload(tmp_path, free_port, carrier, paylo
     (keys, data), port = MESSAGES[payload], free_port()
     (tmp_path / "log").write_bytes(data)
     place = {"path": "log"} if carrier == "file" else {"bind": f"127.0.0.1:{port}"}
-    async with opened(tmp_path, type=carrier, payload=payload, **keys, **place) as (batches, _):
+    async with taking(tmp_path, type=carrier, payload=payload, **keys, **place) as (frames, _):
         if carrier == "http":
             assert await post(port, data) == 200
         elif carrier != "file":
@@ -51,7 +67,7 @@ async def test_any_carrier_takes_any_payload(tmp_path, free_port, carrier, paylo
             ) as s:
                 s.connect(("127.0.0.1", port))
                 s.send(data)
-        frames = await take(batches, 1)
+        await until(lambda: frames)
     assert speeds(frames) == [5]
     assert frames[0].stream == ("in" if carrier == "file" else "in/127.0.0.1")
 
@@ -112,12 +128,11 @@ async def test_a_station_posts_with_its_token(tmp_path, free_port, caplog):
     wind = {"speed": "windspeedmph", "gust": "windgustmph", "direction": "winddir"}
     source = {"type": "http", "bind": f"127.0.0.1:{port}", "payload": "form", "time": "dateutc"}
     source |= {"fields": {"wind": wind | {"unit": "mph"}}}
-    async with opened(tmp_path, **source, token_file="token") as (batches, link):
+    async with taking(tmp_path, **source, token_file="token") as (frames, link):
         assert await post(port, ECOWITT, "/data/report/") == 401
         assert await post(port, b"x" * (2**20 + 1), f"/{token}") == 413
         assert await post(port, ECOWITT, f"/data/{token}/") == 200
         assert await post(port, ECOWITT, Authorization=f"Bearer {token}") == 200
-        frames = await take(batches, 2)
     assert speeds(frames) == [4.4704] * 2 and frames[0].t == 1709632800
     assert link.rejected == {"token": 1, "size": 1} and token not in caplog.text
     async with opened(tmp_path, **source):
@@ -130,9 +145,9 @@ async def test_a_station_posts_with_its_token(tmp_path, free_port, caplog):
 )
 async def test_a_post_holds_one_document_or_one_on_each_line(tmp_path, free_port, body, expected):
     source = {"bind": f"127.0.0.1:{(port := free_port())}", "fields": {"speed": "s"}}
-    async with opened(tmp_path, type="http", payload="json", **source) as (batches, _):
+    async with taking(tmp_path, type="http", payload="json", **source) as (frames, _):
         assert await post(port, body) == 200
-        assert speeds(await take(batches, len(expected))) == expected
+        assert speeds(frames) == expected
 
 
 class Logger:
@@ -222,7 +237,7 @@ def test_a_file_may_be_copied_and_truncated_at_any_line_of_a_read(tmp_path):
 
         path.parent.mkdir()
         path.write_bytes(old)
-        with closing(followed._Tail(path, {})) as tail:
+        with closing(followed.Tail(path, {})) as tail:
             data, tracing = tail.read()[0], sys.gettrace()
             sys.settrace(trace)
             try:
@@ -234,3 +249,124 @@ def test_a_file_may_be_copied_and_truncated_at_any_line_of_a_read(tmp_path):
 
     outcomes = (read_with_rotation(tmp_path / str(n) / "mast.dat", n) for n in itertools.count())
     assert set(itertools.takewhile(bool, outcomes)) == {old + unread + new}
+
+
+async def ask(port, request):
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    with closing(writer):
+        writer.write(request + b" HTTP/1.1\r\nHost: a\r\n\r\n")
+        return int((await reader.readline()).split()[1])
+
+
+async def test_a_station_uploads_by_get_and_every_refusal_is_counted(tmp_path, free_port):
+    source = {"type": "http", "bind": f"127.0.0.1:{(port := free_port())}", "payload": "form"}
+    async with taking(tmp_path, **source, time="dateutc", fields={"speed": "s"}) as (frames, link):
+        assert await ask(port, b"GET /update?dateutc=now&s=4") == 200
+        assert await ask(port, b"GET update.php?dateutc=now&s=5") == 200
+        assert await ask(port, b"GET /update?other=1") == await ask(port, b"GET /") == 400
+        assert await ask(port, b"DELETE /") == 405
+        assert await ask(port, b"\x01\x02 nonsense") == 400
+        await until(lambda: link.rejected == {"field": 1, "malformed": 3})
+    assert speeds(frames) == [4, 5]
+
+
+async def test_200_waits_until_the_samples_are_taken(tmp_path, free_port):
+    source = {"type": "http", "bind": f"127.0.0.1:{(port := free_port())}", **TABLE}
+    async with opened(tmp_path, **source) as (batches, _):
+        answer = asyncio.create_task(post(port, b"5,90"))
+        assert speeds(await take(batches, 1)) == [5]
+        await asyncio.sleep(0.1)
+        assert not answer.done()  # The stages ask for the next batch once they have taken this.
+        next_batch = asyncio.create_task(take(batches, 1))
+        assert await answer == 200
+        unanswered = asyncio.create_task(post(port, b"6,90"))
+        await next_batch
+    assert await asyncio.gather(unanswered, return_exceptions=True) != [200]
+
+
+async def test_two_connections_that_both_deliver_are_two_streams(tmp_path, free_port):
+    source = {"type": "tcp", "bind": f"127.0.0.1:{(port := free_port())}", "stream": "mast"}
+    async with taking(tmp_path, **source, **TABLE) as (frames, link):
+
+        async def send(writer, speed):
+            count = link.messages
+            writer.write(b"%d,90\n" % speed)
+            await until(lambda: link.messages > count)
+
+        calm, storm, again = [(await asyncio.open_connection("127.0.0.1", port))[1] for _ in "abc"]
+        for _ in range(3):
+            await send(calm, 4)
+            await send(storm, 20)
+        await send(again, 5)  # The first calls again, and its old connection is never closed.
+        await until(lambda: len(frames) == 7)
+        for writer in (calm, storm, again):
+            writer.close()
+    heard = {(frame.stream, *speeds([frame])) for frame in frames}
+    assert heard == {("mast", 4), ("mast~2", 20), ("mast", 5)}
+
+
+async def test_an_idle_gateway_is_called_again_and_loses_no_line(tmp_path, free_port, monkeypatch):
+    monkeypatch.setattr(tcp, "_SHORTEST_IDLE", 1.0)
+    monkeypatch.setattr(tcp, "QUIET_SECONDS", 0.05)
+    port, writers = free_port(), []
+
+    async def answer(_, writer):
+        writers.append(writer)
+        await asyncio.sleep(0.4)
+        writer.write(b"%d,90\n" % len(writers))
+
+    async with (
+        await asyncio.start_server(answer, "127.0.0.1", port),
+        taking(tmp_path, type="tcp", connect=f"127.0.0.1:{port}", **TABLE) as (frames, link),
+    ):
+        await until(lambda: len(frames) == 2)
+        for writer in writers:
+            writer.close()
+    assert speeds(frames) == [1, 2] and not link.rejected
+
+
+async def test_a_burst_of_datagrams_is_received_or_counted(tmp_path, free_port):
+    source = {"type": "udp", "bind": f"127.0.0.1:{(port := free_port())}", "share": True, **TABLE}
+    async with taking(tmp_path, **source) as (frames, link):
+        with socket.socket(type=socket.SOCK_DGRAM) as sensors:
+            for _ in range(200):  # Each is larger than a reading, so that they fill any buffer.
+                sensors.sendto(b"5,90" + b" " * 60_000, ("127.0.0.1", port))
+        await until(lambda: len(frames) + link.rejected["overflow"] == link.messages == 200)
+        async with opened(tmp_path, **source):
+            assert frames and link.rejected["overflow"]
+
+
+def rows(first, last, day="2024-05-14"):
+    return b"".join(
+        b"%s 10:%02d:%02d,%d\n" % (day.encode(), *divmod(n, 60), n) for n in range(first, last)
+    )
+
+
+def read_all(tail):
+    return b"".join(tail.read()[0] for _ in range(6))
+
+
+def test_rows_that_are_trimmed_off_the_head_change_nothing(tmp_path):
+    (path := tmp_path / "mast.dat").write_bytes(b"time,speed\n" + rows(0, 300))
+    with closing(followed.Tail(path, {})) as tail:
+        read_all(tail)
+        path.write_bytes(b"time,speed\n" + rows(100, 310))
+        assert read_all(tail) == rows(300, 310)
+    path.write_bytes(b"time,speed\n" + rows(200, 320))
+    with closing(followed.Tail(path, tail.place(0))) as restarted:
+        restarted.begin()
+        assert restarted.read()[0] == rows(310, 320) and restarted.written is not None
+        assert not read_all(restarted) and restarted.written is None
+
+
+@pytest.mark.parametrize("intruder", [rows(0, 50), rows(0, 80, "2023-01-01"), b"speed\n3\n"])
+def test_a_pattern_stays_with_the_file_that_grows(tmp_path, intruder):
+    (path := tmp_path / "mast_1.dat").write_bytes(rows(0, 50))
+    with closing(followed.Tail(tmp_path / "mast_*.dat", {})) as tail:
+        read_all(tail)
+        (tmp_path / "mast_2.dat").write_bytes(intruder)
+        assert read_all(tail) in (b"", b"speed\n3\n")  # With no stamps, only growth can tell.
+        path.write_bytes(rows(0, 60))
+        assert read_all(tail) == rows(50, 60)
+        (tmp_path / "mast_3.dat").write_bytes(rows(60, 70))
+        assert read_all(tail) == rows(60, 70)

@@ -88,8 +88,9 @@ async def test_a_post_is_used_if_and_only_if_it_was_answered_with_200(free_port,
     config = configured(tmp_path, sources={"in": {"type": "http", **keys}})
     inlet = Inlet(config.sources["in"], Link("in"), stage, ready)
     await inlet.opened()
-    answers = [await post(port, f'{{"s": {n}}}') for n in range(8)]
     stage.go.set()
+    answers = [await post(port, f'{{"s": {n}}}') for n in range(8)]
+    assert speeds(stage.frames) == list(range(8))
     closing = asyncio.create_task(inlet.close())
     with suppress(aiohttp.ClientError):  # The port closes.
         while not closing.done():
@@ -148,7 +149,7 @@ async def test_a_sink_with_no_reader_is_given_up_and_says_so(free_port, caplog):
 
 HEAVY = """
 [sources.in]
-type = "http"
+type = "tcp"
 bind = "127.0.0.1:$port"
 payload = "json"
 records = "@"
@@ -164,7 +165,10 @@ async def test_a_second_signal_gives_up_the_backlog_and_still_saves(tmp_path, fr
     port, noise = free_port(), np.random.default_rng(0).normal(size=(500, 2))
     body = json.dumps([{"u": x, "v": d} for x, d in noise])
     with LiveDaemon(tmp_path, HEAVY.replace("$port", str(port))) as daemon:
-        assert {await post(port, body) for _ in range(100)} == {200}
+        _, writer = await asyncio.open_connection("127.0.0.1", port)
+        writer.write(f"{body}\n".encode() * 100)
+        await until(lambda: daemon.total("source_messages_total") == 100)
+        writer.close()
         daemon.process.send_signal(signal.SIGTERM)
         await until(lambda: "works off its queue" in daemon.log)
         assert daemon.stop() == 0

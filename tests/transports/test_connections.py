@@ -14,6 +14,7 @@ from benchmarks.load import connected
 from qstream.settings import Limits
 from qstream.transports import connections, socket_peers, sockets
 from qstream.transports.link import Link
+from qstream.transports.tasks import running
 from tests.transports.instruments import opened
 from tests.transports.waiting import take, until
 
@@ -88,7 +89,7 @@ async def is_ended(client):
 async def test_a_sensor_is_idle_after_three_of_its_longest_intervals(
     listener, carrier, times, idle_after
 ):
-    async with listener(carrier) as source:
+    async with listener(carrier) as source, running(take(source.batches, 1000)):
         await source.send(client := await source.connect(), MESSAGES[carrier], *times)
         assert await source.open_at(idle_after - 1) == 1
         assert await source.open_at(idle_after + 1) == 0

@@ -262,4 +262,4 @@ def test_nothing_is_done_about_the_storms_in_a_files_backlog(tmp_path, age, last
     with LiveDaemon(tmp_path, toml) as daemon:
         wait_until(lambda: daemon.total("received_samples_total") == 4000)
         time.sleep(1.5)
-    assert told.read_text().split() in ([last], ["unknown", last])
+        assert told.read_text().split() in ([last], ["unknown", last])

@@ -1,3 +1,4 @@
+import asyncio
 import io
 import math
 import random
@@ -7,9 +8,8 @@ import numpy as np
 import pytest
 
 from qstream.errors import InputError
-from qstream.frame import Frame
+from qstream.formats.pacing import Pacer
 from qstream.transports.carriers.inbox import Connection, Inbox
-from qstream.transports.carriers.pacing import Pacer
 from qstream.transports.link import Link
 from tests.cli.calls import call
 from tests.transports.instruments import configured, gill, nmea, windsonic, young
@@ -30,10 +30,14 @@ def read(tmp_path):
         for piece in pieces:
             connection.feed(piece)
         connection.close()
-        inbox.queue.put(None, 0)  # It ends the batches.
-        with pytest.raises(AttributeError, match="NoneType"):
+        inbox.put("in", [], on_taken=lambda _: reading.cancel())
+
+        async def gather():
             async for batch in inbox.batches():
-                frames += batch
+                frames.extend(batch)
+
+        await asyncio.wait([reading := asyncio.create_task(gather())])
+        assert reading.cancelled(), reading.exception()
         return frames, dict(link.rejected)
 
     return read
@@ -89,8 +93,9 @@ async def test_nmea_checks_checksum_status_and_talker(read):
     lines = [good.replace(b"5.0", b"9.0"), good[:-5] + b"\n", nmea("WIMWV,090,R,5.0,M,V")]
     lines += [good[:12] + good, nmea("IIMWV,090,R,7.0,M,A"), nmea("WIMWV,090,R,5.0,?,A")]
     frames, refused = await read(*lines, payload="nmea")
-    np.testing.assert_equal(values(frames), [[NAN, NAN], [5, 90], [NAN, NAN]])
-    assert refused == {"checksum": 2, "cut_line": 1, "talker": 1}
+    np.testing.assert_equal(values(frames), [[NAN, NAN], [5, 90], [7, 90], [NAN, NAN]])
+    assert [frame.stream for frame in frames] == ["in", "in", "in~II", "in"]
+    assert refused == {"checksum": 2, "cut_line": 1}
 
 
 @pytest.mark.parametrize(
@@ -103,6 +108,7 @@ async def test_nmea_checks_checksum_status_and_talker(read):
         (gill("A,121,000.08,M,+344.66,+021.76,60,"), [0.08, 121]),
         (gill("Q,+001.00,-002.00,M,00,"), [2, 1]),
         (gill("Q,+001.00,+002.00,+000.30,M,+344.66,+021.76,0B,"), [-2, 1, 0.3]),
+        *((gill(f"Q,229,022.74,M,{code},"), [22.74, 229]) for code in (51, 62, 63, 65, 66)),
         (gill("Q,,,,M,,,07,"), [NAN, NAN]),
         (young("0 036.0 270 00"), [10, 270]),
         (young("0 036.0 270 01"), [NAN, NAN]),
@@ -118,7 +124,10 @@ async def test_the_lines_of_sonics(read, line, sample):
 async def test_a_young_needs_its_unit_and_two_sensors_need_two_streams(read):
     assert await read(young("0 036.0 270 00"), payload="delimited") == ([], {"field": 1})
     lines = gill("A,001,001.00,M,00,"), gill("B,002,002.00,M,00,")
-    assert (await read(*lines, payload="delimited"))[1] == {"talker": 1}
+    assert [frame.stream for frame in (await read(*lines, payload="delimited"))[0]] == [
+        "in",
+        "in~B",
+    ]
     frames, _ = await read(*lines, payload="delimited", stream="mast/{address}")
     assert [frame.stream for frame in frames] == ["mast/A", "mast/B"]
 
@@ -133,10 +142,11 @@ async def test_a_table_has_units_time_record_and_flag(read):
 
 
 async def test_a_new_header_is_followed_and_noise_is_none(read):
-    text = b"speed;direction\n1,5;90\nERR;ERR\n2;NW\ndirection,speed (mph)\n10,10\na,b\n1,2\n"
+    text = b"speed;direction\n1,5;90\nERR;ERR\n2;NW\ndirection,speed (mph)\n100,10\n"
+    text += b"WARNING,wind speed high\n200,20\n"
     frames, refused = await read(text, payload="delimited")
-    np.testing.assert_allclose(values(frames), [[1.5, 90], [2, 315], [4.4704, 10]])
-    assert refused == {"field": 1}
+    np.testing.assert_allclose(values(frames), [[1.5, 90], [2, 315], [4.4704, 100], [8.9408, 200]])
+    assert refused == {"malformed": 2}
 
 
 async def test_names_stand_in_for_a_header(read):
@@ -183,9 +193,8 @@ async def test_raw_samples_survive_any_cut_and_a_wav_header(read):
 def test_a_silence_is_a_gap_but_a_stall_is_not():
     pacer, firsts = Pacer(), []
     for arrival, count in [(0, 1), (1, 1), (2, 1), (3.1, 1), (8, 5), (9, 1), (14, 1)]:
-        frames = [Frame("a", {"speed": np.ones(1)}) for _ in range(count)]
-        pacer.place(frames, arrival, arrival, follows=True)
-        firsts.append(frames[0].seq)
+        pacer.skip_silence(count, arrival)
+        firsts.append(pacer.count(count)[0])
     assert firsts == [0, 1, 2, 3, 4, 9, 14]
 
 
@@ -195,7 +204,7 @@ def test_a_silence_is_a_gap_but_a_stall_is_not():
         ({"type": "stdin"}, "expected 'payload', one of"),
         ({"type": "stdin", "payload": "nema"}, "did you mean 'nmea'"),
         ({"type": "stdin", "payload": "nmea", "units": "mph"}, "unknown key 'units'"),
-        ({"type": "stdin", "payload": "json"}, "needs fields"),
+        ({"type": "stdin", "payload": "json", "valid": "ok"}, "needs fields"),
         ({"type": "stdin", "payload": "raw"}, "rate"),
         ({"type": "stdin", "payload": "delimited", "names": "a,b"}, "found no wind"),
         ({"type": "serial", "port": "p", "payload": "raw", "rate": 1}, "can't carry raw"),

@@ -9,12 +9,12 @@ from urllib.parse import unquote, urlsplit
 from paho.mqtt.client import MQTTMessage
 from pydantic import ValidationError
 
-from qstream.cli.init.sniffing import attempt, documents
+from qstream.cli.init.sniffing import attempt, best_guess, documents
 from qstream.cli.init.writing import Found, interval_of
 from qstream.cli.terminal import say
 from qstream.errors import InputError, RefusalError
 from qstream.formats import message
-from qstream.formats.device_payload import as_number
+from qstream.formats.roles.spelling import as_number
 from qstream.settings import Limits, explain
 from qstream.transports.link import Link
 from qstream.transports.mqtt import MqttSource
@@ -44,12 +44,12 @@ def look(address: str, topic: str, units: str | None, seconds: float) -> Found:
             task = "frequency" if "voltage" in frame.fields else "forecast"
             summary = f"qstream's own messages on {name}"
             return Found(summary, source, list(frame.fields), frame.dt or dt, task)
-        guesses = list(documents(heard, units))
+        guesses = [*documents(heard, units), best_guess(_lines(heard), units).keys]
         if name == topic and as_number(heard[-1][1]) >= 0:
             bare = {"speed": "@", "unit": units or "m/s"}
             guesses.append({"payload": "json", "fields": {"wind": bare}})
         for keys in guesses:
-            if samples := attempt(keys, heard).samples:
+            if samples := attempt(keys, heard if "fields" in keys else _lines(heard)).samples:
                 fields = list(samples[-1][1].fields)
                 summary = f"{keys['payload']} with {', '.join(fields)} on {name}"
                 advice = "Check the unit. If the device sends a time, name it: see docs/devices.md."
@@ -57,6 +57,10 @@ def look(address: str, topic: str, units: str | None, seconds: float) -> Found:
                 return Found(summary, source | keys, fields, dt, advice=advice)
     heard_of = f"in {', '.join(list(topics)[:5])}; see docs/devices.md" if topics else ""
     raise InputError(f"found no wind {heard_of or f'or any message in {seconds:g} s; see --for'}")
+
+
+def _lines(heard: list[tuple[float, bytes]]) -> list[tuple[float, bytes]]:
+    return [(arrival, line) for arrival, payload in heard for line in payload.splitlines() if line]
 
 
 def _read_address(address: str) -> dict[str, Any]:

@@ -3,15 +3,12 @@
 import shlex
 from pathlib import Path
 
-import numpy as np
-
 from qstream.cli import reading
-from qstream.cli.init.sniffing import attempt, best_guess
 from qstream.cli.init.writing import Found
-from qstream.frame import Frame
+from qstream.formats.recording import Recording
+from qstream.formats.roles.role import ASSUMED
 
 _TASKS = {"wind": "forecast", "voltage": "frequency", "array": "beamform", "network": "identify"}
-_LIVE_KEYS = {"columns", "units", "timezone", "time", "flag"}
 _ADDRESS = "tcp://127.0.0.1:5555"
 
 
@@ -23,7 +20,7 @@ def look(path: Path, task: str | None, options: dict[str, str]) -> Found:
     if task == "frequency" and not first.dt:
         stage["rate"] = reading.options(**options).rate
     found = Found(f"{recording.kind} in {path}", {}, list(first.fields), first.dt, task, stage)
-    if recording.kind == "wind" and (keys := _follows(path, options, first)):
+    if recording.kind == "wind" and (keys := _follows(path, recording, options)):
         source = {"type": "file", "path": str(path.absolute()), **keys}
         return found._replace(source=source, advice="It is read from its start, and as it grows.")
     words = [word for name, value in options.items() for word in (f"--{name}", value)]
@@ -32,24 +29,23 @@ def look(path: Path, task: str | None, options: dict[str, str]) -> Found:
     return found._replace(source={"type": "zeromq", "bind": _ADDRESS}, advice=advice)
 
 
-def _follows(path: Path, options: dict[str, str], first: Frame) -> dict[str, object] | None:
-    """The keys of a `file` source, if it would read the first rows as `replay` does."""
-    if options.keys() - _LIVE_KEYS - {"rate"}:
+def _follows(path: Path, recording: Recording, options: dict[str, str]) -> dict[str, object] | None:
+    """The keys of a `file` source, if the recording is plain lines in time order."""
+    table = recording.sheets[0].table
+    is_plain = table.file.name.name == path.name and len(recording.sheets) == 1
+    if not is_plain or table.payload is None or not recording.is_in_order:
         return None
-    with path.open("rb") as file:
-        heard = [(0.0, line) for line in file.read(2**16).splitlines()[:-1] if line]
-    keys = {key: options[key] for key in options.keys() & _LIVE_KEYS}
-    try:
-        guess = (
-            attempt({"payload": "delimited", **keys}, heard) if keys else best_guess(heard, None)
-        )
-    except ValueError:
-        return None
-    frames = [frame for _, frame in guess.samples[: len(first)]]
-    if not frames or frames[0].fields.keys() != first.fields.keys():
-        return None
-    for name, values in first.fields.items():
-        live = np.concatenate([frame.fields[name] for frame in frames])
-        if not np.array_equal(live, values[: len(live)], equal_nan=True):
-            return None
-    return guess.keys
+    keys = {key: value for key, value in options.items() if key != "rate"}
+    if table.payload["payload"] == "nmea":
+        keys.pop("columns", None)  # Its `wind` says the same.
+    timing = recording.sheets[0].timing
+    if any(not date[:4].isdigit() for date in timing.first_dates):
+        keys["dates"] = timing.date_order
+    has_vane = (
+        role.name == "direction"
+        for role in recording.sheets[0].signal.roles
+        if role.unit_evidence == ASSUMED
+    )
+    if any(has_vane):  # The whole file has shown its unit.
+        keys["units"] = ",".join(filter(None, [keys.get("units"), "direction=deg"]))
+    return {**table.payload, **keys}

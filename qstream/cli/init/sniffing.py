@@ -1,23 +1,28 @@
 """Which payload some messages are, found by reading them as a source would."""
 
-import csv
 import json
+import logging
 import pkgutil
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, get_args
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from qstream.errors import InputError
-from qstream.formats.device_payload import parse_form, parse_json
+from qstream.formats.delivery import Delivery
+from qstream.formats.feed import Feed
 from qstream.formats.payloads import PAYLOADS
-from qstream.formats.payloads.nmea import Wind
+from qstream.formats.payloads.json_text import parse_form, parse_json
+from qstream.formats.payloads.nmea import WINDS
 from qstream.formats.payloads.payload import Payload
 from qstream.formats.roles import wind
 from qstream.formats.roles.names import Column
 from qstream.formats.roles.role import NotFoundError
 from qstream.frame import Frame
 from qstream.settings import Limits
+from qstream.transports.link import Received
 
 Heard = Sequence[tuple[float, bytes]]
 """Messages, each after the time of its arrival."""
@@ -33,7 +38,7 @@ class Guess(NamedTuple):
 def best_guess(heard: Heard, units: str | None) -> Guess:
     """The first payload that gives samples. If none does, it is the table's, with its fault."""
     table = attempt({"payload": "delimited", "units": units}, heard)
-    others = [{"payload": "nmea", "wind": each} for each in get_args(Wind)]
+    others = [{"payload": "nmea", "wind": each} for each in WINDS]
     guesses = (attempt(keys, heard) for keys in (*others, *documents(heard, units)))
     return next((guess for guess in guesses if guess.samples), table)
 
@@ -41,21 +46,25 @@ def best_guess(heard: Heard, units: str | None) -> Guess:
 def attempt(keys: dict[str, Any], heard: Heard) -> Guess:
     keys = {key: value for key, value in keys.items() if value is not None}
     payload: Payload = pkgutil.resolve_name(PAYLOADS[keys["payload"]]).model_validate(keys)
-    parse, samples, fault = payload.parser("sensor", Limits()), [], ""
-    for arrival, message in heard:
-        try:
-            samples += [(arrival, f) for f in parse(message, arrival) if isinstance(f, Frame)]
-        except (ValueError, csv.Error) as error:
-            fault = str(error)
-    return Guess(keys, samples, fault)
+    faults, samples = [""], []
+    feed = Feed(payload, Limits(), lambda refusal, _: faults.append(str(refusal)), is_live=False)
+    logging.disable(logging.WARNING)  # Most guesses are wrong.
+    try:
+        for arrival, group in groupby(heard, itemgetter(0)):
+            list(feed.read(Delivery("sensor", [message for _, message in group], arrival, 0.0)))
+            samples += [(arrival, frame) for frame in Received.of_batches(feed.take(), arrival)]
+    finally:
+        logging.disable(logging.NOTSET)
+    return Guess(keys, samples, faults[-1])
 
 
 def documents(heard: Heard, units: str | None) -> Iterator[dict[str, Any]]:
     """The keys of a source, for each JSON or form message in which names show a wind."""
     for _, message in heard[-20:]:
         with suppress(InputError):
-            is_json = message.lstrip().startswith(b"{")
-            paths = list(_paths(parse_json(message, Limits()) if is_json else parse_form(message)))
+            text = message.decode(errors="replace").strip()
+            is_json = text.startswith("{")
+            paths = list(_paths(parse_json(text, Limits()) if is_json else parse_form(text)))
             try:
                 roles = wind.assign([Column("_".join(path)) for path in paths], units=units)
             except NotFoundError:  # The levels above a key may only obscure its name.

@@ -5,7 +5,7 @@ import functools
 import itertools
 import secrets
 from collections.abc import Iterable, Iterator
-from operator import itemgetter
+from operator import ge, itemgetter
 
 from qstream.daemon.cluster.entries import FrameBundle, Message, payloads
 from qstream.errors import RefusalError
@@ -29,6 +29,7 @@ class FrameWriter:
         self.unconfirmed = 0
         self._link, self._name = link, secrets.token_hex(8)
         self._queues = [BoundedQueue[tuple[str, Message]](link) for _ in logs]
+        self._written, self._stored = [0] * len(logs), [0] * len(logs)
 
     def encode(self, frames: list[Frame]) -> Iterator[Message]:
         for frame in filter(len, frames):
@@ -40,24 +41,32 @@ class FrameWriter:
     async def write(self, messages: Iterable[Message], writer: str | None = None) -> None:
         for stream, payload in messages:
             item = writer or self._name, (stream, payload)
-            self._queues[self.partitioning.of(stream)].put(item, 4 * len(stream) + len(payload))
+            partition = self.partitioning.of(stream)
+            self._queues[partition].put(item, 4 * len(stream) + len(payload))
             self.unconfirmed += 1
+            self._written[partition] += 1
         await self._queues[0].wait_for_room()
+
+    async def confirm(self) -> None:
+        """Wait until NATS has all that was written before, whatever is written meanwhile."""
+        written = self._written.copy()
+        await until(lambda: all(map(ge, self._stored, written)))
 
     async def drain(self) -> None:
         await until(lambda: not self.unconfirmed)
 
     async def run(self) -> None:
-        await asyncio.gather(*map(self._send, self._queues, self.logs))
+        await asyncio.gather(*map(self._send, range(len(self.logs))))
 
-    async def _send(self, queue: BoundedQueue[tuple[str, Message]], log: JetStreamLog) -> None:
+    async def _send(self, partition: int) -> None:
         """One bundle at a time, since a second could overtake a first that was lost."""
-        serials = itertools.count(1)
+        queue, log, serials = self._queues[partition], self.logs[partition], itertools.count(1)
         while True:
             await queue.wait()
             for writer, items in itertools.groupby(queue.take(), itemgetter(0)):
                 bundle = FrameBundle(writer, next(serials), [message for _, message in items])
                 await retry_request("store frames", functools.partial(log.append, bundle.encode()))
                 self.unconfirmed -= len(bundle.messages)
+                self._stored[partition] += len(bundle.messages)
             if sum(size for _, size in itertools.islice(queue, 256)) < BATCH_BYTES // 8:
                 await asyncio.sleep(_GATHER_SECONDS)

@@ -105,13 +105,17 @@ class Worker(Member):
 
     def intake(self, source: SourceSettings, link: Link) -> Take:
         if (name := shared_feed(source)) is None:
-            return self._take
+            return self._take_and_confirm if source.acknowledges else self._take
         feed = self._feeds.setdefault(name, SharedFeed(name, link))
         feed.link = link
         return lambda frames: feed.take(list(frames), self._membership, self._writer)
 
     async def _take(self, frames: Sequence[Frame]) -> None:
         await self._writer.write(self._writer.encode(list(frames)))
+
+    async def _take_and_confirm(self, frames: Sequence[Frame]) -> None:
+        await self._take(frames)
+        await self._writer.confirm()
 
     def _assignment(self) -> Assignment:
         return Assignment(

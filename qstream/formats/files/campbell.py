@@ -1,18 +1,17 @@
-"""Campbell Scientific's table files: TOA5 (text) and TOB1 (binary)."""
+"""Campbell Scientific's binary table file, TOB1."""
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
 
 import numpy as np
 import pyarrow as pa
 
 from qstream.arrays import Array, Floats
 from qstream.formats.files.archive import File
-from qstream.formats.files.delimited import Delimited, first_lines
-from qstream.formats.files.header import SEPARATORS, Layout, split
-from qstream.formats.files.options import Options
-from qstream.formats.files.table import BLOCK_BYTES, Block, Cells, Log, Table, read_records
+from qstream.formats.files.table import BLOCK_BYTES, Block, Table, read_records
+from qstream.formats.mapping.header import Cells, Log
+from qstream.formats.options import Options
+from qstream.formats.payloads.layout import split
 from qstream.formats.roles.names import Column
 
 _EPOCH = np.datetime64("1990-01-01", "ns")
@@ -25,22 +24,6 @@ _TYPES = {
     **{"SHORT": "<i2", "UINT4": ">u4", "INT4": ">i4", "INT2": ">i2", "BOOL2": "u2", "BOOL4": "u4"},
     **{"SECNANO": "<u4,<u4", "NSEC": ">u4,>u4"},
 }
-
-
-def open_toa5(file: File, options: Options) -> Table:
-    """Four lines head the rows: the logger, the names, the units and the processing."""
-    lines = first_lines(file, options)[:20]
-    head = [(number, line) for number, line in enumerate(lines) if line.strip()]
-    separator = max(SEPARATORS[:-1], key="".join(line for _, line in head[:3]).count)
-    rows = [(number, row) for number, line in head if any(row := split(line, separator))]
-    if len(rows) < 3:
-        raise ValueError("its TOA5 header is cut short")
-    (_, names), (last, units) = rows[1:3]
-    for number, row in rows[3:4]:
-        if not re.search(r"\d", row[0]):
-            last = number
-    columns = [Column(*cells) for cells in zip_longest(names, units[: len(names)], fillvalue="")]
-    return Delimited(file, options, Layout(separator, last + 1, columns, ends_lines=True, top=1))
 
 
 class Tob1(Table):

@@ -13,22 +13,15 @@ import numpy as np
 
 from qstream.arrays import Array, Floats
 from qstream.formats.files.archive import File
-from qstream.formats.files.cells import as_floats
 from qstream.formats.files.comtrade_cfg import BINARY, ratio, read_configuration, unblank
 from qstream.formats.files.delimited import Delimited
-from qstream.formats.files.header import Layout
-from qstream.formats.files.options import Options
 from qstream.formats.files.resampling import resample
-from qstream.formats.files.stamps import describe_zone
-from qstream.formats.files.table import (
-    BLOCK_BYTES,
-    Block,
-    Log,
-    Record,
-    Table,
-    numbered_columns,
-    read_records,
-)
+from qstream.formats.files.table import BLOCK_BYTES, Block, Record, Table, read_records
+from qstream.formats.mapping.cells import as_floats
+from qstream.formats.mapping.header import Log, numbered_columns
+from qstream.formats.mapping.stamps import describe_zone
+from qstream.formats.options import Options
+from qstream.formats.payloads.layout import Layout
 from qstream.formats.roles.names import Column
 from qstream.formats.zones import parse_zone
 

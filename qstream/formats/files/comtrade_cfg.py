@@ -6,7 +6,7 @@ from datetime import timedelta, timezone
 import comtrade
 import numpy as np
 
-from qstream.formats.files.stamps import parse_offset
+from qstream.formats.mapping.stamps import parse_offset
 
 BINARY = {"BINARY": "<i2", "BINARY32": "<i4", "FLOAT32": "<f4"}
 _FILE_TYPE = re.compile(r"^[ \t]*(?:ascii|binary|binary32|float32)[ \t]*$", re.I | re.M)

@@ -17,10 +17,11 @@ import pyarrow.csv
 
 from qstream.arrays import Array
 from qstream.formats.files.archive import File
-from qstream.formats.files.cells import as_text, matches
-from qstream.formats.files.header import Layout, find_layout, split
-from qstream.formats.files.options import Options
-from qstream.formats.files.table import BLOCK_BYTES, Block, Cells, Log, Table
+from qstream.formats.files.table import BLOCK_BYTES, Block, Table
+from qstream.formats.mapping.cells import as_text, matches
+from qstream.formats.mapping.header import Cells, Log
+from qstream.formats.options import Options
+from qstream.formats.payloads.layout import SUMMARY, Layout, find_layout, split
 from qstream.formats.roles.labels import read_label
 from qstream.formats.roles.names import Column
 from qstream.formats.roles.spelling import MISSING, read_number
@@ -32,7 +33,6 @@ _SMALL = 2**18
 _LINES_IN_A_CELL = 20
 _LINES_COMPARED = 100
 _DECIMALS = re.compile(r"(?:[.,]\d{0,30})?$")
-_SUMMARY = re.compile(r'^"?(?:totals?|sum|average|mean)"?[,;\t|]', re.IGNORECASE | re.MULTILINE)
 _STAMPED = re.compile(r"\d+[-/.:]\d+[-/.:]")
 _VALUE = r" *[-+.]?\d(?:[^a-z_]|t\d|e[-+\d]|z$|[ij]$)* *"
 _LAST_LINES = 4096
@@ -132,12 +132,18 @@ class _Heading:
 
 
 class Delimited(Table):
+    separator: str | None = None
+    """If the format fixes it."""
+
     def __init__(self, file: File, options: Options, layout: Layout | None = None) -> None:
         self.file = file
         self._options = options
         if layout is None:
             with self.open(file) as stream:
-                layout = find_layout(_first_lines(stream))
+                layout = find_layout(_first_lines(stream), self.separator)
+        if type(self) is Delimited:
+            names = {"names": ",".join(column.name for column in layout.columns)}
+            self.payload = {"payload": "delimited", **(names if layout.numbered else {})}
         self._layout = layout
         self.columns, self.numbered, self.title = layout.columns, layout.numbered, layout.title
         self.pieces: list[Piece] = []
@@ -225,7 +231,7 @@ class Delimited(Table):
         else:  # People leave the last line open, so only a fixed number of decimals tells.
             *decimals, ours = (len(_DECIMALS.findall(row[-1])[0]) for row in rows)
             cut = len(decimals) == _LINES_COMPARED and ours < min(decimals) == max(decimals)
-        if not cut or _SUMMARY.match(last) or not last.strip("\0\x1a \t,;"):
+        if not cut or SUMMARY.match(last) or not last.strip("\0\x1a \t,;"):
             return text
         log.drop("cut_line", "lines cut short, skipped", file, 1, last)
         return text.removesuffix(last)
@@ -233,7 +239,7 @@ class Delimited(Table):
     def _parse(self, text: str, wanted: Sequence[int]) -> dict[int, Cells] | None:
         """The quick way, or None if any line is not a plain row."""
         separator = self._layout.separator
-        if _ends_quoted(text) or _SUMMARY.search(text[-_LAST_LINES:]):
+        if _ends_quoted(text) or SUMMARY.search(text[-_LAST_LINES:]):
             return None
         if separator == " ":
             if '"' in text:
@@ -277,7 +283,7 @@ class Delimited(Table):
                 continue
             if heading.notes is not None:
                 self._leave_heading(heading, wanted if strict else (), line)
-            if _SUMMARY.match(line) or (line[0] == "#" and len(row) != width):
+            if SUMMARY.match(line) or (line[0] == "#" and len(row) != width):
                 continue
             if len(row) < (heading.fewest or width):
                 log.drop("cut_line", "lines cut short, skipped", file, 1, line)

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from qstream.formats.files.archive import File
-from qstream.formats.files.cells import as_numbers
 from qstream.formats.files.delimited import Delimited, first_lines, open_text
-from qstream.formats.files.header import Layout, split
-from qstream.formats.files.options import Options
-from qstream.formats.files.table import BLOCK_BYTES, Block, Log
+from qstream.formats.files.table import BLOCK_BYTES, Block
+from qstream.formats.mapping.cells import as_numbers
+from qstream.formats.mapping.header import Log
+from qstream.formats.options import Options
+from qstream.formats.payloads.layout import Layout, split
 from qstream.formats.roles.names import Column
 
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from qstream.arrays import Array
-from qstream.formats.files.cells import as_numbers, as_text, matches
 from qstream.formats.files.sheet import Sheet
-from qstream.formats.files.table import Log, Table
+from qstream.formats.files.table import Table
+from qstream.formats.mapping.cells import as_numbers, as_text, matches
+from qstream.formats.mapping.header import Log
 from qstream.formats.roles import names
 from qstream.formats.roles.spelling import MISSING
 
@@ -34,7 +35,7 @@ def report_columns(parts: Sequence[Sheet | Table]) -> list[ColumnReport]:
     for part in parts:
         table, signal = (part.table, part.signal) if isinstance(part, Sheet) else (part, None)
         roles = {role.column: role for role in signal.roles} if signal else {}
-        uses = {**part.placing, **part.signal.helpers} if isinstance(part, Sheet) else {}
+        uses = {**part.mapper.placing, **part.signal.helpers} if isinstance(part, Sheet) else {}
         own = []
         for at, column in enumerate(table.columns):
             report = ColumnReport(column.name, uses.get(at), unit=names.stated_unit(column) or None)

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import chain, count
 
 import numpy as np
@@ -10,11 +9,12 @@ import numpy as np
 from qstream.arrays import Floats
 from qstream.errors import InputError
 from qstream.formats.files.archive import File
-from qstream.formats.files.options import Options
 from qstream.formats.files.readers import is_record, open_tables
 from qstream.formats.files.sheet import Rows, Sheet
-from qstream.formats.files.stamps import choose_order, likely_orders
-from qstream.formats.files.table import Log, Record
+from qstream.formats.files.table import Record
+from qstream.formats.mapping.header import Log
+from qstream.formats.mapping.stamps import choose_order, likely_orders
+from qstream.formats.options import Options
 
 
 class Joined:
@@ -56,7 +56,7 @@ class Joined:
             with table.file.blamed():
                 if head := table.head(log):
                     self.sheets.append(Sheet(table, head, options))
-                    options = replace(options, kind=self.sheets[0].kind)
+                    options = options.replace(kind=self.sheets[0].kind)
                 else:
                     self.passed_over.append(f"{table.file} has no rows")
 
@@ -95,13 +95,13 @@ class Joined:
         return self._starts.get(sheet, np.inf)
 
     def _choose_date_order(self) -> None:
-        dates = set().union(*(sheet.first_dates for sheet in self.sheets))
+        dates = set().union(*(sheet.timing.first_dates for sheet in self.sheets))
         if len(likely_orders(dates)) > 1:
             dates = dates.union(*(sheet.all_dates() for sheet in self.sheets))
         with self.sheets[0].table.file.blamed():
-            order = choose_order(dates, any(sheet.several_a_day for sheet in self.sheets))
+            order = choose_order(dates, any(sheet.timing.several_a_day for sheet in self.sheets))
         for sheet in self.sheets:
-            sheet.date_order = order
+            sheet.timing.date_order = order
 
     def _find_starts(self) -> dict[Sheet, float]:
         starts, forms = {}, {}

@@ -1,24 +1,22 @@
 """JSON Lines: an object or a list on each line. Nested values are columns named `wind.u`."""
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import pyarrow as pa
-
+from qstream.errors import RefusalError
 from qstream.formats.files.archive import File
 from qstream.formats.files.delimited import open_text, read_lines
-from qstream.formats.files.options import Options
-from qstream.formats.files.table import Block, Log, Table, numbered_columns
+from qstream.formats.files.table import Block, Table
+from qstream.formats.mapping.cells import as_arrow
+from qstream.formats.mapping.header import Log, numbered_columns
+from qstream.formats.options import Options
+from qstream.formats.payloads.json_text import flatten, parse_json
 from qstream.formats.roles.names import Column
-
-# Numbers stay text, to share one path with those that devices put in quotes.
-_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 
 
 class JsonLines(Table):
     def __init__(self, file: File, options: Options) -> None:
-        self.file = file
+        self.file, self.payload = file, {"payload": "json"}
         self._options = options
         names = dict.fromkeys(name for row in next(self._rows(Log()), []) for name in row)
         if not names:
@@ -30,35 +28,21 @@ class JsonLines(Table):
 
     def read(self, wanted: Sequence[int], log: Log) -> Iterator[Block]:
         for rows in filter(None, self._rows(log)):
-            cells = ([row.get(self._keys[at], "") for row in rows] for at in wanted)
-            yield Block({at: pa.array(column) for at, column in zip(wanted, cells, strict=True)})
+            yield Block({at: as_arrow([row.get(self._keys[at]) for row in rows]) for at in wanted})
 
-    def _rows(self, log: Log) -> Iterator[list[dict[str, str]]]:
+    def _rows(self, log: Log) -> Iterator[list[dict[str, Any]]]:
         with open_text(self.file, self._options) as stream:
             for text in read_lines(stream):
                 rows = []
                 for line in filter(None, (line.strip(" \t,") for line in text.split("\n"))):
                     try:
-                        row = dict(
-                            _flatten(_DECODER.decode(line), "", self._options.limits.nesting)
-                        )
-                    except (ValueError, RecursionError):
-                        row = {"": ""}
-                    if "" in row:
+                        document = parse_json(line, self._options.limits)
+                    except RefusalError:
+                        document = None
+                    if not isinstance(document, dict | list):
                         reason = "unreadable" if line.endswith(("}", "]")) else "cut_line"
-                        log.drop(
-                            reason, "lines that are not JSON objects, skipped", self.file, 1, line
-                        )
-                    elif row:
+                        what = "lines that are not JSON objects, skipped"
+                        log.drop(reason, what, self.file, 1, line)
+                    elif row := dict(flatten(document)):
                         rows.append(row)
                 yield rows
-
-
-def _flatten(value: Any, path: str, depth: int) -> Iterator[tuple[str, str]]:
-    if not isinstance(value, dict | list):
-        yield path[:-1], "" if value is None else str(value)
-    elif depth == 0:
-        raise ValueError("nested too deeply")
-    else:
-        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _flatten(inner, f"{path}{key}.", depth - 1)

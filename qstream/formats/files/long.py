@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from qstream.formats.files.cells import as_floats, as_text
-from qstream.formats.files.options import Options
-from qstream.formats.files.stamps import dates_in, likely_orders, read_stamps
-from qstream.formats.files.table import MOST_COLUMNS, MOST_HELD, Block, Log, Table
+from qstream.formats.files.table import MOST_HELD, Block, Table
+from qstream.formats.mapping.cells import as_floats, as_text
+from qstream.formats.mapping.header import MOST_COLUMNS, Log
+from qstream.formats.mapping.stamps import dates_in, likely_orders, read_stamps
+from qstream.formats.options import Options
 from qstream.formats.roles import names
 from qstream.formats.roles.labels import read_label
 from qstream.formats.roles.names import Column

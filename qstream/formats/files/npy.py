@@ -12,16 +12,9 @@ from numpy.lib import format as npy
 
 from qstream.arrays import Array
 from qstream.formats.files.archive import File
-from qstream.formats.files.options import Options
-from qstream.formats.files.table import (
-    BLOCK_BYTES,
-    Block,
-    Cells,
-    Log,
-    Table,
-    numbered_columns,
-    read_records,
-)
+from qstream.formats.files.table import BLOCK_BYTES, Block, Table, read_records
+from qstream.formats.mapping.header import Cells, Log, numbered_columns
+from qstream.formats.options import Options
 from qstream.formats.roles.names import Column
 
 

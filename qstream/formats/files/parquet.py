@@ -7,8 +7,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from qstream.formats.files.archive import File
-from qstream.formats.files.options import Options
-from qstream.formats.files.table import BLOCK_BYTES, Block, Log, Table
+from qstream.formats.files.table import BLOCK_BYTES, Block, Table
+from qstream.formats.mapping.header import Log
+from qstream.formats.options import Options
 from qstream.formats.roles.names import Column
 
 

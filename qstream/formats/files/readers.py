@@ -1,6 +1,7 @@
 """Which reader takes a file."""
 
 import pkgutil
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -8,8 +9,8 @@ from qstream.errors import InputError
 from qstream.formats.files.archive import File
 from qstream.formats.files.delimited import Delimited
 from qstream.formats.files.long import pivot_if_long
-from qstream.formats.files.options import Options
 from qstream.formats.files.table import Table
+from qstream.formats.options import Options
 
 BY_SUFFIX = {
     ".cff": "comtrade:Comtrade",
@@ -27,16 +28,18 @@ BY_SUFFIX = {
     ".xlsm": "xlsx:Xlsx",
 }
 BY_START = {
-    b"TOA5": "campbell:open_toa5",
     b"TOB1": "campbell:Tob1",
     b"Model:\t": "ghg:Ghg",
     b"DATAH\t": "ghg:Ghg",
     b"PAR1": "parquet:Parquet",
-    b"$": "serial_log:NmeaLog",
-    b"\x02": "serial_log:SonicLog",
     b"{": "jsonlines:JsonLines",
 }
 """After any byte-order mark or quote. A reader, and its library, is imported when it is needed."""
+BY_LINES = {
+    re.compile(rb"[$!][A-Z]{5},[^\r\n$]*+[\r\n]"): "serial_log:NmeaLog",
+    re.compile(rb"\x02\w,[^\x02\x03]*+\x03"): "serial_log:SonicLog",
+}
+"""Anywhere near the start, since a log may begin within a line, or stamp each."""
 OTHERWISE = "delimited:Delimited"
 REFUSED = {
     (b"TOB3", b"TOB2"): "a Campbell card file (TOB3); convert it to TOA5 with CardConvert",
@@ -44,6 +47,8 @@ REFUSED = {
     "writematrix, or as .npy with scipy.io.loadmat and numpy.save",
     (b"\xd4\xc3\xb2\xa1", b"\xa1\xb2\xc3\xd4", ".pcap", ".pcapng"): "a packet capture (pcap); "
     "export its samples as CSV with tshark -T fields -E header=y -e FIELD",
+    (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF", ".nc", ".h5"): "a NetCDF or HDF5 file; save "
+    "it as CSV with xarray.open_dataset(FILE).to_dataframe().to_csv(NEW)",
     (b"\xd0\xcf\x11\xe0", b"PK\x03\x04"): "a workbook or an archive; save it as CSV or .xlsx, "
     "or name it .zip",
 }
@@ -99,8 +104,11 @@ def _reader(file: File) -> str:
     for marks, what in REFUSED.items():
         if any(m == file.suffix if isinstance(m, str) else start.startswith(m) for m in marks):
             raise InputError(f"this is {what}")
-    found = (reader for mark, reader in BY_START.items() if start.startswith(mark.upper()))
-    return next(found, OTHERWISE)
+    found = [reader for mark, reader in BY_START.items() if start.startswith(mark.upper())]
+    with file.open() as stream:
+        lines = stream.read(4096) + b"\n"
+    found += [reader for pattern, reader in BY_LINES.items() if pattern.search(lines)]
+    return found[0] if found else OTHERWISE
 
 
 def open_tables(files: Sequence[File], options: Options) -> Iterator[Table]:

@@ -1,153 +1,144 @@
-"""What a serial port said, saved to a file: NMEA 0183, or a Gill's or Young's lines.
-
-The parsers are those of a live source.
-"""
+"""What a serial port said, saved to a file: NMEA 0183, or a Gill's or Young's lines."""
 
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
-from typing import Any, get_args
 
 import numpy as np
-import pyarrow as pa
 
-from qstream.arrays import Floats
 from qstream.errors import InputError, RefusalError
 from qstream.formats.files.archive import File
-from qstream.formats.files.clocks import DAY
-from qstream.formats.files.options import Options
-from qstream.formats.files.table import BLOCK_BYTES, Block, Log, Table
-from qstream.formats.payloads import nmea
-from qstream.formats.payloads.payload import Fields, Lines
-from qstream.formats.payloads.sonics import read_sonic
+from qstream.formats.files.table import BLOCK_BYTES, Block, Table
+from qstream.formats.mapping.cells import as_arrow
+from qstream.formats.mapping.clocks import DAY
+from qstream.formats.mapping.header import Header, Log
+from qstream.formats.options import Options
+from qstream.formats.payloads.fixes import Fixes, backdate
+from qstream.formats.payloads.nmea import WINDS, Nmea, NmeaParser
+from qstream.formats.payloads.payload import Lines, Parser, Row, Warn
+from qstream.formats.payloads.sonics import SonicParser
 from qstream.formats.roles.names import Column
-from qstream.formats.roles.role import given_units
+from qstream.formats.roles.spelling import as_number
 
 _BLOCK_ROWS = 4096
-_LINES_SURVEYED = 2000
+_ROWS_SURVEYED = 500
 _LONGEST_LINE = 2**16
 
 
 class _SerialLog(Table):
+    """The rows that a live source's parser gives, with a last column that tells sensors apart."""
+
     kind = "wind"
 
     @abstractmethod
-    def _rows(self, log: Log) -> Iterator[list[float]]:
-        """A value for each column."""
+    def _parser(self, warn: Warn) -> Parser: ...
+
+    def _take_header(self, header: Header) -> None:
+        self._header = header
+        self.columns = [*header.columns, Column("sensor")]
+        self.sensor_column = len(header.columns)
+
+    @property
+    def header(self) -> Header:
+        return replace(self._header, columns=tuple(self.columns))
 
     def read(self, wanted: Sequence[int], log: Log) -> Iterator[Block]:
-        rows = self._rows(log)
+        rows = self._own_rows(log)
         while block := list(islice(rows, _BLOCK_ROWS)):
-            values = np.array(block).T
-            yield Block({at: self._cells(at, values[at]) for at in wanted})
+            *numbers, sensors = zip(*block, strict=True)
+            cells = [np.array(list(map(as_number, each))) for each in numbers]
+            if self._header.fix_column is not None:
+                backdate(cells[self._header.fix_column])
+            cells.append(as_arrow(sensors))
+            yield Block({at: cells[at] for at in wanted})
 
-    def _cells(self, at: int, values: Floats) -> Any:
-        return values
+    def _own_rows(self, log: Log) -> Iterator[Sequence[object]]:
+        parser, width = self._parser(lambda what: log.warn(what, self.file)), len(self.columns) - 1
+        for header, sensor, cells in self._rows(parser, log):
+            if header.columns[:width] == self._header.columns:
+                yield [*cells[:width], sensor]
+            else:
+                log.drop("unreadable", "lines of another format, skipped", self.file, 1)
 
-    def _lines(self, log: Log) -> Iterator[bytes]:
+    def _rows(self, parser: Parser, log: Log) -> Iterator[Row]:
+        for line in self._lines():
+            try:
+                for outcome in (
+                    [line] if isinstance(line, RefusalError) else parser.parse("", line, 0)
+                ):
+                    if isinstance(outcome, tuple):
+                        yield outcome
+                    elif isinstance(outcome, RefusalError):
+                        self._drop(outcome, line, log)
+            except RefusalError as refusal:
+                self._drop(refusal, line, log)
+
+    def _lines(self) -> Iterator[bytes | RefusalError]:
         lines = Lines(_LONGEST_LINE)
         with self.file.open() as stream:
             while data := stream.read(BLOCK_BYTES):
-                for line in lines.feed(data):
-                    if isinstance(line, RefusalError):
-                        self._drop(line, b"", log)
-                    elif line.strip():
-                        yield line
+                yield from (
+                    each for each in lines.feed(data) if not isinstance(each, bytes) or each.strip()
+                )
         if lines.held.strip():
             yield lines.held  # Its checksum will tell whether it is whole.
 
-    def _drop(self, refusal: RefusalError, line: bytes, log: Log) -> None:
-        reason = "cut_line" if refusal.reason == "cut_line" else "unreadable"
-        log.drop(reason, f"lines skipped ({refusal})", self.file, 1, line.decode("latin-1"))
-
-
-def _values(fields: Fields) -> list[float]:
-    return [value for values in fields.values() for value in values.ravel().tolist()]
+    def _drop(self, refusal: RefusalError, line: bytes | RefusalError, log: Log) -> None:
+        if refusal.reason != "filtered":
+            reason = "cut_line" if refusal.reason == "cut_line" else "unreadable"
+            cause = str(refusal).replace('checksum = "optional"', "--checksum optional")
+            example = line.decode("latin-1") if isinstance(line, bytes) else ""
+            log.drop(reason, f"lines skipped ({cause})", self.file, 1, example)
 
 
 class SonicLog(_SerialLog):
     def __init__(self, file: File, options: Options) -> None:
-        self.file = file
-        self._unit = given_units(options.units, {"speed": "speed"}).get("speed")
-        log = Log()
-        if (first := next(self._readings(log), None)) is None:
+        self.file, self._units, log = file, options.units, Log()
+        if options.columns:
+            raise InputError("a sonic's lines say what their values are, so leave out --columns")
+        if (first := next(self._rows(self._parser(_ignore), log), None)) is None:
             raise InputError("; ".join(["it has no line of a Gill or a Young", *log.warnings]))
-        self._address, self._shapes = first[0], [values.shape for values in first[1].values()]
-        self.columns = [Column("wind_speed", "m/s"), Column("wind_direction", "deg")]
-        if "wind" in first[1]:
-            self.columns = [Column(axis, "m/s") for axis in "uvw"[: first[1]["wind"].size]]
+        self._take_header(first[0])
+        self.payload = {"payload": "delimited"}
 
-    def _readings(self, log: Log) -> Iterator[tuple[str, Fields]]:
-        for line in self._lines(log):
-            try:
-                yield read_sonic(line, self._unit)
-            except RefusalError as refusal:
-                self._drop(refusal, line, log)
-
-    def _rows(self, log: Log) -> Iterator[list[float]]:
-        # The reader will apply the unit that the user gave, so a speed goes back into it.
-        scales = [self._unit.scale if self._unit and c.unit == "m/s" else 1 for c in self.columns]
-        for address, fields in self._readings(log):
-            if (address, [v.shape for v in fields.values()]) == (self._address, self._shapes):
-                yield [value / scale for value, scale in zip(_values(fields), scales, strict=True)]
-            else:
-                log.drop("unreadable", "lines of another sensor or format, skipped", self.file, 1)
+    def _parser(self, warn: Warn) -> Parser:
+        return SonicParser("{topic}", self._units, warn)
 
 
 class NmeaLog(_SerialLog):
-    """One kind of wind, which `--columns` may name, timed by the fix before each sentence."""
+    """One kind of wind, which `--columns` may name. Its first sentences choose the clock."""
 
     def __init__(self, file: File, options: Options) -> None:
-        self.file = file
+        self.file, log, self._fixes = file, Log(), Fixes(_ignore, DAY / 2)
         if options.units:
             raise InputError("NMEA states its own units, so leave out --units")
-        first = list(islice(self._sentences(Log()), _LINES_SURVEYED))
-        heard = {nmea.wind_of(each) for each in first}
-        winds = [wind for wind in get_args(nmea.Wind) if wind in heard]
-        if not winds:
-            raise InputError(f"none of its first {len(first):,} sound sentences has wind")
-        asked = (wind for wind in winds if f"{wind}_wind" in "".join(options.columns))
-        self._wind = next(asked, winds[0])
-        self._talker = next(each.talker for each in first if nmea.wind_of(each) == self._wind)
-        self.columns = [
-            Column(f"{self._wind}_wind_speed", "m/s"),
-            Column(f"{self._wind}_wind_direction", "deg"),
-        ]
-        if others := [wind for wind in winds if wind != self._wind]:
+        keys = {"checksum": options.checksum, "timezone": options.timezone or "UTC"}
+        self._settings = Nmea.model_validate({"payload": "nmea", **keys})
+        survey = self._parser(_ignore)
+        list(islice(self._rows(survey, log), _ROWS_SURVEYED))
+        if not (winds := [wind for wind in WINDS if wind in survey.heard]):
+            raise InputError("; ".join(["none of its sound sentences has wind", *log.warnings]))
+        asked = [wind for wind in winds if f"{wind}_wind" in "".join(options.columns)]
+        if options.columns and not asked:
+            choices = " or ".join(f"--columns {wind}_wind_speed" for wind in winds)
+            raise InputError(f"it has no such wind; give {choices}")
+        self._settings = self._settings.model_copy(update={"wind": (wind := (asked or winds)[0])})
+        if others := [each for each in winds if each != wind]:
             option = f"--columns {others[0]}_wind_speed,{others[0]}_wind_direction"
             self.remarks = (f"it also has the winds {', '.join(others)}, as with {option}",)
 
-        fixes = nmea.Fixes(DAY / 2)
-        for sentence in first:
-            fixes.take(sentence)
-        self._near = fixes.near  # By now, a sentence with a date has come if any will.
-        if not math.isnan(fixes.t):
-            self.columns.append(Column("time"))
+        self._fixes, self.payload = survey.fixes, {"payload": "nmea", "wind": wind}
+        rows = list(islice(self._rows(self._parser(_ignore), Log()), _ROWS_SURVEYED))
+        header = rows[0][0]
+        if all(math.isnan(cells[-1]) for *_, cells in rows):
+            header = replace(header, columns=header.columns[:-1], fix_column=None)
+        self._take_header(header)
 
-    def _sentences(self, log: Log) -> Iterator[Any]:
-        for line in self._lines(log):
-            try:
-                if (sentence := nmea.read_sentence(line)) is not None:
-                    yield sentence
-            except RefusalError as refusal:
-                self._drop(refusal, line, log)
+    def _parser(self, warn: Warn) -> NmeaParser:
+        return NmeaParser(self._settings, warn, self._fixes.rewound(warn))
 
-    def _rows(self, log: Log) -> Iterator[list[float]]:
-        fixes = nmea.Fixes(self._near)
-        for sentence in self._sentences(log):
-            if fixes.take(sentence) or nmea.wind_of(sentence) != self._wind:
-                continue
-            if sentence.talker == self._talker:
-                yield [*_values(nmea.read_wind(sentence)), fixes.t]
-            else:
-                log.drop("unreadable", "sentences of a second talker, skipped", self.file, 1)
 
-    def _cells(self, at: int, values: Floats) -> Any:
-        if at < 2:
-            return values
-        early, known = np.isnan(values).sum(), values[~np.isnan(values)]
-        if early and len(known) > 1:  # Rows before the first fix keep the pace of the rest.
-            step = (known[-1] - known[0]) / (len(known) - 1)
-            values[:early] = known[0] - step * np.arange(early, 0, -1)
-        return pa.array((values * 1e3).round().astype("datetime64[ms]"), pa.timestamp("ms", "UTC"))
+def _ignore(_: str) -> None:
+    """The reading that gives the samples says it again."""

@@ -1,11 +1,7 @@
 """One table, understood: its rows as samples, each with a time, a record number and a stream."""
 
 import copy
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from datetime import UTC
 from typing import NamedTuple
 
 import numpy as np
@@ -13,38 +9,16 @@ import pyarrow as pa
 
 from qstream.arrays import Array, Floats, Integers
 from qstream.errors import InputError
-from qstream.formats.files.cells import as_floats, as_numbers, as_text
-from qstream.formats.files.channels import Channels
-from qstream.formats.files.clocks import DAY, Clock, find_clock, zone_in_title
 from qstream.formats.files.delimited import Delimited
-from qstream.formats.files.options import NONE, Kind, Options
-from qstream.formats.files.signals import Fields, Signal, Voltage, numeric_columns
-from qstream.formats.files.stamps import dates_in, localise
-from qstream.formats.files.table import MOST_HELD, Block, Cells, Log, Table
-from qstream.formats.files.wind import Wind
-from qstream.formats.roles import names, voltage
-from qstream.formats.roles.role import NotFoundError, given_roles
-from qstream.formats.roles.wind import ROLES
-from qstream.formats.zones import parse_zone
-
-_SIGNALS: dict[Kind, type[Signal]] = {
-    "wind": Wind,
-    "voltage": Voltage,
-    "array": Channels,
-    "network": Channels,
-    "columns": Fields,
-}
-_TASKS = {"voltage": "frequency", "array": "beamform, --task identify or --task frequency"}
-_VOLTAGES = voltage.PHASES + voltage.LINES
-_EXAMPLES = {
-    "wind": "speed=A,direction=B or --columns u=A,v=B,w=C",
-    "voltage": "A,B,C or --columns A",
-}
-_COUNTER = r"(?:record|rec|seq|sequence)(?:n|no|nr|nbr|num|number)?"
-_STATION = (
-    r"(?:stations?|stn|site|location|origin|sensor|device|mast|tower|model|turbine|wtg|meter|stream)"
-    r"(?:id|name|code|no|nr|number)?"
-)
+from qstream.formats.files.table import MOST_HELD, Block, Table
+from qstream.formats.mapping.cells import as_floats, as_text, keep
+from qstream.formats.mapping.clocks import Clock
+from qstream.formats.mapping.header import Cells, Log
+from qstream.formats.mapping.mapper import Mapper, MixedStreamsError, Timing
+from qstream.formats.mapping.signals import numeric_columns
+from qstream.formats.mapping.stamps import dates_in
+from qstream.formats.options import NONE, Options
+from qstream.formats.roles import names
 
 
 class Rows(NamedTuple):
@@ -69,65 +43,36 @@ class Rows(NamedTuple):
 
 class Sheet:
     def __init__(self, table: Table, head: Block, options: Options) -> None:
-        self.table = table
-        columns, cells = table.columns, head.cells
+        self.table, header, cells = table, table.header, head.cells
         self.states_rate = bool(np.isfinite(head.dt))
-        self.clock = None if self.states_rate else find_clock(columns, cells, options)
-        if self.clock and self.clock.local and options.timezone is None:
-            options = replace(options, timezone=zone_in_title(table.title))
-        self._options, self._zone = options, parse_zone(options.timezone or "UTC")
-        self._stamps = self.clock.stamps if self.clock else ()
-        self.first_dates = {date for at in self._stamps for date in dates_in(cells[at])}
-        self.date_order = options.dates or "ymd"
-        times = self.clock.read(cells, "dmy") if self.clock else np.empty(0)
-        self.several_a_day = len(np.unique(times % DAY)) > 1
-        self._by = None if options.by in (None, NONE) else names.find(columns, options.by, "--by")
-        self._counter = next(iter(names.named(columns, _COUNTER)), None)
-
+        clocked = options.replace(time=(NONE,)) if self.states_rate else options
+        self.timing = Timing(header, cells, clocked)
+        self.mapper = mapper = Mapper(header, cells, options, self.timing)
+        self.clock, self.kind, self.signal = self.timing.clock, mapper.kind, mapper.signal
+        self._by = table.sensor_column if mapper.by is None else mapper.by
+        self._wanted = sorted({*mapper.wanted, *([] if self._by is None else [self._by])})
         self.invalid: list[tuple[float, float]] = []
         """Spans of time that the clock shows only when it is wrong."""
         self.stream: str | None = None
+        self.was_sorted = False
+        if options.by is None and self._by is None and (at := mapper.mixed_by(cells)) is not None:
+            raise self.needs_splitting(at)
 
-        self.placing = dict.fromkeys(self.clock.columns if self.clock else (), "time")
-        for at, use in ((self._counter, "record number"), (self._by, "stream")):
-            self.placing |= {} if at is None else {at: use}
-        free = {at: column for at, column in cells.items() if at not in self.placing}
-        self.kind, self.signal = _find_signal(table, free, options)
-        used = {*self.signal.helpers, *(role.column for role in self.signal.roles)}
-        self._wanted = sorted({*self.placing, *used})
-
-        others = [at for at in free if at not in used]
-        numeric = numeric_columns({at: free[at][:100] for at in others})
-        stations = [at for at in names.named(columns, _STATION) if at in others]
-        for at in stations if options.by is None else ():
-            if sum(rows > 1 for rows in Counter(as_text(cells[at]).to_pylist()).values()) > 1:
-                raise self.needs_splitting(at)
-        numbered = names.named(columns, ".*id|height|level|node|channel")
+        others = [at for at in mapper.unused if at != self._by]
+        numeric = numeric_columns({at: cells[at][:100] for at in others})
+        numbered = names.named(header.columns, ".*id|height|level|node|channel")
         words = [at for at in others if at not in numeric and not dates_in(cells[at][:1])]
-        self.labels = list(dict.fromkeys(at for at in stations + numbered + words if at in others))
+        telling = dict.fromkeys(mapper.stations + numbered + words)
+        self.labels = [at for at in telling if at in others]
         """Columns that might tell several streams apart."""
 
     @property
     def remarks(self) -> list[str]:
         """What was assumed."""
-        said = [self.signal.description]
-        if not self.signal.by_compass:
-            known = self.signal.orientation or self.signal.roles[0].name != "u"
-            said.append(
-                "the axes are the sensor's own, so a compass direction needs "
-                + ("north_offset" if known else "axes and north_offset")
-            )
-        if self.clock is not None:
-            said.append(self.clock.describe(self.table.columns, self._options))
-        if any(not date[:4].isdigit() for date in self.first_dates):
-            said.append(f"dates as {self.date_order}")
-        return [*said, *self.table.remarks]
+        return [*self.mapper.remarks, *self.table.remarks]
 
     def needs_splitting(self, column: int) -> InputError:
-        name = names.spell(self.table.columns, [column])
-        return InputError(
-            f"{self.table.file}: its rows belong to several streams; split them with --by {name}"
-        )
+        return InputError(f"{self.table.file}: {MixedStreamsError(self.table.header, column)}")
 
     def in_order(self) -> list["Sheet"]:
         """A table of many files as few sheets, in each of which they follow each other in time."""
@@ -139,7 +84,7 @@ class Sheet:
             at: pa.array([row[at] if at < len(row) else "" for row in rows])
             for at in self.clock.columns
         }
-        starts, ends = self.clock.read(cells, self.date_order).reshape(-1, 2).T
+        starts, ends = self.clock.read(cells, self.timing.date_order).reshape(-1, 2).T
         runs, end = [], np.nan
         for at in np.argsort(starts, kind="stable"):
             if not end <= starts[at] <= ends[at]:
@@ -154,7 +99,7 @@ class Sheet:
 
     def all_dates(self) -> set[str]:
         with self.table.file.blamed():
-            blocks = self.table.read(self._stamps, Log()) if self._stamps else ()
+            blocks = self.table.read(self.timing.stamps, Log()) if self.timing.stamps else ()
             return set().union(*(dates_in(c) for block in blocks for c in block.cells.values()))
 
     def rows(self, number: int, log: Log) -> Iterator[Rows]:
@@ -163,6 +108,7 @@ class Sheet:
             blocks = self._read(number, log)
             first = next(blocks, None)
             if first is not None and _is_unsorted(first.time):
+                self.was_sorted = True
                 yield _sorted(first, blocks)
             elif first is not None:
                 yield first
@@ -181,8 +127,8 @@ class Sheet:
                     time = np.unwrap(np.r_[last, time], period=self.clock.period)[-count:]
                     last = time[-1:]
             record, stream = np.full(count, np.nan), np.zeros(count, np.int8)
-            if self._counter is not None:
-                record = as_floats(cells[self._counter])
+            if self.mapper.counter is not None:
+                record = as_floats(cells[self.mapper.counter])
             if self._by is not None:
                 stream = as_text(cells[self._by]).to_numpy(zero_copy_only=False)
             values, file = self.signal.read(cells, log, self.table.place), np.full(count, number)
@@ -192,8 +138,7 @@ class Sheet:
         self, clock: Clock, cells: dict[int, Cells], log: Log
     ) -> tuple[dict[int, Cells], Floats, Floats]:
         """The rows that have a time, with their times and folds."""
-        time = clock.read(cells, self.date_order)
-        time, fold = localise(time, self._zone if clock.local else UTC)
+        time, fold = self.timing.read(cells)
         known = np.isfinite(time)
         for start, stop in self.invalid:
             known &= (time < start) | (time >= stop)
@@ -202,39 +147,7 @@ class Sheet:
         example = as_text(cells[clock.columns[0]])[int(known.argmin())].as_py()
         what = "rows with no valid time, skipped"
         log.drop("unreadable", what, self.table.place, int((~known).sum()), example)
-        return {at: _keep(column, known) for at, column in cells.items()}, time[known], fold[known]
-
-
-def _find_signal(table: Table, head: dict[int, Cells], options: Options) -> tuple[Kind, Signal]:
-    columns = table.columns
-    kinds: list[Kind] = ["wind", "voltage"]
-    if kind := options.kind or table.kind:
-        kinds = [kind]
-    elif options.reference or any(as_numbers(c[:1]).dtype.kind == "c" for c in head.values()):
-        kinds = ["array"]
-    elif given := given_roles(columns, options.columns, (*ROLES, *_VOLTAGES, "x", "d"), True):
-        if all(
-            r.name in _VOLTAGES if r.name else voltage.is_voltage(columns[r.column]) for r in given
-        ):
-            kinds = ["voltage"]
-        elif given[0].name in ("x", "d"):
-            kinds = ["array"]
-    if options.units and kinds[0] not in ("wind", "voltage"):
-        raise InputError("--units is for wind and voltage")
-    for kind in kinds:
-        with suppress(NotFoundError):
-            return kind, _SIGNALS[kind](table, head, options)
-    advice = f"Name the right ones, as in --columns {_EXAMPLES.get(kinds[0], 'A,B,C')}"
-    holds = table.kind or ("voltage" if sum(map(voltage.is_voltage, columns)) >= 3 else None)
-    if holds is not None and holds not in kinds and kinds != ["voltage"]:
-        advice = f"It holds waveforms, which are for --task {_TASKS[holds]}"
-    elif any("\\x" in column.name for column in columns):
-        advice += "; and as its header is not in UTF-8, see --encoding"
-    raise InputError(f"found no {' or '.join(kinds)} columns. {names.listing(columns)}. {advice}")
-
-
-def _keep(cells: Cells, chosen: Array) -> Cells:
-    return cells[chosen] if isinstance(cells, np.ndarray) else cells.filter(chosen)
+        return {at: keep(column, known) for at, column in cells.items()}, time[known], fold[known]
 
 
 def _is_unsorted(time: Floats) -> bool:

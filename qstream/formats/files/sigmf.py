@@ -15,15 +15,9 @@ from sigmf.sigmffile import dtype_info
 
 from qstream.arrays import Array
 from qstream.formats.files.archive import File
-from qstream.formats.files.options import Options
-from qstream.formats.files.table import (
-    BLOCK_BYTES,
-    Block,
-    Log,
-    Table,
-    numbered_columns,
-    read_records,
-)
+from qstream.formats.files.table import BLOCK_BYTES, Block, Table, read_records
+from qstream.formats.mapping.header import Log, numbered_columns
+from qstream.formats.options import Options
 
 _LARGEST_METADATA = 256 * BLOCK_BYTES
 

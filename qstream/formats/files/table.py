@@ -1,25 +1,21 @@
 """What every format presents: named columns, read a block of rows at a time."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import IO, Any, NamedTuple, TypeAlias
+from collections.abc import Iterator, Mapping, Sequence
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from qstream.arrays import Array
 from qstream.formats.files.archive import File
-from qstream.formats.files.options import Kind
+from qstream.formats.mapping.header import Cells, Header, Log
+from qstream.formats.options import Kind
 from qstream.formats.roles.names import Column
 
 BLOCK_BYTES = 2**20
 """About how much of a file is read at once. A line or record must fit."""
-MOST_COLUMNS = 10_000
 MOST_HELD = 2_000_000
 """Rows of a table that is not in time order, which must be held in memory to sort it."""
-
-Cells: TypeAlias = Any
-"""One column of a block: an Arrow array of any type, or a NumPy array of numbers."""
 
 
 class Block(NamedTuple):
@@ -41,35 +37,6 @@ class Record(NamedTuple):
     """The line's frequency in hertz, or 0."""
 
 
-class Log:
-    """The rows that never became samples, and what the user should know about."""
-
-    def __init__(self) -> None:
-        self.dropped: Counter[str] = Counter()
-        self._counts: Counter[str] = Counter()
-        self._first: dict[str, str] = {}
-
-    def warn(self, what: str, place: object, count: int = 1, example: str = "") -> None:
-        if count:
-            self._counts[what] += count
-            shown = f" at {example[:60]!r}" if example else ""
-            self._first.setdefault(what, f"first in {place}{shown}")
-
-    def drop(self, reason: str, what: str, place: object, count: int, example: str = "") -> None:
-        if count:
-            self.dropped[reason] += count
-            self.warn(what, place, count, example)
-
-    def add(self, other: "Log") -> None:
-        self.dropped += other.dropped
-        self._counts += other._counts
-        self._first = other._first | self._first
-
-    @property
-    def warnings(self) -> list[str]:
-        return [f"{what}: {count:,}, {self._first[what]}" for what, count in self._counts.items()]
-
-
 class Table(ABC):
     file: File
     columns: list[Column]
@@ -86,6 +53,14 @@ class Table(ABC):
     record: Record | None = None
     sonic: tuple[str, float | None] = ("", None)
     """The anemometer's model and the bearing of its north, where the file states them."""
+    payload: Mapping[str, str] | None = None
+    """The keys with which a source reads the same lines as they are written."""
+    sensor_column: int | None = None
+    """Where several sensors share a line: a column with the ending of each one's stream."""
+
+    @property
+    def header(self) -> Header:
+        return Header(tuple(self.columns), self.title, self.numbered, self.kind, self.sonic)
 
     @property
     def place(self) -> str:
@@ -99,12 +74,6 @@ class Table(ABC):
     @abstractmethod
     def read(self, wanted: Sequence[int], log: Log) -> Iterator[Block]:
         """The cells of the `wanted` columns, from the first row."""
-
-
-def numbered_columns(count: int) -> list[Column]:
-    if count > MOST_COLUMNS:
-        raise ValueError(f"it has {count:,} columns, and the limit is {MOST_COLUMNS:,}")
-    return [Column(str(number)) for number in range(1, count + 1)]
 
 
 def read_records(

@@ -6,8 +6,9 @@ from contextlib import ExitStack, contextmanager
 import soundfile
 
 from qstream.formats.files.archive import File
-from qstream.formats.files.options import Options
-from qstream.formats.files.table import BLOCK_BYTES, Block, Log, Table, numbered_columns
+from qstream.formats.files.table import BLOCK_BYTES, Block, Table
+from qstream.formats.mapping.header import Log, numbered_columns
+from qstream.formats.options import Options
 from qstream.formats.roles.names import Column
 
 

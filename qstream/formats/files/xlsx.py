@@ -15,7 +15,7 @@ import openpyxl
 
 from qstream.formats.files.archive import File
 from qstream.formats.files.delimited import Delimited
-from qstream.formats.files.options import Options
+from qstream.formats.options import Options
 from qstream.formats.roles.spelling import is_number
 from qstream.units import find_unit
 
@@ -23,6 +23,8 @@ _FIRST_ROWS = 1000
 
 
 class Xlsx(Delimited):
+    separator = "\t"
+
     def __init__(self, file: File, options: Options) -> None:
         text = io.StringIO()
         with file.open() as stream, warnings.catch_warnings(action="ignore"):

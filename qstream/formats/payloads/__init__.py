@@ -1,8 +1,8 @@
-"""What an instrument's bytes mean, whichever carrier brings them. One module per payload."""
+"""Parsers: an instrument's bytes as named columns, whatever brings them. One for each payload."""
 
 # Named by path, so that a process loads only the payloads that it uses.
 PAYLOADS = {
-    "delimited": "qstream.formats.delimited_payload:Delimited",
+    "delimited": "qstream.formats.payloads.delimited:Delimited",
     "nmea": "qstream.formats.payloads.nmea:Nmea",
     "json": "qstream.formats.payloads.document:Document",
     "form": "qstream.formats.payloads.document:Document",

@@ -1,167 +1,182 @@
-"""NMEA 0183: the wind of one kind of sentence from one talker, so that no two winds are mixed."""
+"""NMEA 0183: the wind of one kind of sentence, with a stream for each talker that sends it."""
 
-import logging
 import math
-import time
+import operator
+import re
 from collections.abc import Iterator
-from contextlib import suppress
-from datetime import UTC, datetime
-from typing import Any, ClassVar, Literal, TypeAlias
+from datetime import datetime
+from functools import lru_cache, reduce
+from typing import Literal, TypeAlias, get_args
 
-import pynmea2
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from qstream.errors import RefusalError
-from qstream.formats.payloads.payload import Fields, Parser, Payload, polar
-from qstream.frame import Frame
-from qstream.settings import Limits
+from qstream.formats.mapping.header import Header
+from qstream.formats.payloads.fixes import FIXES, Fixes
+from qstream.formats.payloads.payload import Outcome, Parser, Payload, Row, Warn
+from qstream.formats.payloads.sonics import in_metres
+from qstream.formats.roles.layouts import GILL_SOUND
+from qstream.formats.roles.names import Column
+from qstream.formats.zones import parse_zone
+from qstream.settings import SECOND_SENSOR, Limits
 from qstream.units import parse_unit
 
-log = logging.getLogger(__name__)
+WindKind: TypeAlias = Literal["apparent", "true", "MWD", "MDA", "VWR", "VWT"]
+"""In order of preference. The first two are the references R and T of the sentence MWV."""
+WINDS: tuple[str, ...] = get_args(WindKind)
 
-Wind: TypeAlias = Literal["apparent", "true", "MWD", "MDA", "VWR", "VWT"]
-"""The first two are the references R and T of the sentence MWV."""
-
-_UNITS = {"N": parse_unit("knots"), "M": parse_unit("m/s"), "K": parse_unit("km/h")}
-_UNITS["S"] = parse_unit("mph")
+_UNIT_NAMES = {"N": "knots", "M": "m/s", "K": "km/h", "S": "mph"}
+_UNITS = {letter: parse_unit(name) for letter, name in _UNIT_NAMES.items()}
 _PLACES = {"MWD": (0, 4), "MDA": (12, 16), "VWR": (0, 2), "VWT": (0, 2)}
 """The fields of the angle and of the first speed. Each speed is followed by its unit's letter."""
-_DAY = 86400.0
-_FRESH_SECONDS = 10.0
-"""After this long with no new fix, samples are timed as they arrive."""
-_PATIENCE = 50
-"""So many sentences of other winds, with none of the chosen one, are worth a warning."""
-
-
-def read_sentence(line: bytes) -> Any:
-    """A line's sentence, or None if it is of a kind that has no use here.
-
-    What stands before the last `$` is a logger's stamp, a tag block, or a line cut short.
-    """
-    _, start, text = line.decode("latin-1").rpartition("$")
-    if not start and "!" in text:  # AIS.
-        return None
-    try:
-        return pynmea2.parse(start + text, check=True)
-    except pynmea2.ChecksumError:
-        raise RefusalError("checksum", "a sentence's checksum is wrong or absent") from None
-    except pynmea2.ParseError as error:
-        if isinstance(error, pynmea2.SentenceTypeError):
-            return None
-        raise RefusalError("malformed", "not an NMEA sentence; is the baud rate right?") from None
-    except LookupError:  # A maker's own sentence, with fewer fields than the library expects.
-        return None
-
-
-def wind_of(sentence: Any) -> str | None:
-    """Which `Wind` a sentence has, if any."""
-    kind = getattr(sentence, "sentence_type", None)
-    if kind == "MWV":
-        return {"R": "apparent", "T": "true"}.get(sentence.reference)
-    return kind if kind in _PLACES else None
-
-
-def read_wind(sentence: Any) -> Fields:
-    """The sample in a sentence that has wind. It is missing unless its status says valid.
-
-    >>> read_wind(read_sentence(b"$WIMWV,270,R,36.0,K,A*08"))
-    {'speed': array([10.]), 'direction': array([270.])}
-    """
-    cells = [*sentence.data, *[""] * 20]
-    if sentence.sentence_type == "MWV":
-        # Gill's sensors can send their own status code in place of the letter.
-        angle, speeds = cells[0], cells[2:4] if cells[4] in ("A", "00") else []
-    else:
-        at, first = _PLACES[sentence.sentence_type]
-        angle, speeds = cells[at], cells[first : first + 6]
-        if sentence.sentence_type.startswith("VW"):
-            angle = {"R": angle, "L": f"-{angle}"}.get(cells[1], "")
-    for speed, letter in zip(speeds[::2], speeds[1::2], strict=True):
-        if speed and letter in _UNITS:
-            return polar(speed, _UNITS[letter], angle)
-    return polar("", _UNITS["M"], "")
-
-
-class Fixes:
-    """The time by one kind of sentence, since two may disagree. One with a date is preferred.
-
-    A time with no date is taken to be within half a day of the last, or at first of `near`.
-    """
-
-    def __init__(self, near: float) -> None:
-        self.t, self.near = math.nan, near
-        self._kind, self._is_dated = "", False
-
-    def take(self, sentence: Any) -> bool:
-        """Whether the sentence moved the clock."""
-        kind = getattr(sentence, "sentence_type", None)
-        if kind not in ("ZDA", "RMC", "GGA", "GLL") or isinstance(sentence.timestamp, str | None):
-            return False
-        clock, midnight = sentence.timestamp, _date_of(sentence)
-        if not self._kind or (midnight is not None and not self._is_dated):
-            self._kind, self._is_dated = kind, midnight is not None
-        if kind != self._kind:
-            return False
-        seconds = 3600 * clock.hour + 60 * clock.minute + clock.second + clock.microsecond / 1e6
-        if midnight is None:
-            midnight = _DAY * round((self.near - seconds) / _DAY)
-        last, self.t = self.t, midnight + seconds
-        self.near = self.t
-        return bool(self.t != last)
-
-
-def _date_of(sentence: Any) -> float | None:
-    with suppress(AttributeError, TypeError, ValueError):
-        date = sentence.datestamp
-        return datetime(date.year, date.month, date.day, tzinfo=UTC).timestamp()
-    return None
+_REFERENCES = {"R": "apparent", "T": "true"}
+_VALID = ("A", "", *GILL_SOUND)
+"""Older sensors send no status, and Gill's can send their own code."""
+_SENTENCE = re.compile(rb"([0-9A-Z]{3,12}(?:,[^*]*+)?+)(?:\*([0-9A-Fa-f]{2}))?+\s*+")
+_STAMP = re.compile(
+    rb"(?:^|[\\,]c:)(\d{10})(\d{3}|\.\d{1,9})?(?!\d)|\d{4}-\d\d-\d\d[T ][-+:.\dZ]{5,30}"
+)
+_LONGEST_PREFIX = 200
+_SENTENCES_TO_CHOOSE = 4
+"""So many of one wind, with none of the preferred one, show that it is not sent."""
+_MOST_TALKERS = 16
 
 
 class Nmea(Payload):
-    wind: Wind = "apparent"
+    wind: WindKind | None = None
+    """Otherwise the most preferred of those that are sent."""
     talker: str | None = Field(default=None, pattern="^[A-Z0-9]{2}$")
-    """Otherwise the first that sends this wind."""
-    has_coarse_times: ClassVar[bool] = True
+    """Otherwise each that sends this wind."""
+    checksum: Literal["required", "optional"] = "required"
+    timezone: str = "UTC"
+    """Of a logger's stamps that state none."""
 
-    def parser(self, topic: str, limits: Limits) -> Parser:
-        return _Listener(self, self.stream_of(topic, limits)).parse
+    @model_validator(mode="after")
+    def _check_zone(self) -> "Nmea":
+        parse_zone(self.timezone)
+        return self
+
+    def parser(self, limits: Limits, warn: Warn) -> "NmeaParser":
+        return NmeaParser(self, warn, Fixes(warn))
 
     def shows_its_start(self, message: bytes) -> bool:
         return True
 
 
-class _Listener:
-    def __init__(self, settings: Nmea, stream: str) -> None:
-        self._settings, self._stream = settings, stream
-        self._talker = settings.talker
-        self._others = 0
-        self._fixes, self._fixed = Fixes(time.time()), -math.inf
-        self._first_since_fix: float | None = None
+@lru_cache
+def header_of(wind: str) -> Header:
+    columns = Column(f"{wind}_wind_speed", "m/s"), Column(f"{wind}_wind_direction", "deg")
+    return Header((*columns, Column("time")), kind="wind", is_converted=True, fix_column=2)
 
-    def parse(self, line: bytes, arrival: float) -> Iterator[Frame | RefusalError]:
-        if line.count(b"$") > 1:
+
+class NmeaParser(Parser):
+    def __init__(self, settings: Nmea, warn: Warn, fixes: Fixes) -> None:
+        self._settings, self._warn = settings, warn
+        self.wind: str | None = settings.wind
+        self.heard: set[str] = set()
+        self.fixes = fixes
+        self._undecided: list[tuple[str, str, str, list[float | str]]] = []
+        """The kind, talker, topic and cells of each wind that came before one was chosen."""
+        self._talkers: list[str] = []
+
+    @property
+    def unfinished(self) -> int:
+        return len(self._undecided)
+
+    def parse(self, topic: str, message: bytes, arrival: float) -> Iterator[Outcome]:
+        # Before the last $ is a logger's stamp, a tag block, or a sentence that was cut short.
+        before, start, sentence = message.rpartition(b"$")
+        if not start and b"!" in sentence:
+            raise RefusalError("filtered", "an AIS sentence")
+        if b"$" in before:
             yield RefusalError("cut_line", "a sentence was cut short by the next")
-        sentence, wanted = read_sentence(line), self._settings.wind
-        if self._fixes.take(sentence):
-            self._fixed, self._first_since_fix = arrival, None
-        if (wind := wind_of(sentence)) != wanted:
-            self._others += wind is not None
-            if wind and self._others == _PATIENCE:
-                log.warning('%r has no %s wind; try wind = "%s"', self._stream, wanted, wind)
-            raise RefusalError("filtered", "another sentence")
-        self._others, self._talker = 0, self._talker or sentence.talker
-        if sentence.talker != self._talker:
-            raise RefusalError(
-                "filtered" if self._settings.talker else "talker",
-                f"both {self._talker} and {sentence.talker} send this wind; choose with `talker`",
-            )
-        yield Frame(self._stream, read_wind(sentence), t=self._time(arrival))
+        address, *cells = self._check(sentence if start else b"").split(",")
+        talker, kind = address[:2], address[2:]
+        if kind in FIXES:
+            self.fixes.take(address, cells, arrival)
+        wind = _REFERENCES.get(cells[1]) if kind == "MWV" and cells[1:] else kind
+        if wind not in WINDS:
+            raise RefusalError("filtered", "a sentence with no wind")
+        if self._settings.talker not in (None, talker):
+            raise RefusalError("filtered", f"a sentence of the talker {talker}")
+        self.heard.add(wind)
+        if wind != self.wind and not self._may_choose(wind):
+            raise RefusalError("filtered", f'a sentence for wind = "{wind}"')
+        stamp = self._stamp(before[-_LONGEST_PREFIX:]) if before else math.nan
+        values: list[float | str] = [
+            *self._read(kind, cells),
+            self.fixes.time_of(talker, stamp, arrival),
+        ]
+        if wind == self.wind:
+            yield self._row(talker, topic, values)
+        else:
+            self._undecided.append((wind, talker, topic, values))
+            yield from self._choose(wind)
 
-    def _time(self, arrival: float) -> float | None:
-        """Samples that share a fix are as far apart as they arrived."""
-        if arrival - self._fixed > _FRESH_SECONDS:
-            self._fixes.near = time.time()
-            return None
-        if self._first_since_fix is None:
-            self._first_since_fix = arrival
-        return self._fixes.t + (arrival - self._first_since_fix)
+    def _check(self, sentence: bytes) -> str:
+        if not (match := _SENTENCE.fullmatch(sentence)):
+            raise RefusalError("malformed", "not an NMEA sentence; is the baud rate right?")
+        if match[2] is None and self._settings.checksum == "required":
+            raise RefusalError("checksum", 'a sentence has no checksum; see checksum = "optional"')
+        if match[2] and reduce(operator.xor, match[1]) != int(match[2], 16):
+            raise RefusalError("checksum", "a sentence's checksum is wrong")
+        return match[1].decode("latin-1").rstrip()
+
+    def _may_choose(self, wind: str) -> bool:
+        is_preferred = self.wind is None or WINDS.index(wind) < WINDS.index(self.wind)
+        return self._settings.wind is None and is_preferred
+
+    def _choose(self, wind: str) -> Iterator[Outcome]:
+        kinds = [kind for kind, *_ in self._undecided]
+        if wind != WINDS[0] and kinds.count(wind) < _SENTENCES_TO_CHOOSE:
+            return
+        before, self.wind = self.wind, min(kinds, key=WINDS.index)
+        if before or self.wind != WINDS[0]:
+            self._warn(f"the wind that is read is {self.wind!r}; to choose another, set `wind`")
+        waiting, self._undecided, self._talkers = self._undecided, [], []
+        for kind, talker, topic, values in waiting:
+            if kind == self.wind:
+                yield self._row(talker, topic, values)
+            else:
+                yield RefusalError("filtered", f'a sentence for wind = "{kind}"')
+
+    def _row(self, talker: str, topic: str, values: list[float | str]) -> Row:
+        if talker not in self._talkers:
+            if len(self._talkers) == _MOST_TALKERS:
+                raise RefusalError("talker", f"over {_MOST_TALKERS} talkers send this wind")
+            self._talkers.append(talker)
+        stream = self._settings.stream.replace("{topic}", topic)
+        if talker != self._talkers[0]:
+            stream += SECOND_SENSOR + talker
+        return header_of(self.wind), stream, values
+
+    def _read(self, kind: str, cells: list[str]) -> tuple[float, str]:
+        """A speed in m/s, and an angle."""
+        cells = [*cells, *[""] * 20]
+        if kind == "MWV":
+            angle, speeds = cells[0], cells[2:4]
+            if cells[4] not in _VALID:
+                self._warn("a sensor says that its wind is not valid, so those samples are missing")
+                return math.nan, ""
+        else:
+            at, first = _PLACES[kind]
+            angle, speeds = cells[at], cells[first : first + 6]
+            if kind.startswith("VW"):
+                angle = {"R": angle, "L": f"-{angle}"}.get(cells[1], "")
+        for speed, letter in zip(speeds[::2], speeds[1::2], strict=True):
+            if speed and letter in _UNITS:
+                return in_metres(speed, _UNITS[letter]), angle
+        self._warn("a wind's sentence has no speed in a known unit, so its sample is missing")
+        return math.nan, ""
+
+    def _stamp(self, prefix: bytes) -> float:
+        """The time that a logger or a tag block put before a sentence."""
+        if not (match := _STAMP.search(prefix)):
+            return math.nan
+        if match[1]:
+            return float(match[1] + b"." + (match[2] or b"0").lstrip(b"."))
+        try:
+            stamp = datetime.fromisoformat(match[0].decode().rstrip(":-"))
+        except ValueError:
+            return math.nan
+        return stamp.replace(tzinfo=stamp.tzinfo or parse_zone(self._settings.timezone)).timestamp()

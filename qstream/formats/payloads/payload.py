@@ -1,23 +1,53 @@
 """What a carrier needs from a payload: how to cut bytes into messages, and how to read one."""
 
+import copy
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from typing import ClassVar, Protocol, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol, Self, TypeAlias
 
-import numpy as np
 from pydantic import Field
 
-from qstream.arrays import Array
 from qstream.errors import RefusalError
-from qstream.formats.message import stream_name
-from qstream.formats.roles.quantity import Quantity
+from qstream.formats.mapping.header import Header
+from qstream.formats.options import Options
 from qstream.frame import Frame
 from qstream.settings import Limits, Section
-from qstream.units import DEGREES, Unit
 
-Parser: TypeAlias = Callable[[bytes, float], Iterator[Frame | RefusalError]]
-"""Reads one sender's messages in order, given each one's arrival. It may also raise a refusal."""
-Fields: TypeAlias = dict[str, Array]
+Row: TypeAlias = tuple[Header, str, Sequence[Any]]
+"""A header, a stream's name, and a cell for each column."""
+Outcome: TypeAlias = Row | Frame | RefusalError
+"""Binary samples have no columns to map, so they are a frame at once."""
+Warn: TypeAlias = Callable[[str], None]
+
+
+class Parser(ABC):
+    """Reads one sender's messages in order. Times are seconds on any steady clock."""
+
+    serves_all = False
+    """Whether one keeps every sender's messages apart by itself."""
+
+    @abstractmethod
+    def parse(self, topic: str, message: bytes, arrival: float) -> Iterable[Outcome]:
+        """`topic` names the sender. It may also raise a refusal."""
+
+    @property
+    def unfinished(self) -> int:
+        """Messages that it holds until it can read them."""
+        return 0
+
+    @property
+    def deadline(self) -> float:
+        """When `expire` will next have something to give."""
+        return math.inf
+
+    def expire(self, now: float) -> Iterable[Outcome]:
+        """What has waited long enough for later messages."""
+        return ()
+
+    def fork(self) -> Self:
+        """For another connection from the same sender: one that knows what this has learned."""
+        return self if self.serves_all else copy.deepcopy(self)
 
 
 class Framing(Protocol):
@@ -59,12 +89,18 @@ class Payload(Section, ABC):
     stream: str = Field(default="{topic}", min_length=1)
     payload_bytes: int = Field(default=2**16, ge=1)
     """The longest line."""
-    has_coarse_times: ClassVar[bool] = False
-    """Whether its times can't tell samples apart, so that they must be counted as they come."""
 
     @abstractmethod
-    def parser(self, topic: str, limits: Limits) -> Parser:
-        """`topic` names the sender."""
+    def parser(self, limits: Limits, warn: Warn) -> Parser: ...
+
+    def options(self) -> Options:
+        """For the mapper."""
+        return Options()
+
+    @property
+    def repeat_window(self) -> float:
+        """The same values again within this time are the same reading."""
+        return 0.0
 
     def framing(self) -> Framing:
         return Lines(self.payload_bytes)
@@ -77,14 +113,8 @@ class Payload(Section, ABC):
         """Whether the parser would refuse this message if its beginning were lost."""
         return False
 
-    def stream_of(self, topic: str, limits: Limits) -> str:
-        return stream_name(self.stream.replace("{topic}", topic).encode(), limits)
 
-
-def polar(speed: str, unit: Unit, direction: str) -> Fields:
-    """One sample of a speed and a bearing in degrees. What is no such value is missing."""
-    cells = {"speed": (speed, unit), "direction": (direction, DEGREES)}
-    return {
-        role: np.array([Quantity(role, unit).read(cell)], float)
-        for role, (cell, unit) in cells.items()
-    }
+def decode_text(message: bytes, encoding: str) -> str:
+    # Python's own codec for UTF-8 with a mark is ten times slower.
+    codec = "utf-8" if encoding == "utf-8-sig" else encoding
+    return message.decode(codec, "backslashreplace").removeprefix("\ufeff")

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from qstream.errors import RefusalError
-from qstream.formats.payloads.payload import Framing, Parser, Payload
+from qstream.formats.payloads.payload import Framing, Parser, Payload, Warn
 from qstream.frame import Frame
 from qstream.settings import Limits
 
@@ -40,16 +40,22 @@ class Raw(Payload):
         messages = samples.feed(data)
         return [RefusalError("size", "not a whole number of samples")] if samples.held else messages
 
-    def parser(self, topic: str, limits: Limits) -> Parser:
-        stream, kind = self.stream_of(topic, limits), np.dtype(_TYPES[self.format])
+    def parser(self, limits: Limits, warn: Warn) -> Parser:
+        return _RawParser(self)
+
+
+class _RawParser(Parser):
+    serves_all = True
+
+    def __init__(self, settings: Raw) -> None:
+        self._settings, self._kind = settings, np.dtype(_TYPES[settings.format])
+
+    def parse(self, topic: str, message: bytes, arrival: float) -> Iterator[Frame]:
+        own, kind = self._settings, self._kind
         full = 1.0 if kind.kind == "f" else 2.0 ** (8 * kind.itemsize - 1)
-
-        def parse(block: bytes, _arrival: float) -> Iterator[Frame]:
-            counts = np.frombuffer(block, kind).astype(float).reshape(-1, self.channels)
-            values = (counts - full * (kind.kind == "u")) * (self.scale / full)
-            yield Frame(stream, {self.field: values}, dt=1 / self.rate)
-
-        return parse
+        counts = np.frombuffer(message, kind).astype(float).reshape(-1, own.channels)
+        values = (counts - full * (kind.kind == "u")) * (own.scale / full)
+        yield Frame(own.stream.replace("{topic}", topic), {own.field: values}, dt=1 / own.rate)
 
 
 class _Samples:

@@ -66,8 +66,9 @@ PUBLISHERS = (
         units={"sknt|gust|gustsknt": "knots", "sped|gustmph": "mph", "drct": "deg"},
     ),
     Publisher(
-        "Environment Canada", "climateid(?:entifier)?|winddirflag windspd|windspeed|spdofmaxgust",
-        "windspd windspeed", "spdofmaxgust", "winddir winddirection dirofmaxgust",
+        "Environment Canada", "climateid(?:entifier)?|winddirflag windspd|windspeed|.*maxgust",
+        "windspd windspeed", "spdofmaxgust speedmaxgust",
+        "winddir winddirection dirofmaxgust directionmaxgust",
         units={".*sp(?:ee)?d.*": "km/h", ".*dir.*": "10deg"}, no_direction=(0,),
     ),
     Publisher(
@@ -92,6 +93,11 @@ PUBLISHERS = (
     Publisher("SYNOP", "ff dd", "ff", "fx", "dd"),
 )  # fmt: skip
 UNKNOWN = Publisher("", "")
+
+GILL_HEATER_WARNINGS = ("62", "63", "65", "66")
+GILL_SOUND = ("00", "0A", "0B", "51", "60", *GILL_HEATER_WARNINGS)
+"""A Gill's statuses that come with a valid wind: all is well; the gain is at its highest; it took
+retries; an average is still building; the heating is on, or has a warning."""
 
 
 def recognise(columns: Sequence[Column]) -> Publisher:

@@ -2,7 +2,9 @@
 
 import math
 import re
-from collections.abc import Collection
+import sys
+from collections.abc import Collection, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +52,12 @@ class Quantity:
         elif self._dimension and unit:
             self.low, self.high = 0.0 if role in SPEEDS else -FASTEST, FASTEST
         elif not self._dimension:
-            self.low, self.high = -np.finfo(float).max, np.finfo(float).max
+            self.low, self.high = -sys.float_info.max, sys.float_info.max
+        self._scale, self._usual = unit.scale if unit else 1.0, (self.low, self.high)
+        if self._dimension == "speed":
+            self._usual = max(self.low, -RARE), RARE
+        elif self._dimension == "angle":
+            self._usual = 0.0, math.nextafter(360, 0)
 
     def read(self, cell: object) -> float | None:
         """One number or piece of text. None if it is not understood.
@@ -69,13 +76,24 @@ class Quantity:
         except (ValueError, OverflowError):
             return self._read_words(cell) if isinstance(cell, str) else None
 
+    def read_each(self, cells: Iterable[Any]) -> list[float | None]:
+        """As `read` gives for each, and sooner for the usual numbers."""
+        (low, high), scale, missing = self._usual, self._scale, self._missing
+        values: list[float | None] = []
+        for cell in cells:
+            try:
+                number = float(cell)
+            except (TypeError, ValueError, OverflowError):
+                number = math.nan
+            value = number * scale
+            is_usual = low <= value <= high and number not in missing and type(cell) is not bool
+            values.append(value if is_usual else self.read(cell))
+        return values
+
     def convert(self, numbers: Floats) -> Floats:
         """As `read` gives for each. Only the few unusual numbers are looked at one by one."""
-        values = numbers * (self.unit.scale if self.unit else 1.0)
-        if self._dimension == "speed":
-            usual = (values >= max(self.low, -RARE)) & (values <= RARE)
-        else:
-            usual = (values >= 0) & (values < 360)
+        values = numbers * self._scale
+        usual = (values >= self._usual[0]) & (values <= self._usual[1])
         usual &= ~np.isin(numbers, list(self._missing))
         if usual.all():
             return values

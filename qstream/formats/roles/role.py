@@ -1,6 +1,7 @@
 """A column's role, and what a user can say about it outright."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from qstream.errors import InputError
@@ -29,7 +30,10 @@ class Role(NamedTuple):
 
     @property
     def quantity(self) -> Quantity:
-        return Quantity(self.name, self.unit, self.missing)
+        return _quantity(self.name, self.unit, self.missing)
+
+
+_quantity = lru_cache(1024)(Quantity)
 
 
 def given_roles(

@@ -1,7 +1,9 @@
 """Numbers, and the words that stand for them, as people and devices write them."""
 
+import math
 import re
 import unicodedata
+from typing import Any
 
 from qstream.units import Unit, find_unit
 
@@ -59,6 +61,15 @@ def is_number(cell: str) -> bool:
 
 def is_missing(cell: str) -> bool:
     return bool(re.fullmatch(MISSING, cell.strip(), re.IGNORECASE))
+
+
+def as_number(value: Any) -> float:
+    """A finite number, perhaps written as a string; NaN for anything else."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+    return number if math.isfinite(number) and not isinstance(value, bool) else math.nan
 
 
 def read_number(cell: str) -> float | None:

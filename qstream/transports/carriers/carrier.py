@@ -4,11 +4,11 @@ import builtins
 import functools
 import pkgutil
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Annotated, Any, ClassVar, cast
+from typing import Annotated, Any, ClassVar, Self, cast
 
-from pydantic import AfterValidator, create_model
+from pydantic import AfterValidator, create_model, model_validator
 
 from qstream.formats.payloads import PAYLOADS
 from qstream.formats.payloads.payload import Payload
@@ -18,6 +18,8 @@ from qstream.transports.carriers.inbox import Inbox
 from qstream.transports.link import Batches, Link, SourceSettings
 
 READ_BYTES = 2**16
+QUIET_SECONDS = 0.7
+"""No sender pauses this long within a line, and none has this interval between lines."""
 
 
 def _check_address(address: str) -> str:
@@ -36,37 +38,51 @@ def check_exposure(bind: str, guarded: bool, cure: str = "trusted_network = true
 class Carrier(SourceSettings):
     is_live: ClassVar[bool] = True
     """Whether bytes arrive when they were measured, so that a silence is a loss."""
+    has_topics: ClassVar[bool] = False
+
+    @model_validator(mode="after")
+    def _check_join(self) -> Self:
+        if self.model_fields_set & {"join", "join_within"} and not self.has_topics:
+            raise ValueError("join is for MQTT's topics")
+        return self
 
     @classmethod
     def for_table(cls, table: Mapping[str, Any]) -> builtins.type[SourceSettings]:
-        name = table.get("payload")
-        if not isinstance(name, str):
-            raise ValueError(f"expected 'payload', one of {', '.join(PAYLOADS)}")
-        if name not in PAYLOADS:
-            raise ValueError(f"unknown payload {name!r}; {suggest(name, list(PAYLOADS))}")
-        return _combined(cls, PAYLOADS[name])
+        return combined(cls, table.get("payload"))
 
     @property
     def reading(self) -> Payload:
         return cast(Payload, self)
 
-    def named_streams(self, name: str) -> list[str]:
+    def named_streams(self, name: str) -> Iterable[str]:
         listens = bool(dict(self).get("bind"))  # Then a topic has the sender's address.
         stream = self.reading.stream if listens else self.reading.stream.replace("{topic}", name)
-        return [] if "{" in stream else [stream]
+        return [] if "{" in stream or dict(self).get("by") else [stream]
 
     @abstractmethod
     def carrying(self, inbox: Inbox) -> AbstractAsyncContextManager[object]:
         """Fill `inbox`, until left."""
 
+    def make_inbox(self, link: Link) -> Inbox:
+        return Inbox(self.reading, link, is_live=self.is_live)
+
     @asynccontextmanager
     async def receiving(self, link: Link) -> AsyncIterator[Batches]:
-        inbox = Inbox(self.reading, link, is_live=self.is_live)
+        inbox = self.make_inbox(link)
         try:
             async with self.carrying(inbox):
                 yield inbox.batches()
         finally:
             inbox.close()
+
+
+def combined(carrier: type[Carrier], payload: object) -> type[SourceSettings]:
+    """The class of a source with this carrier and this payload."""
+    if not isinstance(payload, str):
+        raise ValueError(f"expected 'payload', one of {', '.join(PAYLOADS)}")
+    if payload not in PAYLOADS:
+        raise ValueError(f"unknown payload {payload!r}; {suggest(payload, list(PAYLOADS))}")
+    return _combined(carrier, PAYLOADS[payload])
 
 
 @functools.cache

@@ -1,180 +1,199 @@
-"""A carrier's bytes, cut into messages as they come, and read when the stages have time."""
+"""A source's bytes, cut into messages as they come, and read when the stages have time."""
 
 import asyncio
+import logging
 import math
 import time
-from bisect import bisect_left
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
 
-from qstream.errors import InputError, RefusalError
-from qstream.formats.payloads.payload import Parser, Payload
+from qstream.errors import RefusalError
+from qstream.formats.delivery import Delivery, Peer
+from qstream.formats.payloads.payload import Payload
 from qstream.frame import Frame
-from qstream.transports.carriers.pacing import Pacer
+from qstream.transports.counters import HARMLESS
 from qstream.transports.link import BATCH_MESSAGES, Batches, Link, Received
 from qstream.transports.queue import BoundedQueue
 from qstream.transports.saved import Saved
 
-T = TypeVar("T")
+log = logging.getLogger(__name__)
 
-MOST_SENDERS = 1024
 _LINE_BYTES = 48
 """What Python adds to each line in the queue."""
+_TOGETHER_SECONDS = 0.004
+"""Messages that come within this time have one arrival, whether or not one read brought them."""
+_BARREN_SECONDS = 5.0
+"""A source that has only passed messages over for so long says why."""
+CLOSED = RefusalError("closed", "the source is closing")
 
 
-class _Delivery(NamedTuple):
-    topic: str
-    messages: list[bytes]
-    arrival: float
-    t: float
-    follows: bool
-    doubtful: bool
-    """The first message may lack its beginning."""
-    place: Saved | None
-    written: float | None
+@dataclass(slots=True, eq=False)
+class _Queued(Delivery):
+    place: Saved | None = None
+    written: float | None = None
+    on_taken: Callable[[RefusalError | None], None] | None = None
+    ends_connection: bool = False
 
 
 class Inbox:
-    def __init__(self, payload: Payload, link: Link, *, is_live: bool = True) -> None:
-        self.payload, self.link, self._is_live = payload, link, is_live
-        self.queue: BoundedQueue[_Delivery] = BoundedQueue(link)
-        self._parsers: OrderedDict[str, Parser] = OrderedDict()
-        self._pacers: OrderedDict[str, Pacer] = OrderedDict()
+    def __init__(
+        self, payload: Payload, link: Link, *, is_live: bool = True, is_paced: bool = True
+    ) -> None:
+        from qstream.formats.feed import Feed  # A library for tables, which others are spared.
+
+        self.payload, self.link = payload, link
+        self.queue: BoundedQueue[_Queued] = BoundedQueue(link)
+        self.on_room: Callable[[], None] = lambda: None
+        self._feed = Feed(payload, link.limits, self._reject, is_live=is_live, is_paced=is_paced)
+        self._arrival = -math.inf, 0.0
+        self._deliveries: list[_Queued] = []
+        """Those that have left the queue, and that the stages have yet to take."""
         self._in_hand = 0
-        """Messages that have left the queue, have yet to be given, and can't be read again."""
+        """Their messages that have yet to be given, and can't be read again."""
+        self._has_yielded = self._is_resuming = False
+        self._barren: tuple[float, str] = math.inf, ""
+        """When to say why there has been no sample, and the last cause."""
 
     def topic_of(self, sender: str | None) -> str:
         """Each machine that sends to a listener has a stream of its own."""
         return f"{self.link.name}/{sender}" if sender else self.link.name
 
-    def put_whole(self, sender: str, data: bytes) -> bool:
-        """Take a datagram or a request, unless there is no room."""
+    def put_whole(
+        self,
+        sender: str,
+        data: bytes,
+        on_taken: Callable[[RefusalError | None], None] | None = None,
+    ) -> bool:
+        """Take a datagram or a request, unless there is no room.
+
+        `on_taken` is called once the stages have its samples, with the cause if any were refused.
+        """
         topic = self.topic_of(sender)
         if self.queue.is_full:
             self.put(topic, [RefusalError("overflow", "the queue is at limits.queue_bytes")])
             return False
-        self.put(topic, self.payload.messages_in(data))
+        self.put(topic, self.payload.messages_in(data), on_taken=on_taken)
         return True
 
     def put(
-        self,
-        topic: str,
-        messages: list[bytes | RefusalError],
-        *,
-        follows: bool = True,
-        doubtful: bool = False,
-        place: Saved | None = None,
-        written: float | None = None,
+        self, topic: str, messages: Sequence[bytes | Frame | RefusalError], **details: Any
     ) -> None:
-        """`place` becomes the link's once the stages have taken these messages."""
-        kept = []
-        for message in filter(None, messages):
-            self.link.messages += 1
+        """`details` are a delivery's. Its `place` is the link's once the stages have taken it."""
+        if (now := time.monotonic()) - self._arrival[0] > _TOGETHER_SECONDS:
+            self._arrival = now, time.time()
+        kept: list[bytes | Frame] = []
+        delivery, size = _Queued(topic, kept, *self._arrival, **details), 0
+        for message in messages:
             if isinstance(message, RefusalError):
-                self.link.reject(message, topic)
-            else:
+                self.link.messages += 1
+                self._reject(message, delivery)
+            elif isinstance(message, Frame):
                 kept.append(message)
-        if kept or place:
-            doubtful = doubtful and kept[:1] == messages[:1]
-            times = time.monotonic(), time.time()
-            size = sum(map(len, kept)) + _LINE_BYTES * len(kept)
-            self.queue.put(_Delivery(topic, kept, *times, follows, doubtful, place, written), size)
+                size += sum(values.nbytes for values in message.fields.values())
+            elif message:
+                kept.append(message)
+                size += len(message)
+        self.link.messages += len(kept)
+        if kept or delivery.place or delivery.on_taken or delivery.ends_connection:
+            delivery.is_doubtful &= kept[:1] == messages[:1]
+            self.queue.put(delivery, size + _LINE_BYTES * len(kept))
 
     def resume(self, place: Saved, start: bytes) -> None:
         """Go on from a place in a file, whose `start` may hold a header."""
-        for stream, seq in place.content.get("seq", {}).items():
-            self._pacers[stream] = Pacer(seq, is_live=False)
-        for message in self.payload.framing().feed(start):
-            if message and isinstance(message, bytes):
-                list(self._outcomes(self.topic_of(None), message, 0.0))
+        lines = [each for each in self.payload.framing().feed(start) if isinstance(each, bytes)]
+        self._is_resuming = True
+        for _ in self._feed.read(Delivery(self.topic_of(None), [*filter(None, lines)], -1e6, 0.0)):
+            pass
+        self._feed.take()
+        self._feed.resume(place.content.get("seq", {}))
+        self._is_resuming = False
 
     async def batches(self) -> Batches:
         while True:
-            await self.queue.wait()
-            delivery, read = self.queue.pop(), list[tuple[int, Frame]]()
-            self._in_hand = 0 if delivery.place else len(delivery.messages)
-            for first in range(0, len(delivery.messages), BATCH_MESSAGES):
-                if first:
-                    await asyncio.sleep(0)
-                read += self._read(delivery, first)
-            frames = [frame for _, frame in read]
-            self._pace(frames, delivery)
-            lasts = list({at: n for n, (at, _) in enumerate(read)}.values())  # Of each message.
-            for first in range(0, len(frames), BATCH_MESSAGES):
-                end = first + BATCH_MESSAGES
-                self._in_hand = 0 if delivery.place else len(lasts) - bisect_left(lasts, end)
-                yield Received(frames[first:end], delivery.arrival, delivery.written)
-            self._in_hand = 0
-            if place := delivery.place:
-                counts = {stream: pacer.seq for stream, pacer in self._pacers.items()}
-                self.link.place = Saved(place.path, place.content | {"seq": counts})
+            await self.queue.wait(min(self._feed.deadline, self._barren[0]))
+            self._deliveries = deliveries = self.queue.take()
+            self._in_hand = sum(len(each.messages) for each in deliveries if not each.place)
+            self.on_room()
+            steps = chain.from_iterable(map(self._read, deliveries))
+            for _ in islice(steps, BATCH_MESSAGES, None, BATCH_MESSAGES):
+                await asyncio.sleep(0)
+            if not self.queue:
+                self._feed.expire(time.monotonic())
+            self._explain_barren(bool(batches := self._feed.take()))
+            last = deliveries[-1] if deliveries else _Queued("", (), time.monotonic(), 0.0)
+            messages, left = self._in_hand, (rows := sum(map(len, batches)))
+            for batch in batches:
+                left -= len(batch)
+                self._in_hand = math.ceil(messages * left / rows)
+                yield Received.of_batches([batch], (deliveries or [last])[0].arrival, last.written)
+            if last.place:
+                counts = {"seq": self._feed.counts}
+                self.link.place = Saved(last.place.path, last.place.content | counts)
+            self._deliveries, self._in_hand = [], 0
+            for each in deliveries:
+                if each.on_taken:
+                    each.on_taken(each.refusal)
 
     def close(self) -> None:
-        queued = (len(each.messages) for each in self.queue.take(math.inf) if not each.place)
-        if unread := sum(queued) + self._in_hand:
+        queued = self.queue.take(math.inf)
+        unread = sum(len(each.messages) for each in queued if not each.place) + self._in_hand
+        if unread := unread + self._feed.unfinished:
             self.link.rejected["closed"] += unread
+        for each in (*self._deliveries, *queued):
+            if each.on_taken:
+                each.on_taken(CLOSED)
 
-    def _read(self, delivery: _Delivery, first: int) -> Iterator[tuple[int, Frame]]:
-        """Frames, each with the index of its message."""
-        for at, message in enumerate(delivery.messages[first : first + BATCH_MESSAGES], first):
-            cut = delivery.doubtful and not at and not self.payload.shows_its_start(message)
-            for outcome in self._outcomes(delivery.topic, message, delivery.arrival):
-                if cut:
-                    outcome = RefusalError("cut_line", "a line may have lost its beginning")
-                if isinstance(outcome, Frame):
-                    yield at, outcome
-                else:
-                    self.link.reject(outcome, delivery.topic)
+    def _read(self, delivery: _Queued) -> Iterator[None]:
+        yield from self._feed.read(delivery)
+        if delivery.ends_connection and delivery.peer:
+            delivery.peer.is_open = False
 
-    def _outcomes(self, topic: str, message: bytes, at: float) -> Iterator[Frame | RefusalError]:
-        try:
-            new = partial(self.payload.parser, topic, self.link.limits)
-            yield from _recent(self._parsers, topic, new, MOST_SENDERS)(message, at)
-        except RefusalError as refusal:
-            yield refusal
-        except InputError as error:
-            yield RefusalError("field", str(error))
-        except Exception as error:  # A parser's fault costs one message, and not the connection.
-            yield RefusalError("malformed", f"reading it fails with {type(error).__name__}")
+    def _reject(self, refusal: RefusalError, delivery: Delivery) -> None:
+        if self._is_resuming:
+            return
+        self.link.reject(refusal, delivery.topic)
+        if refusal.reason not in HARMLESS:
+            delivery.refusal = refusal
+        elif not self._has_yielded:
+            self._barren = min(self._barren[0], time.monotonic() + _BARREN_SECONDS), str(refusal)
 
-    def _pace(self, frames: list[Frame], delivery: _Delivery) -> None:
-        unplaced = defaultdict(list)
-        for frame in frames:
-            if frame.seq is None and (frame.t is None or self.payload.has_coarse_times):
-                unplaced[frame.stream].append(frame)
-        for stream, own in unplaced.items():
-            most = self.link.limits.streams
-            pacer = _recent(self._pacers, stream, lambda: Pacer(is_live=self._is_live), most)
-            pacer.place(own, delivery.arrival, delivery.t, follows=delivery.follows)
+    def _explain_barren(self, has_samples: bool) -> None:
+        due, cause = self._barren
+        if has_samples or time.monotonic() >= due:
+            if not has_samples:
+                name = self.link.name
+                log.warning("source %r has given no sample; its last message was %s", name, cause)
+            self._has_yielded, self._barren = True, (math.inf, "")
 
 
 class Connection:
     """One unbroken run of bytes. If it was joined `midway`, its first line may be half of one."""
 
-    def __init__(self, inbox: Inbox, sender: str | None = None, *, midway: bool = False) -> None:
-        self._inbox, self._topic = inbox, inbox.topic_of(sender)
-        self.framing, self._midway, self._begun = inbox.payload.framing(), midway, False
+    def __init__(
+        self,
+        inbox: Inbox,
+        sender: str | None = None,
+        *,
+        midway: bool = False,
+        peer: Peer | None = None,
+    ) -> None:
+        self._inbox, self._topic, self._peer = inbox, inbox.topic_of(sender), peer
+        self.framing, self.midway, self._begun = inbox.payload.framing(), midway, False
 
     def feed(self, data: bytes) -> bool:
         """Whether that ended a message."""
         if messages := self.framing.feed(data):
-            doubtful = self._midway and not self._begun
-            self._inbox.put(self._topic, messages, follows=self._begun, doubtful=doubtful)
-            self._begun = True
+            begun, self._begun = self._begun, True
+            doubtful = self.midway and not begun
+            self._inbox.put(
+                self._topic, messages, peer=self._peer, follows=begun, is_doubtful=doubtful
+            )
         return bool(messages)
 
     def close(self) -> None:
-        if self.framing.held.strip():
-            self._inbox.put(self._topic, [RefusalError("cut_line", "a message was cut short")])
-
-
-def _recent(known: OrderedDict[str, T], name: str, make: Callable[[], T], most: int) -> T:
-    """A cache that forgets the least recently used."""
-    if name not in known:
-        known[name] = make()
-        if len(known) > most:
-            known.popitem(last=False)
-    known.move_to_end(name)
-    return known[name]
+        cut = [RefusalError("cut_line", "a message was cut short")] * bool(
+            self.framing.held.strip()
+        )
+        self._inbox.put(self._topic, cut, peer=self._peer, ends_connection=self._peer is not None)

@@ -16,15 +16,13 @@ from pydantic import Field, model_validator
 
 from qstream.errors import InputError
 from qstream.settings import LocalPath
-from qstream.transports.carriers.carrier import READ_BYTES, Carrier
+from qstream.transports.carriers.carrier import QUIET_SECONDS, READ_BYTES, Carrier
 from qstream.transports.carriers.inbox import Connection, Inbox
 from qstream.transports.retry import retry
 from qstream.transports.tasks import in_thread, running, wait_for_event
 
 log = logging.getLogger(__name__)
 
-_PAUSE_SECONDS = 0.7
-"""No sender pauses this long within a line, and none has this interval between lines."""
 _LONGEST_RETRY = 1.0
 
 
@@ -72,7 +70,7 @@ class SerialSource(Carrier):
                     await inbox.queue.wait_for_room()
                     readable.clear()
                     loop.add_reader(port.fileno(), readable.set)
-                    await wait_for_event(readable, time.monotonic() + _PAUSE_SECONDS)
+                    await wait_for_event(readable, time.monotonic() + QUIET_SECONDS)
                     loop.remove_reader(port.fileno())
                     wire.feed(port.read(READ_BYTES))
             finally:
@@ -103,7 +101,7 @@ class _Wire:
                 self.close()
                 self._connection = Connection(self._inbox, midway=True)
             return
-        if self._pauses or time.monotonic() - self._resumed > 5 * _PAUSE_SECONDS:
+        if self._pauses or time.monotonic() - self._resumed > 5 * QUIET_SECONDS:
             self._lengths.append(self._pauses)
             self._pauses, self._resumed = 0, time.monotonic()
         self._connection.feed(data)

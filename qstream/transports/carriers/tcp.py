@@ -2,16 +2,26 @@
 
 import asyncio
 import logging
+import math
 import socket
+import statistics
+import time
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
-from functools import partial
 from typing import Literal, Self
 
 from pydantic import model_validator
 
+from qstream.formats.delivery import Peer
 from qstream.transports.addresses import split_listen
-from qstream.transports.carriers.carrier import READ_BYTES, Address, Carrier, check_exposure
+from qstream.transports.carriers.carrier import (
+    QUIET_SECONDS,
+    READ_BYTES,
+    Address,
+    Carrier,
+    check_exposure,
+)
 from qstream.transports.carriers.inbox import Connection, Inbox
 from qstream.transports.connections import TCP_SENSORS, Client, Connections, listening
 from qstream.transports.link import Context
@@ -21,6 +31,7 @@ from qstream.transports.tasks import running
 log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 10.0
+_SHORTEST_IDLE, _LONGEST_IDLE = 20.0, 3600.0
 _KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 """A path that has died is noticed within 30 s, where the system has these options."""
 
@@ -52,27 +63,58 @@ class TcpSource(Carrier):
 
     def carrying(self, inbox: Inbox) -> AbstractAsyncContextManager[None]:
         if self.connect:
-            call = partial(_call, self.connect, inbox)
+            call = _Caller(self.connect, inbox).call
             return running(retry(f"keep {inbox.link.name!r} connected to {self.connect}", call))
         return _listening(str(self.bind), inbox)
 
 
-async def _call(address: str, inbox: Inbox) -> None:
-    async with asyncio.timeout(_CONNECT_SECONDS):
-        reader, writer = await asyncio.open_connection(*split_listen(address))
-    log.info("source %r is connected to %s", inbox.link.name, address)
-    inbox.link.connected = True
-    try:
-        # A serial server passes on whatever its port is in the middle of.
-        with closing(writer), closing(Connection(inbox, midway=True)) as connection:
-            _keep_alive(writer)
-            while data := await reader.read(READ_BYTES):
-                connection.feed(data)
-                await inbox.queue.wait_for_room()
-    finally:
-        inbox.link.connected = False
-        inbox.link.disconnections += 1
-    raise ConnectionError("the peer has closed the connection")
+class _Caller:
+    """A gateway may hang with its socket open, so a connection that is idle is made anew."""
+
+    def __init__(self, address: str, inbox: Inbox) -> None:
+        self._address, self._inbox = address, inbox
+        self._pauses: deque[float] = deque(maxlen=5)
+        """The last between two reads, of those that were quiet spells."""
+        self._heard, self._least_idle = math.nan, _SHORTEST_IDLE
+
+    async def call(self) -> None:
+        link = self._inbox.link
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            reader, writer = await asyncio.open_connection(*split_listen(self._address))
+        log.info("source %r is connected to %s", link.name, self._address)
+        link.connected = True
+        try:
+            # A serial server passes on whatever its port is in the middle of.
+            with closing(writer), closing(Connection(self._inbox, midway=True)) as connection:
+                _keep_alive(writer)
+                await self._read(reader, connection)
+        finally:
+            link.connected = False
+            link.disconnections += 1
+        raise ConnectionError("the peer has closed the connection")
+
+    async def _read(self, reader: asyncio.StreamReader, connection: Connection) -> None:
+        opened: float | None = time.monotonic()
+        while data := await self._next(reader):
+            now = time.monotonic()
+            if opened is not None and now - opened > QUIET_SECONDS:
+                connection.midway = False
+            if now - self._heard > QUIET_SECONDS:
+                self._pauses.append(now - self._heard)
+            opened, self._heard, self._least_idle = None, now, _SHORTEST_IDLE
+            connection.feed(data)
+            await self._inbox.queue.wait_for_room()
+
+    async def _next(self, reader: asyncio.StreamReader) -> bytes:
+        # One pause may have been an outage.
+        usual = statistics.median_low(self._pauses) if len(self._pauses) > 1 else 0.0
+        idle = max(self._least_idle, min(3 * usual, _LONGEST_IDLE))
+        try:
+            async with asyncio.timeout(idle):
+                return await reader.read(READ_BYTES)
+        except TimeoutError:
+            self._least_idle = min(2 * self._least_idle, _LONGEST_IDLE / 10)
+            raise ConnectionError(f"it has sent nothing for {idle:.0f} s") from None
 
 
 @asynccontextmanager
@@ -96,7 +138,10 @@ async def _listening(address: str, inbox: Inbox) -> AsyncIterator[None]:
         reader: asyncio.StreamReader, writer: asyncio.StreamWriter, client: Client
     ) -> None:
         try:
-            with closing(writer), closing(Connection(inbox, client.address)) as connection:
+            with (
+                closing(writer),
+                closing(Connection(inbox, client.address, peer=Peer())) as connection,
+            ):
                 await read(reader, client, connection)
         except OSError as error:
             link.disconnections += 1

@@ -1,36 +1,15 @@
-"""The MQTT source and sink, as the configuration states them."""
+"""The MQTT sink, as the configuration states it."""
 
 import socket
-from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, PrivateAttr, model_validator
+from pydantic import AfterValidator, PrivateAttr, model_validator
 
-from qstream.formats.device_mapping import DeviceMapping
-from qstream.settings import Names
 from qstream.stages.outputs import Output
 from qstream.stages.task import outputs_of
-from qstream.transports.link import Context, SinkSettings, SourceSettings
+from qstream.transports.link import Context, SinkSettings
 from qstream.transports.mqtt.broker import Broker
-from qstream.transports.mqtt.topics import check_filters, check_prefix, check_topic, topic_of
-
-
-class SourceKeys(Broker, DeviceMapping, SourceSettings):
-    type: Literal["mqtt"]
-    topics: Annotated[Names, Field(min_length=1), AfterValidator(check_filters)]
-
-    def describe(self) -> str:
-        return f"MQTT {', '.join(self.topics)} at {super().describe()}"
-
-    def named_streams(self, name: str) -> Iterator[str]:
-        for topic in self.topics:
-            topic = topic.split("/", 2)[-1] if topic.startswith("$share/") else topic
-            if self.join:
-                endings = (f"/{ending}" for ending in self.join.values())
-                topic = next((topic.removesuffix(e) for e in endings if topic.endswith(e)), "#")
-            stream = self.stream.replace("{topic}", topic) if self.fields else topic
-            if not set(stream) & set("+#{"):
-                yield stream
+from qstream.transports.mqtt.topics import check_prefix, check_topic, topic_of
 
 
 class SinkKeys(Broker, SinkSettings):

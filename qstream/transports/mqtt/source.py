@@ -1,26 +1,20 @@
 """Receiving from a broker: qstream's own messages, and those of devices."""
 
 import asyncio
-import itertools
 import logging
-import math
 import time
-from collections import deque
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from typing import NamedTuple
 
 from paho.mqtt.client import MQTTMessage
 
 from qstream.errors import RefusalError
 from qstream.formats import message
-from qstream.formats.device_feed import DeviceFeed, Outcomes
 from qstream.frame import Frame
-from qstream.transports.link import BATCH_MESSAGES, Batches, Link, Received
+from qstream.transports.carriers.inbox import Inbox
+from qstream.transports.mqtt.broker import Broker
 from qstream.transports.mqtt.connection import Connection, keep_connected
-from qstream.transports.mqtt.settings import SourceKeys
 from qstream.transports.mqtt.topics import is_echo
-from qstream.transports.queue import BoundedQueue
 from qstream.transports.tasks import running, wait_for_event
 
 log = logging.getLogger(__name__)
@@ -30,36 +24,30 @@ _OPENING_SECONDS = 0.5
 _EXCESS_BYTES = 2**20
 
 
-class _Delivery(NamedTuple):
-    topic: str
-    payload: bytes
-    arrival: float
-
-
 @asynccontextmanager
-async def subscribing(settings: SourceKeys, link: Link) -> AsyncIterator[Batches]:
-    inbox = _Inbox(settings, link)
-    lasting = settings.client_id is not None
-    try:
-        async with running(keep_connected(settings, link, inbox.subscribe, lasting=lasting)):
-            await wait_for_event(inbox.subscribed, time.monotonic() + _OPENING_SECONDS)
-            yield inbox.batches()
-    finally:
-        inbox.close()
+async def subscribing(
+    broker: Broker, topics: tuple[str, ...], inbox: Inbox, *, reads_payloads: bool
+) -> AsyncIterator[None]:
+    subscriber = _Subscriber(broker, topics, inbox, reads_payloads)
+    lasting = broker.client_id is not None
+    async with running(keep_connected(broker, inbox.link, subscriber.subscribe, lasting=lasting)):
+        await wait_for_event(subscriber.subscribed, time.monotonic() + _OPENING_SECONDS)
+        yield
 
 
-class _Inbox:
+class _Subscriber:
     """Messages are acknowledged as they enter the queue, since a broker's own is short.
 
     Once it is full, acknowledgements wait for room, so the broker holds what follows. Messages at
     QoS 0 have none to hold, and are counted as an overflow.
     """
 
-    def __init__(self, settings: SourceKeys, link: Link) -> None:
-        self._settings, self._link = settings, link
-        self._queue: BoundedQueue[_Delivery] = BoundedQueue(link)
-        self._in_hand: deque[_Delivery] = deque()
-        self._devices = DeviceFeed(settings, link.limits)
+    def __init__(
+        self, broker: Broker, topics: tuple[str, ...], inbox: Inbox, reads_payloads: bool
+    ) -> None:
+        self._settings, self._topics, self._reads_payloads = broker, topics, reads_payloads
+        self._inbox, self._link, self._queue = inbox, inbox.link, inbox.queue
+        inbox.on_room = self._control_flow
         self._connection: Connection | None = None
         self._unacknowledged: list[tuple[int, int]] = []
         self.subscribed = asyncio.Event()
@@ -67,7 +55,7 @@ class _Inbox:
     async def subscribe(self, connection: Connection) -> None:
         self._connection, self._unacknowledged = connection, []
         connection.on_message = self._receive
-        topics = self._settings.topics
+        topics = self._topics
         answers = await connection.subscribe(topics, self._settings.qos)
         if refused := [topic for topic, no in zip(topics, answers, strict=True) if no.is_failure]:
             log.error("the broker refuses source %r the topics %s", self._link.name, refused)
@@ -82,7 +70,6 @@ class _Inbox:
             if packet.qos == 1:
                 return  # It comes again in the next session. One at QoS 2 would not.
         topic, payload, limits = packet.topic, packet.payload, self._link.limits
-        self._link.messages += 1
         try:
             if packet.retain:  # Set only on a stored message, sent because we subscribed.
                 raise RefusalError("retained", "a stored message of unknown age")
@@ -93,10 +80,9 @@ class _Inbox:
                 raise RefusalError("size", f"{len(payload)} bytes is over limits.message_bytes")
             if not packet.qos and self._queue.is_full:
                 raise RefusalError("overflow", "the queue is at limits.queue_bytes")
-            delivery = _Delivery(topic, bytes(payload), time.monotonic())
-            self._queue.put(delivery, len(topic) + len(payload))
+            self._inbox.put(topic, self._messages_in(topic, bytes(payload)))
         except RefusalError as refusal:
-            self._link.reject(refusal, topic)
+            self._inbox.put(topic, [refusal])
         if packet.qos and not leaving:
             self._unacknowledged.append((packet.mid, packet.qos))
         self._control_flow()
@@ -118,45 +104,15 @@ class _Inbox:
         excess = self._link.queued_bytes - self._link.limits.queue_bytes
         connection.set_reading(not self._unacknowledged or excess < _EXCESS_BYTES)
 
-    async def batches(self) -> Batches:
-        while True:
-            self._in_hand = deliveries = deque(self._queue.take())
-            self._control_flow()
-            read_at = deliveries[0].arrival if deliveries else time.monotonic()
-            steps = self._decode_all(deliveries)
-            while batch := list(itertools.islice(steps, BATCH_MESSAGES)):
-                yield Received((frame for frame in batch if frame is not None), read_at)
-                await asyncio.sleep(0)
-            yield Received((), read_at)
-            await self._queue.wait(self._devices.deadline)
-
-    def close(self) -> None:
-        waiting = len(self._queue.take(math.inf)) + len(self._in_hand)
-        if unread := waiting + self._devices.unfinished:
-            self._link.rejected["closed"] += unread
-
-    def _decode_all(self, deliveries: deque[_Delivery]) -> Iterator[Frame | None]:
-        """A step for each record, usable or not."""
-        while deliveries:
-            delivery = deliveries.popleft()
-            yield from self._count_refusals(self._decode(delivery), delivery.topic)
-        if not self._queue:
-            yield from self._count_refusals(self._devices.expire(time.monotonic()), "")
-
-    def _decode(self, delivery: _Delivery) -> Outcomes:
-        topic, payload, arrival = delivery
-        if payload.startswith(_MSGPACK_MAPS):
-            try:
-                yield message.decode(topic, payload, self._link.limits)
-            except RefusalError as refusal:
-                yield refusal
-        elif self._settings.fields:
-            yield from self._devices.read(topic, payload, arrival)
-        else:
-            yield RefusalError("malformed", "not a msgpack map; to read JSON, set `fields`")
-
-    def _count_refusals(self, outcomes: Outcomes, topic: str) -> Iterator[Frame | None]:
-        for outcome in outcomes:
-            if isinstance(outcome, RefusalError):
-                self._link.reject(outcome, topic)
-            yield outcome if isinstance(outcome, Frame) else None
+    def _messages_in(self, topic: str, payload: bytes) -> Sequence[bytes | Frame | RefusalError]:
+        reading = self._inbox.payload
+        if payload.startswith(_MSGPACK_MAPS) and reading.payload != "raw":
+            return [message.decode(topic, payload, self._link.limits)]
+        if not self._reads_payloads:
+            raise RefusalError("malformed", "not a msgpack map; set `payload`, or `fields`")
+        # A blank may stand for a value that a device lacks.
+        return (
+            [b" "]
+            if not payload.strip() and reading.payload == "json"
+            else reading.messages_in(payload)
+        )

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from qstream.formats.files import delimited, npy, table
-from qstream.formats.files.options import Options
+from qstream.formats.options import Options
 from qstream.formats.recording import open_recording
 
 

@@ -299,9 +299,10 @@ def test_a_speed_stuck_at_a_converters_full_scale_is_no_wind(read, save):
         read(save(table(speed=np.where(dead, 51.1, SPEED))))
 
 
-def test_a_unit_that_changes_within_a_weewx_archive_is_refused(read, save):
-    with pytest.raises(InputError, match="unit of speed changes"):
-        read(save(table(usUnits=[1] * 12 + [17] * 12, windSpeed=SPEED)))
+def test_a_unit_that_changes_within_a_weewx_archive_is_obeyed(read, save):
+    reading = read(save(table(usUnits=[1] * 12 + [17] * 11 + [5], windSpeed=SPEED)))
+    assert_allclose(reading.values[:, 0], SPEED * np.r_[[0.44704] * 12, [1] * 11, np.nan], 1e-3)
+    assert "no known unit" in reading.warnings
 
 
 @pytest.mark.parametrize(

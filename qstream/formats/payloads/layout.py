@@ -1,4 +1,4 @@
-"""How a delimited file is laid out, judged from its first lines."""
+"""How delimited text is laid out, judged from its first lines."""
 
 import csv
 import re
@@ -7,13 +7,14 @@ from itertools import zip_longest
 from statistics import median, mode
 from typing import NamedTuple
 
-from qstream.formats.files.table import numbered_columns
+from qstream.formats.mapping.header import numbered_columns
 from qstream.formats.roles.names import Column
 from qstream.formats.roles.spelling import CALM, is_missing, is_number, split_unit
 from qstream.units import find_unit
 
 SEPARATORS = ("\t", ";", "|", ",", " ")
 """In order of preference: a comma may be a decimal mark, and a space may be part of a stamp."""
+SUMMARY = re.compile(r'^"?(?:totals?|sum|average|mean)"?[,;\t|]', re.IGNORECASE | re.MULTILINE)
 _TYPICAL_ROWS = 20
 _LINES_JUDGED = 300
 _SHORT_PREAMBLE = 100
@@ -52,25 +53,46 @@ def split(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def find_layout(lines: list[str]) -> Layout:
+def find_layout(lines: list[str], separator: str | None = None) -> Layout:
     """The reading that has a header, and the most columns of numbers.
 
     >>> layout = find_layout(["Mast 3", "u;v;w", "cm/s;cm/s;cm/s", "1,5;2,5;0,1"])
     >>> layout.separator, layout.skip, layout.columns[0]
     (';', 3, Column(name='u', unit='cm/s', axis=''))
     """
+    if next(filter(str.strip, lines), "").lstrip('" ').upper().startswith("TOA5"):
+        return _toa5(lines[:20])
     passed = _long_preamble(lines)
     judged = lines[passed : passed + _LINES_JUDGED]
-    readings = [reading for separator in SEPARATORS if (reading := _read_as(judged, separator))]
+    readings = [reading for mark in separator or SEPARATORS if (reading := _read_as(judged, mark))]
     if not readings:
         last = next((line for line in reversed(judged) if line.strip()), None)
         if last is None:
             raise ValueError("the file is empty")
         raise ValueError(f"it has no rows of numbers; its start ends with {last[:60]!r}")
-    layout = max(readings, key=lambda reading: reading[0])[1]
+    # Where another mark gives a table of named columns, a space is part of a cell.
+    marked = [
+        each for each in readings if each[1].separator != " " and each[0][0] == 2 and each[0][2]
+    ]
+    layout = max(marked or readings, key=lambda reading: reading[0])[1]
     skip, top = layout.skip + passed, layout.top + passed
     title = "\n".join(lines[: skip if layout.numbered else top])
     return layout._replace(skip=skip, top=top, title=title)
+
+
+def _toa5(lines: list[str]) -> Layout:
+    """Four lines head a Campbell's rows: the logger, the names, the units and the processing."""
+    head = [(number, line) for number, line in enumerate(lines) if line.strip()]
+    separator = max(SEPARATORS[:-1], key="".join(line for _, line in head[:3]).count)
+    rows = [(number, row) for number, line in head if any(row := split(line, separator))]
+    if len(rows) < 3:
+        raise ValueError("its TOA5 header is cut short")
+    (_, names), (last, units) = rows[1:3]
+    for number, row in rows[3:4]:
+        if not re.search(r"\d", row[0]):
+            last = number
+    columns = [Column(*cells) for cells in zip_longest(names, units[: len(names)], fillvalue="")]
+    return Layout(separator, last + 1, columns, ends_lines=True, top=1)
 
 
 def _long_preamble(lines: list[str]) -> int:
@@ -109,9 +131,19 @@ def _read_as(lines: list[str], separator: str) -> tuple[tuple[int, ...], Layout]
         return None
 
     def labels(index: int) -> set[str]:
-        cells = {cell for at, cell in enumerate(rows[index]) if at in numeric - numbers[index]}
+        worded = numeric - numbers[index]
+        cells = {cell for at, cell in enumerate(rows[index]) if at in worded}
         named = set() if numbers[index] else cells & {"MM", "mm"}  # The month and the minute.
         return named | {cell for cell in cells if not (is_missing(cell) or CALM.fullmatch(cell))}
+
+    def named(index: int) -> int:
+        """Several sensors may repeat their names, but one word throughout is no header."""
+        found = labels(index)
+        return (
+            sum(cell in found for at, cell in enumerate(rows[index]) if at in numeric)
+            if len(found) > 1
+            else len(found)
+        )
 
     def fitness(index: int) -> tuple[int, bool, int, int]:
         """A header names each column of numbers. Titles are before a blank line, units after it."""
@@ -132,7 +164,7 @@ def _read_as(lines: list[str], separator: str) -> tuple[tuple[int, ...], Layout]
         return not labels(index) and any(map(_NO_UNIT.search, rows[index]))
 
     header = max(range(model), key=fitness, default=None)
-    if header is None or 2 * len(labels(header)) < len(numeric) + (len(rows[header]) >= width):
+    if header is None or 2 * named(header) < len(numeric) + (len(rows[header]) >= width):
         first = next((i for i in with_numbers if len(rows[i]) >= width and is_row(i)), model)
         return (0, len(numeric)), Layout(separator, first, numbered_columns(width), numbered=True)
 

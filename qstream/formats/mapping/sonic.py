@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from qstream.arrays import Array, Floats
-from qstream.formats.files.cells import as_floats, as_text, matches
-from qstream.formats.files.options import NONE, Options
-from qstream.formats.files.table import Cells, Table
+from qstream.formats.mapping.cells import as_floats, as_text, matches
+from qstream.formats.mapping.header import Cells, Header
+from qstream.formats.options import NONE, Options
 from qstream.formats.roles import names
+from qstream.formats.roles.layouts import GILL_SOUND
 from qstream.formats.roles.names import Column
 from qstream.formats.roles.role import Role
 
@@ -22,8 +23,7 @@ _GILL_DATA = r"sadiagval|(?:sonic)?statusdata|stad"
 _CSAT3_FLAGS = 2**12
 """A CSAT3's word has its warnings from this bit up. Below are its ranges and a counter."""
 _CSAT3_COUNTER = 64
-_GILL_SOUND = "00|0a|0b"
-"""In hexadecimal: all is well, the gain is at its highest, and it took retries."""
+_GILL_SOUND = "|".join(GILL_SOUND)
 _AXES = {
     r"csat|irgason": "south-east",
     r"windmaster|(?<![a-z])(?:gill|r3|hs[ _-]?(?:50|100)|wm(?:pro)?(?![a-z]))": "north-west",
@@ -98,16 +98,16 @@ def _is_gills(status: Cells) -> bool:
 
 
 def orient(
-    table: Table, roles: Sequence[Role], flag: SonicFlag | None
+    header: Header, roles: Sequence[Role], flag: SonicFlag | None
 ) -> tuple[dict[str, str | float], bool]:
     """A forecast's settings for these components, and whether they lead to the compass."""
-    model, offset = table.sonic
-    headings = [table.columns[at] for at in (roles[0].column, *(flag.columns if flag else ()))]
-    said = model or " ".join([table.title, *(f"{each.name} {each.unit}" for each in headings)])
+    model, offset = header.sonic
+    headings = [header.columns[at] for at in (roles[0].column, *(flag.columns if flag else ()))]
+    said = model or " ".join([header.title, *(f"{each.name} {each.unit}" for each in headings)])
     axes = next((axes for maker, axes in _AXES.items() if re.search(maker, said.lower())), None)
     if axes is None:
-        named = _OWN_AXES.search(names.key(headings[0].name)) or "sonic" in table.title.lower()
-        sound = names.named(table.columns, _OF_A_SONIC) and not _EASTWARD.search(headings[0].name)
+        named = _OWN_AXES.search(names.key(headings[0].name)) or "sonic" in header.title.lower()
+        sound = names.named(header.columns, _OF_A_SONIC) and not _EASTWARD.search(headings[0].name)
         return {}, not (model or flag or named or sound)
     if offset is None:
         return {"axes": axes}, False

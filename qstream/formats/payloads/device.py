@@ -1,34 +1,32 @@
-"""The settings that say where a device puts its values, and the frame that they pick out."""
+"""The settings that say where a device puts its values, and the columns that they pick out."""
 
-import math
 import re
 from collections import ChainMap
-from collections.abc import Mapping
 from functools import lru_cache
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from itertools import chain
+from typing import Annotated, Any, Self, TypeAlias
 
 import jmespath
-import numpy as np
 from jmespath.exceptions import JMESPathError
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from qstream.arrays import Array
 from qstream.errors import InputError, RefusalError
-from qstream.formats.device_payload import as_number, as_time, nulls_as_nan
-from qstream.formats.message import stream_name
+from qstream.formats.mapping.header import Header, PickedField
 from qstream.formats.message_schema import LARGEST_SEQ, LONGEST_LIST
+from qstream.formats.options import NONE, Options
+from qstream.formats.payloads.json_text import nulls_as_nan
 from qstream.formats.roles import wind
 from qstream.formats.roles.labels import read_label
 from qstream.formats.roles.names import Column
-from qstream.formats.roles.quantity import Quantity, to_components
-from qstream.formats.roles.role import ASSUMED, Role
-from qstream.formats.roles.spelling import is_missing
-from qstream.formats.zones import Zone
-from qstream.frame import Frame
-from qstream.settings import Limits, Names, Seconds, Section
+from qstream.formats.roles.role import Role
+from qstream.formats.roles.spelling import as_number, is_missing
+from qstream.reader_options import Commas, ReaderOptions
+from qstream.settings import Names, Seconds, Section
 from qstream.units import find_unit
 
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+_WITH_FIELDS = {"valid", "seq", "hold", "hold_for"}
+_WITHOUT_FIELDS = {"columns", "units", "by", "flag"}
 _KEYS = re.compile(r"(?:\w+\.)*(\w+)")
 
 
@@ -61,7 +59,7 @@ Queries = Annotated[
 ]
 
 
-class Wind(Section):
+class WindPaths(Section):
     """A field that is wind: components, or a speed or a gust with what else is measured."""
 
     components: Queries = ()
@@ -87,7 +85,7 @@ class Wind(Section):
         return (*(("u", path) for path in self.components), *((r, p) for r, p in polar if p))
 
 
-class Columns(Section):
+class ColumnNames(Section):
     """For a table: the names, found in the message, of the values found in each record."""
 
     names: Query
@@ -95,16 +93,16 @@ class Columns(Section):
 
 
 FieldMapping = Annotated[
-    Annotated[Queries, Field(min_length=1), Tag("paths")] | Annotated[Wind, Tag("table")],
-    Discriminator(lambda field: "table" if isinstance(field, dict | Wind) else "paths"),
+    Annotated[Queries, Field(min_length=1), Tag("paths")] | Annotated[WindPaths, Tag("table")],
+    Discriminator(lambda field: "table" if isinstance(field, dict | WindPaths) else "paths"),
 ]
 
 
-class DeviceMapping(Section):
-    """How to read a device's messages."""
+class DeviceMapping(ReaderOptions):
+    """How to read a device's messages. With no `fields`, their keys are a table's columns."""
 
     fields: dict[str, FieldMapping] = Field(default_factory=dict)
-    payload: Literal["json", "form"] = "json"
+    payload: str = Field(default="json", pattern="^(json|form)$")
     payload_bytes: int = Field(default=2**20, ge=1)
     """Text is slow to parse, and all else waits meanwhile, so it has a lower limit of its own."""
     stream: Template = "{topic}"
@@ -112,12 +110,11 @@ class DeviceMapping(Section):
     """Which records are samples at all."""
     valid: Query | None = None
     """Which samples are sound; the others are missing."""
-    missing: tuple[float, ...] = (-9999.0, -99999.0)
-    time: Query | None = None
-    timezone: Zone = Field(default="UTC", validate_default=True)
+    missing: Commas = ("-9999", "-99999")
+    time: Annotated[Names, Field(max_length=1)] = ()
     seq: Query | None = None
     records: Query | None = None
-    columns: Columns | None = None
+    columns: ColumnNames | Commas = ()  # type: ignore[assignment]
     join: dict[str, str] = Field(default_factory=dict)
     """The endings of topics whose payloads make one record, by the key that each gets in it."""
     join_within: Seconds = 0.5
@@ -129,13 +126,24 @@ class DeviceMapping(Section):
 
     @model_validator(mode="after")
     def _check_fields(self) -> Self:
-        idle = sorted(self.model_fields_set & DeviceMapping.model_fields.keys() - {"fields"})
-        if idle and not self.fields:
-            raise ValueError(f'{idle[0]} needs fields, such as {{ wind = ["u", "v", "w"] }}')
+        given, is_table = self.model_fields_set, isinstance(self.columns, ColumnNames)
+        if not self.fields and (idle := given & _WITH_FIELDS):
+            raise ValueError(f'{min(idle)} needs fields, such as {{ wind = ["u", "v", "w"] }}')
+        if self.fields and (idle := given & _WITHOUT_FIELDS - ({"columns"} if is_table else set())):
+            raise ValueError(f"{min(idle)} is for a source with no fields")
+        if idle := given & {"reference", "sheet", "checksum"}:
+            raise ValueError(f"{min(idle)} does not go with this payload")
+        for path in self.time if self.fields else ():
+            _check_path(path)
+        self.options().check()
         for name, field in self.fields.items():
-            self._roles(name)  # Refuses a unit that does not fit.
+            self.roles(name)  # Refuses a unit that does not fit.
             roles = dict(_paths(name, field))
-            if isinstance(field, Wind) and name != "wind" and roles.keys() & {"gust", "deviation"}:
+            if (
+                isinstance(field, WindPaths)
+                and name != "wind"
+                and roles.keys() & {"gust", "deviation"}
+            ):
                 raise ValueError(f"only the field wind can have a gust or a deviation, not {name}")
             listed = field if name == "wind" and isinstance(field, tuple) else ()
             if vanes := [path for path in listed if read_label(Column(path)).role == "direction"]:
@@ -143,27 +151,28 @@ class DeviceMapping(Section):
                     f"a list is of components, and {vanes[0]} is a direction; "
                     f'write wind = {{ speed = "...", direction = "{vanes[0]}" }}'
                 )
-        paths = " ".join(self._all_paths)
+        paths = " ".join(self.all_paths)
         for key in self.hold:
             if not re.search(rf"(?<![\w.]){re.escape(key)}(?!\w)", paths):
                 raise ValueError(f"hold names {key!r}, which is no key that the fields read")
-        if self.hold and {*self._all_paths} <= {*self.hold}:
+        if self.hold and {*self.all_paths} <= {*self.hold}:
             raise ValueError("hold can't name every key, since the others make the samples")
         return self
 
+    def options(self) -> Options:
+        """For the mapper."""
+        columns = () if isinstance(self.columns, ColumnNames) else self.columns
+        time = self.time or (NONE,) * bool(self.fields)
+        return Options.of(self, columns=columns, time=time, kind="wind")
+
     @property
-    def _all_paths(self) -> list[str]:
+    def all_paths(self) -> list[str]:
         return [path for name, field in self.fields.items() for _, path in _paths(name, field)]
 
     @property
     def is_bare(self) -> bool:
         """Whether a payload is one value, such as 5.7 or WSW."""
-        return bool(self.join) or "@" in self._all_paths
-
-    @property
-    def assumes_degrees(self) -> bool:
-        roles = (role for name in self.fields for role in self._roles(name))
-        return any(role.name == "direction" and role.unit_evidence == ASSUMED for role in roles)
+        return bool(self.join) or "@" in self.all_paths
 
     def split(self, document: Any) -> list[Any]:
         """The records of a message."""
@@ -173,14 +182,14 @@ class DeviceMapping(Section):
         return records
 
     def name_columns(self, document: Any) -> list[str]:
-        names = [] if self.columns is None else _find(self.columns.names, document)
+        names = _find(self.columns.names, document) if isinstance(self.columns, ColumnNames) else []
         if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
             raise RefusalError("field", "found no list of names at columns.names")
         return names
 
     def widen(self, record: Any, document: Any, names: list[str]) -> Any:
         """A record that also shows its named columns, and the keys of the message around it."""
-        if self.columns is not None:
+        if isinstance(self.columns, ColumnNames):
             values = _find(self.columns.values, record)
             if not isinstance(values, list) or len(values) != len(names):
                 raise RefusalError("shape", f"expected {len(names)} values at columns.values")
@@ -189,122 +198,129 @@ class DeviceMapping(Section):
         nested = self.records and isinstance(record, dict) and isinstance(document, dict)
         return ChainMap(record, document) if nested else record
 
-    def choose(self, topic: str, record: Any, limits: Limits) -> str:
+    def choose(self, topic: str, record: Any) -> str:
         """The stream of a record that is wanted."""
         if self.where is not None and not _find(self.where, record):
             raise RefusalError("filtered", "not chosen by `where`")
-        stream = _fill(self.stream, record, topic).encode(errors="surrogatepass")
-        return stream_name(stream, limits)
-
-    def pick(self, stream: str, record: Any, unread: set[str]) -> Frame:
-        """The sample in a record. `unread` gains the paths whose values are not understood."""
-        found = {
-            name: [_values(path, record) for _, path in _paths(name, field)]
-            for name, field in self.fields.items()
-        }
-        absent = all(cells == [None] for each in found.values() for cells in each)
-        if absent and not self.has_any_key(record):
-            raise RefusalError("field", f"found nothing at {', '.join(self._all_paths)}")
-        sound = self.valid is None or _find(self.valid, record)
-        fields: dict[str, Array] = {}
-        for name, cells in found.items():
-            fields |= self._sample(name, cells, record, sound, unread)
-        return Frame(stream, fields, self._seq(record), self._time(record))
+        return topic if self.stream == "{topic}" else _fill(self.stream, record, topic)
 
     def has_any_key(self, record: Any) -> bool:
         """Nulls are a missing sample, but a record with none of the keys is something else."""
         if isinstance(record, str):
             return is_missing(record)
         marked = nulls_as_nan(record.maps[0] if isinstance(record, ChainMap) else record)
-        return any(_find(path, marked) is not None for path in self._all_paths)
+        return any(_find(path, marked) is not None for path in self.all_paths)
 
-    def _roles(self, name: str, record: Any = None) -> tuple[Role, ...]:
-        """With no record, a unit that stands in the message is left out."""
+    def roles(self, name: str, units: str | None = None) -> tuple[Role, ...]:
+        """Those of a field's paths. Without `units`, one that stands in the message is left out."""
         field = self.fields[name]
-        units = field.unit if isinstance(field, Wind) else None
-        if units and record is None:
-            items = _PLACEHOLDER.sub("{}", units).split(",")
+        if units is None and isinstance(field, WindPaths) and field.unit:
+            items = _PLACEHOLDER.sub("{}", field.unit).split(",")
             units = ",".join(item for item in items if "{}" not in item)
-        elif units and "{" in units:
-            units = _PLACEHOLDER.sub(lambda match: _unit_at(match[0], record), units)
-        paths = tuple((role, self.join.get(path, path)) for role, path in _paths(name, field))
+        paths, missing = _paths(name, field), self.options().codes
         if isinstance(field, tuple) and name not in wind.POLAR:
-            return tuple(Role(role, 0, missing=self.missing) for role, _ in paths)
-        return _with_units(paths, units, self.missing)
+            return tuple(Role(role, 0, missing=missing) for role, _ in paths)
+        # A key, or a topic's ending, may state its unit as a column's heading does.
+        keys = (_KEYS.fullmatch(self.join.get(path, path).replace("/", "_")) for _, path in paths)
+        columns = [Column(key[1] if key else "") for key in keys]
+        roles = [Role(role, at) for at, (role, _) in enumerate(paths)]
+        return tuple(wind.with_units(columns, roles, units, missing))
 
-    def _sample(
-        self, name: str, found: list[list[Any]], record: Any, sound: bool, unread: set[str]
-    ) -> dict[str, Array]:
-        field, values = self.fields[name], []
-        try:
-            roles = self._roles(name, record)
-        except InputError:
-            raise RefusalError("field", f"the message gives {name} no unit that fits") from None
-        for role, cells in zip(roles, found, strict=True):
-            for cell in cells:
-                if (value := _quantity(role).read(cell)) is None:
-                    unread.add(_paths(name, field)[roles.index(role)][1])
-                values.append(value if sound and value is not None else math.nan)
-        if not isinstance(field, Wind) or field.components:
-            return {name: np.array(values if len(values) == 1 else [values])}
-        if len(values) != len(roles):
-            raise RefusalError("shape", f"expected one number for each part of {name}")
-        polar = {role.name: np.array([value]) for role, value in zip(roles, values, strict=True)}
-        if name == "wind" and not field.vertical:
-            return polar
-        if not field.direction:
-            return {name: polar["speed"]}
-        # A field of another name, or with a vertical part, can hold only components.
-        flat = to_components(polar["speed"], polar["direction"])
-        return {name: np.append(flat, [values[2:]], axis=1)}
 
-    def _seq(self, record: Any) -> int | None:
-        found = None if self.seq is None else _find(self.seq, record)
-        if self.seq is None or (found is None and self.time):
+class Picker:
+    """The cells that a mapping's `fields` pick from a record, under a header that fits them."""
+
+    def __init__(self, mapping: DeviceMapping) -> None:
+        self._mapping, self._paths = mapping, mapping.all_paths
+        self._are_keys = all(map(str.isidentifier, self._paths))
+        self._units = {
+            name: field.unit
+            for name, field in mapping.fields.items()
+            if isinstance(field, WindPaths) and field.unit and "{" in field.unit
+        }
+        self._header = lru_cache(256)(self._make_header)
+
+    def pick(self, record: Any) -> tuple[Header, list[Any]]:
+        mapping, paths, widths, units = (
+            self._mapping,
+            self._paths,
+            tuple[int, ...](),
+            tuple[str, ...](),
+        )
+        if self._are_keys and type(record) is dict:
+            cells = list(map(record.get, paths))
+        else:
+            cells = [_find(path, record) for path in paths]
+        if cells.count(None) == len(cells) and not mapping.has_any_key(record):
+            raise RefusalError("field", f"found nothing at {', '.join(paths)}")
+        if list in map(type, cells):
+            lists = list(map(_as_list, paths, cells))
+            cells, widths = list(chain(*lists)), tuple(map(len, lists))
+        if mapping.valid is not None and not _find(mapping.valid, record):
+            cells = [None] * len(cells)
+        if self._units:
+            units = tuple(_stated_units(each, record) for each in self._units.values())
+        if mapping.time:
+            cells.append(_find(mapping.time[0], record))
+        if mapping.seq is not None:
+            cells.append(self._seq(_find(mapping.seq, record)))
+        return self._header(widths, units), cells
+
+    def _seq(self, found: Any) -> int | None:
+        if found is None and self._mapping.time:
             return None  # Its time places it.
         seq = as_number(found)
         if not (seq.is_integer() and 0 <= seq < LARGEST_SEQ):
-            raise RefusalError("malformed", f"found no record number at {self.seq!r}")
+            raise RefusalError("malformed", f"found no record number at {self._mapping.seq!r}")
         return int(seq)
 
-    def _time(self, record: Any) -> float | None:
-        if self.time is None:
-            return None
-        seconds = as_time(_find(self.time, record), self.timezone)
-        if math.isnan(seconds):
-            raise RefusalError("malformed", f"found no Unix or ISO 8601 time at {self.time!r}")
-        return seconds
+    def _make_header(self, widths: tuple[int, ...], units: tuple[str, ...]) -> Header:
+        """`widths` has the length of the list at each path, if there is any list."""
+        mapping, each_width = self._mapping, iter(widths)
+        stated, columns, fields = dict(zip(self._units, units, strict=True)), list[Column](), []
+        for name, field in mapping.fields.items():
+            try:
+                roles = mapping.roles(name, stated.get(name))
+            except InputError:
+                raise RefusalError("field", f"the message gives {name} no unit that fits") from None
+            placed = []
+            for role, (_, path) in zip(roles, _paths(name, field), strict=True):
+                for _ in range(next(each_width, 1)):
+                    placed.append(role._replace(column=len(columns)))
+                    columns.append(Column(path))
+            if not isinstance(field, WindPaths) or field.components:
+                fields.append(PickedField(name, "vector" if placed[1:] else "number", (*placed,)))
+            elif len(placed) == len(roles):
+                fields.append(PickedField(name, "polar", (*placed,)))
+            else:
+                raise RefusalError("shape", f"expected one number for each part of {name}")
+        time_column = seq_column = None
+        if mapping.time:
+            time_column, columns = len(columns), [*columns, Column("time")]
+        if mapping.seq is not None:
+            seq_column, columns = len(columns), [*columns, Column("seq", "RN")]
+        return Header(
+            (*columns,), fields=(*fields,), time_column=time_column, seq_column=seq_column
+        )
 
 
 @lru_cache(1024)
-def _paths(name: str, field: tuple[str, ...] | Wind) -> Paths:
-    if isinstance(field, Wind):
+def _paths(name: str, field: tuple[str, ...] | WindPaths) -> Paths:
+    if isinstance(field, WindPaths):
         return field.paths
     role = "u" if name == "wind" else name if name in wind.POLAR else ""
     return tuple((role, path) for path in field)
 
 
-@lru_cache(1024)
-def _with_units(paths: Paths, units: str | None, missing: tuple[float, ...]) -> tuple[Role, ...]:
-    """A key, or a topic's ending, may state its unit as a column's heading does."""
-    keys = (_KEYS.fullmatch(path.replace("/", "_")) for _, path in paths)
-    columns = [Column(key[1] if key else "") for key in keys]
-    roles = [Role(role, at) for at, (role, _) in enumerate(paths)]
-    return tuple(wind.with_units(columns, roles, units, missing))
+def _stated_units(template: str, record: Any) -> str:
+    def stated(placeholder: re.Match[str]) -> str:
+        unit = find_unit(_fill(placeholder[0], record)[:40])
+        return unit.name if unit else "?"
+
+    return _PLACEHOLDER.sub(stated, template)
 
 
-@lru_cache(1024)
-def _quantity(role: Role) -> Quantity:
-    return role.quantity
-
-
-def _unit_at(placeholder: str, record: Any) -> str:
-    unit = find_unit(_fill(placeholder, record)[:40])
-    return unit.name if unit else "?"
-
-
-def _values(path: str, record: Any) -> list[Any]:
-    value = _find(path, record)
+def _as_list(path: str, value: Any) -> list[Any]:
     if not isinstance(value, list) or not value:
         return [value]
     if len(value) > LONGEST_LIST:
@@ -313,7 +329,7 @@ def _values(path: str, record: Any) -> list[Any]:
 
 
 def _find(path: str, record: Any) -> Any:
-    if isinstance(record, Mapping) and path.isidentifier():
+    if isinstance(record, (dict, ChainMap)) and path.isidentifier():
         return record.get(path)  # As JMESPath would, in a twentieth of the time.
     try:
         return jmespath.search(path, record)

@@ -6,10 +6,10 @@ import numpy as np
 
 from qstream.arrays import Array
 from qstream.errors import InputError
-from qstream.formats.files.cells import as_numbers
-from qstream.formats.files.options import Options
-from qstream.formats.files.signals import Signal, numeric_columns
-from qstream.formats.files.table import Cells, Log, Table
+from qstream.formats.mapping.cells import as_numbers
+from qstream.formats.mapping.header import Cells, Header, Log
+from qstream.formats.mapping.signals import Signal, numeric_columns
+from qstream.formats.options import Options
 from qstream.formats.roles import names
 from qstream.formats.roles.names import Column
 from qstream.formats.roles.role import ASSUMED, GIVEN, NAMED, NotFoundError, Role, given_roles
@@ -24,10 +24,10 @@ class Channels(Signal):
     Real samples stay real. So do quaternions and regressors, which have a third axis.
     """
 
-    def __init__(self, table: Table, head: dict[int, Cells], options: Options) -> None:
-        super().__init__(table, head, options)
+    def __init__(self, header: Header, head: dict[int, Cells], options: Options) -> None:
+        super().__init__(header, head, options)
         self._network = options.kind == "network"
-        columns = table.columns
+        columns = header.columns
         pairs = _imaginary_parts([names.words(column.name) for column in columns])
         said = given_roles(columns, options.columns, ("x", "d"), repeat=True)
         given = [role.column for role in said if role.name != "d"]

@@ -3,19 +3,19 @@
 import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from datetime import UTC, datetime, timezone, tzinfo
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from qstream.arrays import Array, Floats
 from qstream.errors import InputError
-from qstream.formats.files.cells import as_floats, as_text
-from qstream.formats.files.options import DATE_ORDERS, Options
-from qstream.formats.files.table import Cells
+from qstream.formats.mapping.cells import as_floats, as_text
+from qstream.formats.mapping.header import Cells
+from qstream.formats.options import DATE_ORDERS, Options
 
+_QUARTER = 900.0
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _DATE = re.compile(r"(?:[a-z]+\.?,? )??(\w+)[-/., ]+(\w+)[-/., ]+(\d+)\.?")
 _CLOCK = r"(?P<hour>00?){0}(?P<minute>00)(?:{0}(?P<second>00))?(?:[.,:](?P<fraction>0+))?"
@@ -68,14 +68,17 @@ def localise(seconds: Floats, zone: tzinfo) -> tuple[Floats, Floats]:
     """
     if isinstance(zone, timezone):
         return seconds - zone.utcoffset(None).total_seconds(), np.zeros(len(seconds))
-    wall = pd.to_datetime(np.floor(np.where(abs(seconds) < 9e9, seconds, np.nan)), unit="s")
-    summer, winter = (
-        (wall - wall.tz_localize(zone, np.full(len(wall), dst), "NaT").tz_convert(None))
-        .total_seconds()
-        .to_numpy()
-        for dst in (True, False)
-    )
-    return seconds - np.maximum(summer, winter), np.nan_to_num(abs(summer - winter))
+    # Every zone changes on a quarter of an hour.
+    known = abs(seconds) < 9e9
+    quarters, which = np.unique(np.where(known, seconds, 0) // _QUARTER, return_inverse=True)
+    first, second = np.array([_offsets(zone, each) for each in quarters.tolist()])[which].T
+    return np.where(known & (first >= second), seconds - first, np.nan), (first - second).clip(0)
+
+
+def _offsets(zone: tzinfo, quarter: float) -> list[float]:
+    """From UTC, on the first and second round of a wall clock. They rise across a skipped hour."""
+    wall = datetime(1970, 1, 1, tzinfo=zone) + timedelta(seconds=quarter * _QUARTER)
+    return [(wall.replace(fold=fold).utcoffset() or timedelta()).total_seconds() for fold in (0, 1)]
 
 
 def read_date(text: str, order: str) -> float:

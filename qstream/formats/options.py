@@ -1,11 +1,14 @@
-"""What a user can say about a recording. Whatever is left unsaid is found in the file."""
+"""A user's options for a table, with what the reader of its samples wants."""
 
-import dataclasses
 import math
-from typing import Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
+
+from pydantic import Field
 
 from qstream.errors import InputError
 from qstream.formats.roles.spelling import is_missing, read_number
+from qstream.formats.zones import parse_zone
+from qstream.reader_options import ReaderOptions
 from qstream.settings import Limits
 
 Kind: TypeAlias = Literal["wind", "voltage", "array", "network", "columns"]
@@ -15,37 +18,26 @@ NONE = "none"
 """Given for `time`, `flag` or `by`: use no such column."""
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Options:
-    """A column is given by its name, or by its number from 1."""
-
+class Options(ReaderOptions):
     kind: Kind | None = None
-    """The samples wanted; None takes whatever the file has."""
+    """The samples wanted; None takes whatever the table has."""
     field: str | None = None
     """Their name in frames: `wind`, `voltage` or `x` unless said."""
     reference_field: str = "d"
     inputs: tuple[str, ...] = ()
     """For the kind "columns": the fields wanted."""
-    columns: tuple[str, ...] = ()
-    reference: tuple[str, ...] = ()
-    """The columns of an array's or a network's wanted signal."""
-    by: str | None = None
-    """A column whose values split the table into streams."""
-    rate: float | None = None
-    units: str | None = None
-    missing: tuple[str, ...] = ()
-    """Codes for "no value"."""
-    timezone: str | None = None
-    """How to read stamps that have no zone."""
-    time: tuple[str, ...] = ()
-    dates: str | None = None
-    flag: str | None = None
-    """The column of a sonic's fault flag."""
-    sheet: str | None = None
-    encoding: str = "utf-8-sig"
-    limits: Limits = dataclasses.field(default_factory=Limits)
+    rate: float | None = Field(default=None, allow_inf_nan=True)
+    limits: Limits = Field(default_factory=Limits)
 
-    def __post_init__(self) -> None:
+    @classmethod
+    def of(cls, given: ReaderOptions, **wanted: Any) -> Self:
+        return cls(**{name: getattr(given, name) for name in ReaderOptions.model_fields} | wanted)
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def check(self) -> None:
+        parse_zone(self.timezone or "UTC")
         if self.rate is not None and not 0 < self.rate < math.inf:
             raise InputError(f"--rate must be a positive number of hertz, got {self.rate}")
         if self.dates is not None and self.dates not in DATE_ORDERS:
@@ -61,3 +53,8 @@ class Options:
     @property
     def codes(self) -> tuple[float, ...]:
         return tuple(code for code in map(read_number, self.missing) if code is not None)
+
+
+def as_keys(error: InputError) -> str:
+    """The advice in an error, for a configuration, whose keys have no dashes."""
+    return str(error).replace(" --", " ").replace("(--", "(").removeprefix("--")

@@ -1,16 +1,17 @@
 """A table's samples: the roles of its columns, applied to their cells."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from qstream.arrays import Array
 from qstream.errors import InputError
-from qstream.formats.files.cells import as_floats, as_numbers, unreadable
-from qstream.formats.files.options import Options
-from qstream.formats.files.table import Cells, Log, Table
+from qstream.formats.mapping.cells import as_floats, as_numbers, unreadable
+from qstream.formats.mapping.header import Cells, Header, Log
+from qstream.formats.options import Options
 from qstream.formats.roles import names, voltage
-from qstream.formats.roles.quantity import USUAL_CODES
+from qstream.formats.roles.quantity import USUAL_CODES, to_components
 from qstream.formats.roles.role import ASSUMED, NAMED, NotFoundError, Role, given_roles
 
 NOT_NUMBERS = "cells that are not numbers, read as missing"
@@ -30,8 +31,9 @@ class Signal:
     by_compass = True
     """False if directions can only be told from the sensor's own north."""
 
-    def __init__(self, table: Table, head: dict[int, Cells], options: Options) -> None:
-        self.columns, self.kind, self.options = table.columns, table.kind, options
+    def __init__(self, header: Header, head: dict[int, Cells], options: Options) -> None:
+        self.columns, self.kind, self.options = list(header.columns), header.kind, options
+        self._codes = (*options.codes, *USUAL_CODES)
 
     def read(self, cells: dict[int, Cells], log: Log, place: str) -> Array:
         """A sample a row, with NaN where a value is missing."""
@@ -40,6 +42,8 @@ class Signal:
     def values(self, role: Role, cells: dict[int, Cells], log: Log, place: str) -> Array:
         """Those of one role."""
         column = cells[role.column]
+        if isinstance(column, tuple):
+            return self.read_each(role._replace(missing=self._codes), column, log)
         numbers = as_numbers(column)
         if odd := unreadable(column, numbers):
             log.warn(NOT_NUMBERS, place, len(odd), odd[0])
@@ -51,6 +55,14 @@ class Signal:
             passing = np.all(others == np.rint(others)) & (0.9 * numbers > others.min(initial=0))
             missing |= coded & ~passing
         return np.where(missing, np.nan, numbers) * (role.unit.scale if role.unit else 1)
+
+    def read_each(self, role: Role, cells: Sequence[Any], log: Log) -> Array:
+        """A live feed has too few rows at once for one to tell how to read another."""
+        values = role.quantity.read_each(cells)
+        if None in values:
+            name = self.columns[role.column].name
+            log.warn(f"a value at {name!r} is no number or known word, so it is missing", "")
+        return np.array(values, float)
 
     def given_codes(self, numbers: Array) -> Array:
         found = np.zeros(numbers.shape, bool)
@@ -79,8 +91,8 @@ class Signal:
 class Fields(Signal):
     """For a task of the user's own: each field is the column of its name, or those given for it."""
 
-    def __init__(self, table: Table, head: dict[int, Cells], options: Options) -> None:
-        super().__init__(table, head, options)
+    def __init__(self, header: Header, head: dict[int, Cells], options: Options) -> None:
+        super().__init__(header, head, options)
         wanted = options.inputs
         self.roles = given_roles(self.columns, options.columns, wanted, repeat=True)
         if self.roles and not self.roles[0].name:
@@ -102,15 +114,51 @@ class Fields(Signal):
         return {f: values[:, at if len(at) > 1 else at[0]] for f, at in self._places.items()}
 
 
+class Picked(Signal):
+    """Fields whose columns the header names."""
+
+    def __init__(self, header: Header, head: dict[int, Cells], options: Options) -> None:
+        super().__init__(header, head, options)
+        self._fields = header.fields
+        self.roles = [role for field in header.fields for role in field.roles]
+        self.description = ", ".join(field.name for field in header.fields)
+
+    def values(self, role: Role, cells: dict[int, Cells], log: Log, place: str) -> Array:
+        return self.read_each(role, cells[role.column], log)
+
+    def fields(self, values: Array) -> dict[str, Array]:
+        fields, first = {}, 0
+        for name, form, roles in self._fields:
+            own, first = values[:, first : first + len(roles)], first + len(roles)
+            if form == "vector":
+                fields[name] = own
+            elif form == "polar":
+                fields |= polar_fields(name, [role.name for role in roles], own)
+            else:
+                fields[name] = own[:, 0]
+        return fields
+
+
+def polar_fields(field: str, roles: Sequence[str], values: Array) -> dict[str, Array]:
+    """A field for each role. One of another name than wind, or with a vertical, is components."""
+    found = dict(zip(roles, values.T, strict=True))
+    if "w" not in found and field == "wind":
+        return found
+    if "speed" in found and "direction" in found:
+        flat = to_components(found["speed"], found["direction"])
+        return {field: np.column_stack([flat, found["w"]]) if "w" in found else flat}
+    return {field: values[:, :1]}
+
+
 class Voltage(Signal):
     """Three phases that are alive, or one."""
 
-    def __init__(self, table: Table, head: dict[int, Cells], options: Options) -> None:
-        super().__init__(table, head, options)
+    def __init__(self, header: Header, head: dict[int, Cells], options: Options) -> None:
+        super().__init__(header, head, options)
         numeric = numeric_columns(head)
         if options.columns:
             roles = voltage.as_given(self.columns, options.columns)
-        elif table.numbered and len(numeric) in (1, 3):
+        elif header.numbered and len(numeric) in (1, 3):
             roles = [Role(*pair, ASSUMED) for pair in zip(voltage.PHASES, numeric, strict=False)]
         else:
             roles = voltage.choose(self.columns, swings := self._swings(head, numeric))

@@ -1,26 +1,27 @@
 """Wind in a table: its roles, borne out by its values."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from qstream.arrays import Array
 from qstream.errors import InputError
-from qstream.formats.files import sonic
-from qstream.formats.files.cells import as_floats, as_numbers, as_text, words_in
-from qstream.formats.files.options import Options
-from qstream.formats.files.plausibility import Tally, far_codes
-from qstream.formats.files.signals import NOT_NUMBERS, Signal, numeric_columns
-from qstream.formats.files.table import Cells, Log, Table
+from qstream.formats.mapping import sonic
+from qstream.formats.mapping.cells import as_floats, as_numbers, as_text, keep, words_in
+from qstream.formats.mapping.header import Cells, Header, Log
+from qstream.formats.mapping.plausibility import RUN, Tally, far_codes
+from qstream.formats.mapping.quality import Quality, find_quality
+from qstream.formats.mapping.signals import NOT_NUMBERS, Signal, numeric_columns, polar_fields
+from qstream.formats.options import NONE, Options
 from qstream.formats.roles import names, wind
 from qstream.formats.roles.labels import read_label, stated_unit
 from qstream.formats.roles.layouts import recognise
 from qstream.formats.roles.names import Column
 from qstream.formats.roles.quantity import (
     COMPONENTS,
+    RARE,
     dimension_of,
-    to_components,
 )
 from qstream.formats.roles.role import ASSUMED, NotFoundError, Role
 from qstream.formats.roles.spelling import is_missing, read_compass, read_number, split_unit
@@ -32,30 +33,36 @@ _ABOUT_WIND = re.compile("wind|speed|unit|einheit|vent|/[hs]|mph|knot", re.IGNOR
 
 
 class Wind(Signal):
-    def __init__(self, table: Table, head: dict[int, Cells], options: Options) -> None:
-        super().__init__(table, head, options)
+    def __init__(self, header: Header, head: dict[int, Cells], options: Options) -> None:
+        super().__init__(header, head, options)
         self._unit_column: int | None = None
-        self._unit_cell = ""
+        self._unit_codes: Mapping[float, str] = {}
         self.columns = [
             _with_unit_in_cells(column, head[at]) if at in head else column
             for at, column in enumerate(self.columns)
         ]
-        roles = self._as_given(head) if options.columns else self._find(head, table.numbered)
+        roles = self._as_given(head) if options.columns else self._find(head, header.numbered)
         if unit := self._unit_in_column(head, roles[0]):
             for role in roles:
                 if dimension_of(role.name) == "speed":
                     self.columns[role.column] = self.columns[role.column]._replace(unit=unit)
         self.roles = wind.with_units(self.columns, roles, options.units, options.codes)
         if self.roles[0].unit_evidence == ASSUMED:
-            _refuse_if_unit_in_title(table.title)
+            _refuse_if_unit_in_title(header.title)
         self._names = [role.name for role in self.roles]
-        self._quantities = {role: role.quantity for role in self.roles}
+        self._first_numbers = {
+            role.column: as_floats(head[role.column][:256]) for role in self.roles
+        }
         self._tallies = {role: Tally(role, self.listed([role])) for role in self.roles}
         """Until they are checked."""
-        self._flag = sonic.find_flag(self.columns, head, self.roles[0].column, options)
+        flag = sonic.find_flag(self.columns, head, self.roles[0].column, options)
+        self._flag: sonic.SonicFlag | Quality | None = flag
+        if options.flag != NONE and (options.flag or flag is None):
+            given = flag.columns[0] if flag else None
+            self._flag = find_quality(self.columns, head, self.roles[0].column, given) or flag
         self._polar = self._names[0] != "u"
         if not self._polar and len(self.roles) > 1:
-            self.orientation, self.by_compass = sonic.orient(table, self.roles, self._flag)
+            self.orientation, self.by_compass = sonic.orient(header, self.roles, flag)
         elif "direction" in self._names:
             vane = self.columns[self.roles[self._names.index("direction")].column]
             self.by_compass = _OWN_NORTH.isdisjoint(names.words(vane.name))
@@ -138,7 +145,7 @@ class Wind(Signal):
             cell = next(filter(None, as_text(head[at]).to_pylist()), "")
             unit = codes.get(read_number(cell) or 0, cell)
             if find_unit(unit, "speed", whole=True):
-                self._unit_column, self._unit_cell = at, cell
+                self._unit_column, self._unit_codes = at, codes
                 return unit
             if codes:
                 raise InputError(f"the code {cell!r:.20} is no known unit; add --units")
@@ -164,22 +171,48 @@ class Wind(Signal):
         return said
 
     def read(self, cells: dict[int, Cells], log: Log, place: str) -> Array:
-        values = super().read(cells, log, place)
-        if self._unit_column is not None:
-            units = as_text(cells[self._unit_column]).unique().to_pylist()
-            if any(unit != self._unit_cell and not is_missing(unit) for unit in units):
-                raise InputError("its unit of speed changes; split it there, and read the parts")
-        if self._names[:2] == ["speed", "gust"] and self._tallies:
+        if self._unit_column is None:
+            values = super().read(cells, log, place)
+        else:
+            values = self._read_by_unit(as_text(cells[self._unit_column]), cells, log, place)
+        is_live = isinstance(cells[self.roles[0].column], tuple)
+        if self._names[:2] == ["speed", "gust"] and self._tallies and not is_live:
             self._tallies[self.roles[1]].compare(values[:, 1], values[:, 0])
         if self._flag is not None:
             faults = self._flag.faults(cells)
             values[faults] = np.nan
-            what = "samples flagged by the sonic, read as missing (--flag none keeps them)"
+            why = "of poor quality" if isinstance(self._flag, Quality) else "flagged by the sonic"
+            what = f"samples {why}, read as missing (--flag none keeps them)"
             log.warn(what, place, int(faults.sum()))
         return values
 
+    def _read_by_unit(self, units: Cells, cells: dict[int, Cells], log: Log, place: str) -> Array:
+        """Each row in the unit that it states. One that states none is in that of the first."""
+        coded = units.dictionary_encode()
+        values = np.full((len(units), len(self.roles)), np.nan)
+        for code, cell in enumerate(coded.dictionary.to_pylist()):
+            rows = coded.indices.to_numpy() == code
+            unit = find_unit(
+                self._unit_codes.get(read_number(cell) or 0, cell), "speed", whole=True
+            )
+            if unit is None and not is_missing(cell):
+                log.warn("rows in no known unit, read as missing", place, int(rows.sum()), cell)
+                continue
+            for at, role in enumerate(self.roles):
+                own = role._replace(unit=unit) if unit and role.name != "direction" else role
+                column = {role.column: keep(cells[role.column], rows)}
+                values[rows, at] = self.values(own, column, log, place)
+        return values
+
     def values(self, role: Role, cells: dict[int, Cells], log: Log, place: str) -> Array:
-        column, quantity = cells[role.column], self._quantities[role]
+        column, quantity = cells[role.column], role.quantity
+        if isinstance(column, tuple):
+            values = self.read_each(role, column, log)
+            if role.unit is None and np.any(abs(values) > RARE):
+                # A bare vector has no limits, and a code's run can't be awaited.
+                numbers = np.r_[self._first_numbers[role.column], np.tile(values, RUN)]
+                values[far_codes(numbers, role, ask=False)[-len(values) :]] = np.nan
+            return values
         raw = self.require_real(as_numbers(column), role)
         numbers = np.where(self.given_codes(raw) | ~(abs(raw) < 1e30), np.nan, raw)
         numbers[far_codes(numbers, role, ask=not self.options.missing)] = np.nan
@@ -189,7 +222,7 @@ class Wind(Signal):
             lost = [number for number in unused if not quantity.is_code(number, role.unit)]
             what = f"values that no {role.name} could have, read as missing"
             log.warn(what, place, len(lost), f"{lost[0]:g}" if lost else "")
-            if self._tallies:
+            if role in self._tallies:
                 self._tallies[role].add(values[np.isfinite(values)], lost)
         words, rows, which = words_in(column, raw)
         meanings = [quantity.read(word) for word in words]
@@ -204,19 +237,8 @@ class Wind(Signal):
         self._tallies = {}
 
     def fields(self, values: Array) -> dict[str, Array]:
-        field, found = self.options.field or "wind", dict(zip(self._names, values.T, strict=True))
-        if not self._polar:
-            return {field: values}
-        if "w" not in found and field == "wind":
-            return found
-        # One field holds only components.
-        if "speed" in found and "direction" in found:
-            parts = [
-                to_components(found["speed"], found["direction"]),
-                *values.T[2:][: "w" in found],
-            ]
-            return {field: np.column_stack(parts)}
-        return {field: values[:, :1]}
+        field = self.options.field or "wind"
+        return polar_fields(field, self._names, values) if self._polar else {field: values}
 
     def any_usable(self, values: Array) -> bool:
         if not self._polar:

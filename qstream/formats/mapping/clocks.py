@@ -1,5 +1,6 @@
 """Which columns tell a table's time."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -10,9 +11,9 @@ import pyarrow.compute as pc
 
 from qstream.arrays import Floats
 from qstream.errors import InputError
-from qstream.formats.files.cells import as_floats, as_text
-from qstream.formats.files.options import NONE, Options
-from qstream.formats.files.stamps import (
+from qstream.formats.mapping.cells import as_floats, as_text
+from qstream.formats.mapping.header import Cells
+from qstream.formats.mapping.stamps import (
     dates_in,
     describe_zone,
     likely_orders,
@@ -20,15 +21,17 @@ from qstream.formats.files.stamps import (
     read_stamps,
     split_stamps,
 )
-from qstream.formats.files.table import Cells
+from qstream.formats.options import NONE, Options
 from qstream.formats.roles import names
 from qstream.formats.roles.names import Column
-from qstream.formats.roles.spelling import is_missing
+from qstream.formats.roles.spelling import is_missing, read_number
 
 DAY = 86400.0
 _DAYS_TO_1970 = (25569, 719529, 2440587.5)
 """As a spreadsheet, MATLAB and the Julian date count them."""
 _CENTURY = 36525
+_EARLIEST = 1e8
+"""A written date before 1973 is of a clock that was never set."""
 _SAMPLE = 50
 """Cells enough to tell what a column holds."""
 
@@ -102,12 +105,12 @@ class Clock(NamedTuple):
             terms.append(digits // 10_000 * 3600 + digits // 100 % 100 * 60 + digits % 100)
         for at, unit in self.counts:
             count = as_floats(cells[at])
-            terms.append(count * unit if unit >= 1 else count / round(1 / unit))
+            terms.append(count * unit if unit >= 1 else count / round(1 / unit, 6))
         seconds: Floats = sum(terms[1:], terms[0]) + self.origin
         for at in self.half:
             afternoon = np.asarray(pc.starts_with(as_text(cells[at]), "p", ignore_case=True))
             seconds = seconds + DAY / 2 * (afternoon - seconds % DAY // (DAY / 2))
-        if self.origin and not self.stamps:
+        if abs(self.origin) > DAY and not self.stamps:
             seconds = seconds.round(3)  # A spreadsheet keeps no more.
         return np.where(abs(seconds) < 1e11, seconds, np.nan)
 
@@ -115,7 +118,7 @@ class Clock(NamedTuple):
         said = f"time from {names.join(columns, self.columns)}"
         if self.local:
             return f"{said} in {describe_zone(options)}"
-        if self.stamps or self.parts or self.origin:
+        if self.stamps or self.parts or abs(self.origin) > DAY:
             return f"{said} (no date is stated)" if self.period else f"{said} with its own zone"
         unit = self.counts[0][1]
         return f"{said} in seconds" if unit == 1 else f"{said} in units of {unit:g} s"
@@ -129,18 +132,25 @@ def find_clock(columns: Sequence[Column], head: dict[int, Cells], options: Optio
     timely = given or names.named(columns, _TIME)
     timely = timely or [at for at in names.named(columns, "dt|ts") if _could_be_unix(head[at])]
     timely += [at for at, c in enumerate(columns) if _SINCE.search(" ".join(c)) and not timely]
+    if not timely and columns[0].unit and _seconds_in([columns[0].unit.lower()]):
+        timely = [0] * bool(np.all(np.diff(as_floats(head[0])) > 0))  # As an oscilloscope saves.
+    if not given and (sweep := _sweep(columns)):
+        return sweep
 
-    def fineness(clock: Clock) -> tuple[int, bool, bool, bool]:
+    def fineness(clock: Clock) -> tuple[int, bool, int, bool, bool, int]:
         dates = set().union(*(dates_in(head[at][:_SAMPLE]) for at in clock.stamps))
         seconds = clock.read(head, options.dates or likely_orders(dates)[0])
         return (
             len(np.unique(seconds[np.isfinite(seconds)])),
             bool(np.any(seconds % DAY > 0)),
+            sum(int(seconds[0] % unit > 0) for unit in (60, 1)) * (len(seconds) == 1),
             not _in_named_zone(clock, columns, options).local and bool(np.any(seconds > 1e8)),
             bool(dates) and clock.stamps[0] in timely,
+            len(clock.columns) * (len(seconds) == 1),  # One row can't show which columns count.
         )
 
     clocks = list(_clocks(columns, head, given or range(len(columns)), timely))
+    clocks = clocks if given else _by_written_date(clocks, head, options)
     if clocks and given:
         clocks = [
             each for each in clocks + _in_given_order(given, head) if {*given} <= {*each.columns}
@@ -175,6 +185,46 @@ def find_clock(columns: Sequence[Column], head: dict[int, Cells], options: Optio
                 "2024-03-05 10:00:00, or add --time none and --rate HZ"
             )
     return None
+
+
+def _sweep(columns: Sequence[Column]) -> Clock | None:
+    """Some oscilloscopes number their rows, and put the times under "Start" and "Increment"."""
+    stated = {names.key(column.name): read_number(column.unit) for column in columns}
+    start, step = stated.get("start"), stated.get("increment")
+    return (
+        Clock(counts=((0, step),), origin=start)
+        if start is not None and step and step > 0
+        else None
+    )
+
+
+def _by_written_date(clocks: list[Clock], head: dict[int, Cells], options: Options) -> list[Clock]:
+    """A count that is days from a written date has another epoch, so it is moved to that date."""
+    written = next((c for c in clocks if (c.stamps or c.parts) and not c.period), None)
+    if written is None:
+        return clocks
+    dates = set().union(*(dates_in(head[at][:_SAMPLE]) for at in written.stamps))
+    orders = [options.dates] if options.dates else likely_orders(dates)
+    kept, moved = [], []
+    for clock in clocks:
+        days = 0.0
+        if not (clock.stamps or clock.parts) and _is_unix(clock, head):
+            own = clock.read(head, "ymd")
+            apart = [(written.read(head, order) - own) / DAY for order in orders]
+            apart = [each[np.isfinite(each)] for each in apart]
+            days = min((float(np.median(each)) for each in apart if len(each)), key=abs, default=0)
+        if abs(days) > 2 and not np.any(written.read(head, orders[0]) < _EARLIEST):
+            is_date_only = not np.any(written.read(head, orders[0]) % DAY > 0)
+            shift = DAY * (math.ceil(days) if is_date_only else round(days))
+            moved.append(clock._replace(origin=clock.origin + shift, local=written.local))
+        else:
+            kept.append(clock)
+    return kept + moved
+
+
+def _seconds_in(words: Sequence[str]) -> float | None:
+    """Of the first that is a unit of time."""
+    return next((u for word in words for p, u in _UNITS.items() if re.fullmatch(p, word)), None)
 
 
 def _in_given_order(given: list[int], head: dict[int, Cells]) -> list[Clock]:
@@ -328,7 +378,7 @@ def _count(at: int, column: Column, cells: Cells) -> Clock | None:
     steps = np.diff(values)
     said = [*re.findall(r"[^\W\d_]+", names.stated_unit(column).lower())]
     said += names.words(column.name)[1:]
-    unit = next((u for word in said for p, u in _UNITS.items() if re.fullmatch(p, word)), None)
+    unit = _seconds_in(said)
     if len(values) == 0 or 2 * len(values) < len(cells):
         return None
     if "\\x" in column.name + column.unit:  # The µ of µs, perhaps.

@@ -1,13 +1,16 @@
 """Cells as people write them, to numbers."""
 
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import compress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from qstream.arrays import Array
-from qstream.formats.files.table import Cells
+from qstream.formats.mapping.header import Cells
 from qstream.formats.roles.spelling import COMPLEX, MISSING, RESPELLINGS, WITH_COMMA, WITH_POINT
 
 _HUNDREDS = 3
@@ -15,10 +18,26 @@ _HUNDREDS = 3
 _BLANKS = " \t\r\n\0\x1a\u00a0\"'"
 
 
+def as_arrow(cells: Sequence[Any]) -> pa.Array:
+    """A parser's cells as text, so that numbers share one path with those that come in quotes."""
+    try:
+        return pa.array(cells, pa.string()).fill_null("")
+    except (pa.ArrowException, UnicodeError):
+        text = [b"" if cell is None else str(cell).encode(errors="replace") for cell in cells]
+        return pa.array(text, pa.string())
+
+
 def as_text(cells: Cells) -> pa.Array:
     if isinstance(cells, np.ndarray):
         cells = pa.array(as_floats(cells), from_pandas=True)
     return pc.utf8_trim(cells.cast(pa.string()), _BLANKS).fill_null("")
+
+
+def keep(cells: Cells, chosen: Array) -> Cells:
+    """The cells of the chosen rows."""
+    if isinstance(cells, tuple):
+        return tuple(compress(cells, chosen))
+    return cells[chosen] if isinstance(cells, np.ndarray) else cells.filter(chosen)
 
 
 def matches(text: pa.Array, pattern: str) -> Array:

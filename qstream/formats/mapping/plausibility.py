@@ -18,7 +18,7 @@ _STUCK = 50.0
 _SMALLEST_CODE = 70
 _VARIABLE = 99
 """A variable wind, where directions are in tens of degrees."""
-_RUN = 3
+RUN = 3
 """Rows that make a round number, far from all others, a code."""
 
 
@@ -87,7 +87,7 @@ def far_codes(numbers: Floats, role: Role, ask: bool) -> Array:
         outside = (numbers < 0) | (numbers * (role.unit.scale if role.unit else 1) > 360.5)
         distinct, counts = np.unique(numbers[outside], return_counts=True)
         # A vane that is signed, or counts on past north, gives many such values.
-        telling = (counts >= _RUN) | (len(numbers) >= _MANY)
+        telling = (counts >= RUN) | (len(numbers) >= _MANY)
         return np.isin(numbers, distinct[telling] if len(distinct) <= 2 else [])
     size, scale = abs(numbers), role.unit.scale if role.unit else 0.0
     large = (size > _SMALLEST_CODE) | (size * scale > _STUCK)
@@ -96,10 +96,10 @@ def far_codes(numbers: Floats, role: Role, ask: bool) -> Array:
     codes = np.isin(numbers, USUAL_CODES)
     distinct, counts = np.unique(numbers[large], return_counts=True)
     known = np.isin(abs(distinct).astype(np.float32), np.array([*WIND_CODES], np.float32))
-    runs = np.flatnonzero(counts >= _RUN)
+    runs = np.flatnonzero(counts >= RUN)
     known[runs] |= np.array([_is_round(number) for number in distinct[runs].tolist()], bool)
     if len(distinct) <= 2:  # A wind that strong takes many values.
-        known |= abs(distinct) * scale > np.where(counts >= _RUN, _STUCK, RARE)
+        known |= abs(distinct) * scale > np.where(counts >= RUN, _STUCK, RARE)
     if not known.any():
         return codes
     others = size[np.isfinite(size) & ~np.isin(numbers, distinct[known])]
@@ -107,7 +107,7 @@ def far_codes(numbers: Floats, role: Role, ask: bool) -> Array:
         abs(distinct) > 3 * (np.quantile(others, 0.99, method="lower") if len(others) else 0)
     )
     possible = (distinct > 0) & (distinct * (scale or 1) <= RARE)
-    if ask and len(others) and np.any(doubted := far & possible & (counts >= _RUN)):
+    if ask and len(others) and np.any(doubted := far & possible & (counts >= RUN)):
         code = distinct[doubted][0]
         raise InputError(
             f"the {role.name} stays at {code:g}, far from its other values; if that is a code, add "

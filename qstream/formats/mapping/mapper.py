@@ -1,0 +1,185 @@
+"""What the columns under one header mean, judged by their names and their first rows."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC
+
+import numpy as np
+
+from qstream.arrays import Floats
+from qstream.errors import InputError
+from qstream.formats.mapping.cells import as_numbers, as_text
+from qstream.formats.mapping.channels import Channels
+from qstream.formats.mapping.clocks import DAY, Clock, find_clock, zone_in_title
+from qstream.formats.mapping.header import Cells, Header
+from qstream.formats.mapping.signals import Fields, Picked, Signal, Voltage
+from qstream.formats.mapping.stamps import dates_in, localise
+from qstream.formats.mapping.wind import Wind
+from qstream.formats.options import NONE, Kind, Options
+from qstream.formats.roles import names, voltage
+from qstream.formats.roles.labels import read_label
+from qstream.formats.roles.names import Column
+from qstream.formats.roles.role import NotFoundError, given_roles
+from qstream.formats.roles.wind import ROLES
+from qstream.formats.zones import parse_zone
+from qstream.units import find_unit
+
+_SIGNALS: dict[Kind, type[Signal]] = {
+    "wind": Wind,
+    "voltage": Voltage,
+    "array": Channels,
+    "network": Channels,
+    "columns": Fields,
+}
+_TASKS = {"voltage": "frequency", "array": "beamform, --task identify or --task frequency"}
+_VOLTAGES = voltage.PHASES + voltage.LINES
+_EXAMPLES = {
+    "wind": "speed=A,direction=B or --columns u=A,v=B,w=C",
+    "voltage": "A,B,C or --columns A",
+}
+_COUNTER = r"(?:record|rec|seq|sequence)(?:n|no|nr|nbr|num|number)?"
+_HEIGHT = "z|height|hgt|alt|altitude|level|range|gate"
+_STATION = (
+    r"(?:stations?|stn|site|location|origin|sensor|device|mast|tower|model|turbine|wtg|meter|stream)"
+    r"(?:id|name|code|no|nr|number)?"
+)
+
+
+class MixedStreamsError(InputError):
+    def __init__(self, header: Header, column: int) -> None:
+        name = names.spell(header.columns, [column])
+        said = f"its rows belong to several streams; split them with --by {name}"
+        if names.named([header.columns[column]], _HEIGHT):
+            said += ", since they are profiles, with a block of heights for each time"
+            said += ". If the times stand between the blocks, add --rate"
+        super().__init__(said)
+
+
+class Timing:
+    """The clock of a table, if it has one, with its zone and the order of its dates."""
+
+    def __init__(self, header: Header, head: dict[int, Cells], options: Options) -> None:
+        self.clock = _find_clock(header, head, options)
+        if self.clock and self.clock.local and options.timezone is None:
+            options = options.replace(timezone=zone_in_title(header.title))
+        is_local = self.clock and self.clock.local
+        self.zone = parse_zone(options.timezone or "UTC") if is_local else UTC
+        self.columns = self.clock.columns if self.clock else []
+        self.stamps = self.clock.stamps if self.clock else ()
+        self.first_dates = {date for at in self.stamps for date in dates_in(head[at])}
+        self.date_order = options.dates or "ymd"
+        times = self.clock.read(head, "dmy") if self.clock else np.empty(0)
+        self.several_a_day = len(np.unique(times % DAY)) > 1
+        self._said = [self.clock.describe(header.columns, options)] if self.clock else []
+
+    def read(self, cells: dict[int, Cells]) -> tuple[Floats, Floats]:
+        """Unix times or NaN, and how much later each is if its hour is on a second round."""
+        assert self.clock is not None
+        return localise(self.clock.read(cells, self.date_order), self.zone)
+
+    @property
+    def remarks(self) -> list[str]:
+        is_open = any(not date[:4].isdigit() for date in self.first_dates)
+        return self._said + [f"dates as {self.date_order}"] * is_open
+
+
+class Mapper:
+    def __init__(
+        self, header: Header, head: dict[int, Cells], options: Options, timing: Timing
+    ) -> None:
+        self.timing, columns = timing, header.columns
+        self.by = None if options.by in (None, NONE) else names.find(columns, options.by, "--by")
+        counters = () if header.seq_column is not None else names.named(columns, _COUNTER)
+        self.counter = next(iter(counters), header.seq_column)
+        self.placing = dict.fromkeys(timing.columns, "time")
+        """The columns that place a sample, with what each tells."""
+        for at, use in ((self.counter, "record number"), (self.by, "stream")):
+            self.placing |= {} if at is None else {at: use}
+        free = {at: column for at, column in head.items() if at not in self.placing}
+        self.kind, self.signal = _find_signal(header, free, options)
+        used = {*self.signal.helpers, *(role.column for role in self.signal.roles)}
+        self.wanted = sorted({*self.placing, *used})
+        self.unused = [at for at in free if at not in used]
+        self.stations = [at for at in names.named(columns, _STATION) if at in self.unused]
+        """Columns whose names say that they tell sensors apart."""
+        self._heights = [at for at in names.named(columns, _HEIGHT) if at in self.unused]
+
+    def mixed_by(self, head: dict[int, Cells]) -> int | None:
+        """A column that shows the rows to be of several sensors."""
+        for at in self.stations:
+            if sum(rows > 1 for rows in Counter(as_text(head[at]).to_pylist()).values()) > 1:
+                return at
+        for at in self._heights:
+            heights = as_text(head[at]).to_pylist()
+            period = len(set(heights))
+            if 1 < period <= len(heights) / 2 and heights[:period] == heights[period : 2 * period]:
+                return at
+        return None
+
+    @property
+    def remarks(self) -> list[str]:
+        """What was assumed."""
+        said = [self.signal.description]
+        if not self.signal.by_compass:
+            known = self.signal.orientation or self.signal.roles[0].name != "u"
+            said.append(
+                "the axes are the sensor's own, so a compass direction needs "
+                + ("north_offset" if known else "axes and north_offset")
+            )
+        return [*said, *self.timing.remarks]
+
+
+def _find_clock(header: Header, head: dict[int, Cells], options: Options) -> Clock | None:
+    if options.time == (NONE,):
+        return None
+    if header.fix_column is not None:
+        return Clock(counts=((header.fix_column, 1.0),))
+    if header.time_column is not None:
+        options = options.replace(time=(header.columns[header.time_column].name,))
+    return find_clock(header.columns, head, options)
+
+
+def _find_signal(header: Header, head: dict[int, Cells], options: Options) -> tuple[Kind, Signal]:
+    if header.fields:
+        return "columns", Picked(header, head, options)
+    if header.is_converted:
+        options = options.replace(columns=(), units=None)
+    columns = header.columns
+    kinds: list[Kind] = ["wind", "voltage"]
+    if kind := options.kind or header.kind:
+        kinds = [kind]
+    elif options.reference or any(as_numbers(c[:1]).dtype.kind == "c" for c in head.values()):
+        kinds = ["array"]
+    elif given := given_roles(columns, options.columns, (*ROLES, *_VOLTAGES, "x", "d"), True):
+        if all(
+            r.name in _VOLTAGES if r.name else voltage.is_voltage(columns[r.column]) for r in given
+        ):
+            kinds = ["voltage"]
+        elif given[0].name in ("x", "d"):
+            kinds = ["array"]
+    if options.units and kinds[0] not in ("wind", "voltage"):
+        raise InputError("--units is for wind and voltage")
+    for kind in kinds:
+        with suppress(NotFoundError):
+            return kind, _SIGNALS[kind](header, head, options)
+    advice = f"Name the right ones, as in --columns {_EXAMPLES.get(kinds[0], 'A,B,C')}"
+    holds = header.kind or ("voltage" if sum(map(voltage.is_voltage, columns)) >= 3 else None)
+    if holds is not None and holds not in kinds and kinds != ["voltage"]:
+        advice = f"It holds waveforms, which are for --task {_TASKS[holds]}"
+    elif kinds[0] == "wind" and (option := _wind_by_units(columns)):
+        advice = f"By their units, they may be --columns {option}"
+    elif any("\\x" in column.name for column in columns):
+        advice += "; and as its header is not in UTF-8, see --encoding"
+    raise InputError(f"found no {' or '.join(kinds)} columns. {names.listing(columns)}. {advice}")
+
+
+def _wind_by_units(columns: Sequence[Column]) -> str | None:
+    found: dict[str, int] = {}
+    for at, column in enumerate(columns):
+        is_peak = "peak" in read_label(column).meanings
+        if find_unit(names.stated_unit(column), "speed"):
+            found.setdefault("gust" if is_peak else "speed", at)
+        elif find_unit(names.stated_unit(column), "angle"):
+            found.setdefault("direction", at)
+    return names.spell(columns, found.values(), found) if found.keys() - {"direction"} else None

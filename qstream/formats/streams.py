@@ -1,0 +1,116 @@
+"""What a live stream's earlier samples mean for its next: its time, its count, its vane's unit."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from qstream.arrays import Array, Floats
+from qstream.formats.delivery import Delivery, Peer
+from qstream.formats.mapping.header import Header
+from qstream.formats.mapping.live import LiveMapper
+from qstream.formats.pacing import Pacer
+from qstream.formats.payloads.fixes import backdate
+from qstream.formats.roles.quantity import may_be_radians
+
+_TENS_OF_DEGREES = 36
+_ABOUT_NOW = 900.0
+
+
+@dataclass(slots=True, eq=False)
+class LiveStream:
+    name: str
+    pacer: Pacer
+    header: Header | None = None
+    mapper: LiveMapper | None = None
+    peer: Peer | None = None
+    displaced: Peer | None = None
+    """A connection that fell silent, and whose name `peer` took."""
+    was_stamped: bool = False
+    last_time: float = math.nan
+    is_in_degrees: bool = False
+    last_reading: tuple[bytes, float] = (b"", math.inf)
+
+
+def rows_of_each(streams: Sequence[LiveStream]) -> dict[LiveStream, list[int]]:
+    rows: dict[LiveStream, list[int]] = {}
+    for row, stream in enumerate(streams):
+        rows.setdefault(stream, []).append(row)
+    return rows
+
+
+def continue_times(streams: Sequence[LiveStream], t: Floats, fold: Floats, period: float) -> None:
+    """Place times in the hour that comes twice, and those of a clock that has no date."""
+    now = time.time()
+    for row, (stream, own, later) in enumerate(
+        zip(streams, t.tolist(), fold.tolist(), strict=True)
+    ):
+        if math.isnan(own):
+            continue
+        if later and abs(own - now) > _ABOUT_NOW:
+            own += later * (abs(own + later - now) <= _ABOUT_NOW or own < stream.last_time)
+        elif period and not math.isnan(stream.last_time):
+            own += period * round((stream.last_time - own) / period)
+        t[row] = stream.last_time = own
+
+
+def backdate_each(streams: Sequence[LiveStream], t: Floats) -> None:
+    for stream, rows in rows_of_each(streams).items():
+        if not stream.pacer.seq:
+            backdate(own := t[rows])
+            t[rows] = own
+
+
+def withhold_directions(streams: Sequence[LiveStream], degrees: Floats, *, or_tens: bool) -> bool:
+    """Until a vane has passed 2π its unit may be radians, and until it has passed 36, tens.
+
+    Gives whether any direction was made missing.
+    """
+    if all(stream.is_in_degrees for stream in streams):
+        return False
+    doubtful = may_be_radians(degrees) | (or_tens & (degrees <= _TENS_OF_DEGREES))
+    for row in np.flatnonzero(~doubtful & ~np.isnan(degrees)).tolist():
+        streams[row].is_in_degrees = True
+    doubtful &= [not stream.is_in_degrees for stream in streams]
+    doubtful &= (degrees != 0) if or_tens else (degrees % 1 != 0)
+    degrees[doubtful] = math.nan
+    return bool(doubtful.any())
+
+
+def find_repeats(
+    streams: Sequence[LiveStream], fields: dict[str, Array], times: Sequence[float], within: float
+) -> list[bool]:
+    """Which rows have the values of their stream's last, too soon for another reading."""
+    repeats = []
+    for row, (stream, t) in enumerate(zip(streams, times, strict=True)):
+        content, (last, when) = (
+            b"".join(v[row].tobytes() for v in fields.values()),
+            stream.last_reading,
+        )
+        repeats.append(content == last and abs(t - when) <= within)
+        if not repeats[-1]:
+            stream.last_reading = content, t
+    return repeats
+
+
+def count_arrivals(
+    streams: Sequence[LiveStream], deliveries: Sequence[Delivery], t: list[float], is_live: bool
+) -> tuple[list[int | None], list[int | None]]:
+    """The number and the run of each row. In `t`, NaN becomes the time of its arrival."""
+    seq: list[int | None] = [None] * len(t)
+    runs = seq.copy()
+    for stream, rows in rows_of_each(streams).items():
+        for arrival, group in (
+            () if stream.was_stamped else groupby(rows, lambda row: deliveries[row].arrival)
+        ):
+            together = list(group)
+            step = stream.pacer.skip_silence(len(together), arrival) if is_live else math.nan
+            first, run = stream.pacer.count(len(together))
+            for number, row in enumerate(together):
+                seq[row], runs[row] = first + number, run
+                if math.isnan(t[row]):
+                    t[row] = deliveries[row].t - (len(together) - 1 - number) * step
+    return seq, runs
