@@ -3,6 +3,8 @@
 import contextlib
 import shutil
 import signal
+import subprocess
+import sys
 import time
 from typing import NamedTuple
 
@@ -192,6 +194,16 @@ def test_a_task_that_cannot_be_compiled_runs_anyway(tmp_path, forecast_cache):
     with daemon, Subscriber(daemon.sink) as results:
         assert add(daemon, results, 1.0) == 1
     assert "Untyped global name 'Sum'" in daemon.log
+
+
+def test_after_the_compile_command_a_daemon_compiles_nothing(tmp_path, forecast_cache):
+    daemon = LiveDaemon(tmp_path, PULL_AND_PUSH + SUM.format("Sum"))
+    command = [sys.executable, "-m", "qstream", "compile", daemon.path]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "compiling tests.daemon.test_starting.run" in done.stderr
+    with launched(daemon), Subscriber(daemon.sink) as results:
+        assert add(daemon, results, 1.0) == 1
+    assert "compiling" not in daemon.log
 
 
 def one():
