@@ -16,6 +16,8 @@ from qstream.stages.view import Curve, Line, Panel, Span
 
 _GAP_STEPS = 5
 _MOST_MARKERS = 32
+_CROWDED = 256
+"""More bins than this with a range of values are outlined thinly."""
 _FORECAST_COLOUR, _MEASURED_COLOURS = "C0", ("0.2", "C1", "C2")
 
 
@@ -43,7 +45,7 @@ def draw_panel(axes: Axes, panel: Panel, series: Sequence[Bins], clock: Clock) -
             axes.plot(x, high, ".", markersize=2.5, label=label, **style)
         elif line.style != "lower":
             axes.fill_between(x, low, high, alpha=0.4, linewidth=0, **style)
-            style["linewidth"] = 0.4 if np.mean(low < high) > 0.5 else 0.9
+            style["linewidth"] = 0.4 if np.sum(low < high) > _CROWDED else 0.9
             axes.plot(x, high, label=label, **style)
             axes.plot(x, low, **style)
         floor = low
