@@ -7,16 +7,13 @@ import pytest
 
 from qstream import Frame
 from qstream.daemon.warmup import rehearse
-from qstream.pipeline.alarms import Alarm
 from qstream.pipeline.bank import Bank
-from qstream.pipeline.results import Results
 from qstream.pipeline.router import Router
-from qstream.pipeline.snapshot import Key
 from qstream.settings import Limits
 from qstream.stages.forecast import Forecast
 from qstream.stages.frequency import Frequency
 from sensors.grid import Jump, Sag
-from tests.stages.frequency.stage import RATE, record
+from tests.stages.frequency.stage import RATE, Run, record
 
 
 def columns(task, frames):
@@ -113,16 +110,13 @@ def test_one_meter_of_a_ring_is_measured_alone():
 
 
 @pytest.mark.parametrize(("component", "state"), [(0, 0), (1, 1), (None, 1)])
-def test_a_measured_value_raises_only_the_alarm_on_its_own_phase(component, state):
-    task = Frequency(alarms={"low": {"below": "207 V", "component": component}})
-    voltage = record(0.2, unbalance=0) * [1, 0.5, 1]
-    step = Router({"a": task.measure()}).process(
-        [Frame("s", {"voltage": voltage}, 0, 0.0, 1 / RATE)], 0.0
+def test_a_late_sag_raises_only_the_alarm_on_its_own_phase(component, state):
+    voltage, tenth = record(events=[Sag(0.5, 0.1, 0.5, (1,))]), RATE // 10
+    run = Run(voltage[: 5 * tenth], alarms={"low": {"below": "207 V", "component": component}})
+    run.feed(voltage[6 * tenth :], seq=6 * tenth).feed(
+        voltage[5 * tenth : 6 * tenth], seq=5 * tenth
     )
-    alarm, (rows,) = Alarm("low", task), step.batches
-    rows.segments["slot"] = slot = alarm.add(Key("a", "s"))
-    alarm.judge(rows, 1, Results(), bypassed=True)
-    assert (alarm.state(slot)["state"] == 1) == state
+    assert run.states("low")[-1][0] == state
 
 
 def test_a_rehearsal_runs_the_measure_that_an_alarm_needs(monkeypatch):

@@ -62,8 +62,8 @@ def of_levels(horizon: Axis, level: Axis) -> tuple[Output, ...]:
 
 def of_any(horizon: Axis) -> tuple[Output, ...]:
     return (
-        Output("valid_time", axes=(horizon,), unusable=~Flag.BAD_VANE),
-        Output("flag", axes=(NODE,), unusable=~Flag.BAD_VANE),
+        Output("valid_time", axes=(horizon,), range=(0, math.inf), unusable=~Flag.BAD_VANE),
+        Output("flag", axes=(NODE,), range=(0, math.inf), unusable=~Flag.BAD_VANE),
         _MEASURED._replace(name="measured_speed", label="measured speed"),
         Output("sample", unit="m/s", axes=(NODE,), published=False),
     )
