@@ -87,6 +87,8 @@ class AlarmState(NamedTuple):
     level: Level = Level()
     cause: "AlarmState | None" = None
     """For a group that is not cleared, the alarm of a stream that makes it so."""
+    disturbed_until: float = -math.inf
+    """In a cluster, the Unix time until which it was last raised or unknown, under any worker."""
 
     @property
     def status(self) -> str:

@@ -69,7 +69,7 @@ class AlarmTable:
         """Whether samples can reach the stages."""
         self.interruption = ""
         """Why the stages' states are not believed at present: a reason for unknown, or empty."""
-        self._interrupted_at = 0.0
+        self._interruptions, self._interrupted_at = 0, 0.0
         self._interrupted_time = 0.0
         self._entries: dict[AlarmName, _Entry] = {}
         self._tallies: dict[AlarmName, Tally] = {}
@@ -91,6 +91,12 @@ class AlarmTable:
         """Whether a storm would now raise its alarm, and a calm clear it."""
         self._now()
         return self.is_fed and not self.interruption
+
+    @property
+    def interruptions(self) -> int:
+        """So far. What was read before the last must not be passed on."""
+        self._now()
+        return self._interruptions
 
     @property
     def interrupted_for(self) -> float:
@@ -123,6 +129,7 @@ class AlarmTable:
         if self.interruption != STOPPED:
             self.interruption = reason
         self._interrupted_at, self._interrupted_time = uptime(), time.time()
+        self._interruptions += 1
         self._withhold(True)
 
     def resume(self, reason: str) -> None:
@@ -130,6 +137,8 @@ class AlarmTable:
         if self.interruption == reason:
             self.interruption = ""
             self._withhold(False)
+            for tally in self._tallies.values():
+                self._combine(tally, self._now(), only_changes=True)
 
     def sweep(self) -> None:
         """Push expiries, and repeat the groups' states. Call it every `SWEEP_SECONDS`."""
@@ -245,7 +254,7 @@ class AlarmTable:
         if (name := next(reversed(tally.members[tally.state]), None)) is None:
             return None
         if (entry := self._entries.get(name)) is None:
-            return AlarmState(name, UNKNOWN, NO_SAMPLES)
+            return AlarmState(name, UNKNOWN, self.interruption or NO_SAMPLES)
         member = self._read(entry, now)
         return member if name.stream else member.cause
 

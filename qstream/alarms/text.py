@@ -31,7 +31,9 @@ def finding(state: AlarmState) -> str:
         return f"{_CAUSES.get(state.reason, state.reason)}, so it can't warn you{rule}"
     if not state.name.stream:
         return "enough of its members are cleared, and none is raised"
-    label = {True: level.measured_label, False: level.label, None: "last value"}[state.measured]
+    label = level.measured_label if state.measured else level.label
+    if state.measured is None and level.label != level.measured_label:
+        label = "last value"
     return _one_line(f"{label} {_rounded(value, limit)}{unit}{rule}")
 
 

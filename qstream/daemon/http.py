@@ -26,12 +26,16 @@ class _Probes:
     async def metrics(self, request: web.Request) -> web.StreamResponse:
         self._access.check_metrics(request)
         async with self._turn:  # However many ask at once, a sample waits for one slice.
+            interruptions = self._status.alarms.interruptions
             page = await collect(self._status)
         response = web.StreamResponse(headers=_TEXT_FORMAT)
         response.content_length = sum(map(len, page))
         with suppress(ConnectionError):  # A scraper that gave up is no fault of ours.
             await response.prepare(request)
             for piece in page:
+                if self._status.alarms.interruptions != interruptions:
+                    response.force_close()  # Its alarms' states are from before a freeze.
+                    break
                 await response.write(piece)
                 await asyncio.sleep(0)
         return response

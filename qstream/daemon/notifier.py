@@ -59,12 +59,20 @@ class NotifierProcess:
             async with running(retry("keep the notifier running", self._supervise)):
                 yield
         finally:
-            if self._process and self._writer:
-                self._report(self._writer)
+            if self._setup and not await self._wait_for_last_word():
+                log.warning("the notifier has failed, so another has the last word")
+                _, writer = await self._start()
+                protocol.send(writer, self._setup)
+                await self._wait_for_last_word()
+
+    async def _wait_for_last_word(self) -> bool:
+        """Whether the notifier has had it."""
+        if self._process and self._writer:
+            self._report(self._writer)
+            with suppress(OSError):  # Which a timeout is.
                 self._writer.write_eof()
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._process.wait(), LAST_WORD_SECONDS + 1)
-                await self._kill()
+                await asyncio.wait_for(self._process.wait(), LAST_WORD_SECONDS + 1)
+        return await self._kill() == 0
 
     def _note(self, update: Update) -> None:
         if self._writer and (update.changed or update.gone):
@@ -76,8 +84,6 @@ class NotifierProcess:
             self._news.clear()
             await self._news.wait()
         reader, writer = await self._start()
-        self._writer, self._unanswered = writer, -_STARTING_PERIODS
-        self._changes = list(self._status.alarms)
         async with running(self._keep_reporting(writer)):
             while (answer := await protocol.receive(reader)) is not None:
                 self._count(answer)
@@ -95,7 +101,10 @@ class NotifierProcess:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # A signal to our process group must not reach it.
             )
-        return await asyncio.open_connection(sock=ours)
+        reader, writer = await asyncio.open_connection(sock=ours)
+        self._writer, self._unanswered = writer, -_STARTING_PERIODS
+        self._changes = list(self._status.alarms)
+        return reader, writer
 
     async def _keep_reporting(self, writer: asyncio.StreamWriter) -> None:
         sent, period_ends = None, 0.0

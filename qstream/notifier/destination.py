@@ -61,6 +61,7 @@ class Destination:
             if not (due := {k: r for k, r in due.items() if failed.get(k) != r.untold}):
                 return not failed
             message, records = compose(due, self._longest_text)
+            self.digest.note_sending(records)
             outcome = await self._try(service, message)
             failures = 0 if outcome is Outcome.DELIVERED else failures + 1
             if outcome is Outcome.DELIVERED:

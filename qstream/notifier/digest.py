@@ -14,6 +14,8 @@ AT_ONCE = 3
 DOUBTFUL_TRIES = 3
 """Tries that may have been delivered, after which there is one for each window."""
 MOST_RECORDS = 100_000
+DAEMON, FAULT = "(daemon)", "(fault) "
+"""Keys that are no alarm's."""
 
 
 @dataclass(slots=True)
@@ -34,6 +36,8 @@ class Record:
     """and a title and a sentence, in the past tense, on the last of them that raised it."""
     is_suspended: bool = False
     """Whether it is unknown for a reason that is told once for all alarms, or that may pass."""
+    was_raised: bool = False
+    """Whether it was suspended in a storm, which makes news of whatever state comes next."""
     is_last: bool = False
     """Whether nothing will follow what is untold."""
     window: float = 0.0
@@ -56,11 +60,15 @@ class Record:
     def gravity(self) -> int:
         return GRAVITY[RAISED if self.storm or self.is_last else self.state]
 
+    @property
+    def has_passed_storm(self) -> bool:
+        return bool(self.storm) and self.state != RAISED
+
     def message(self) -> Message:
         if self.is_suspended:
             return Message("unknown", self.storm_title, f"{self.storm} Its state is now unknown.")
         sentences = [self.text]
-        if self.storm and self.state != RAISED:
+        if self.has_passed_storm:
             sentences.append(self.storm)
         if self.untold > 1 + len(sentences[1:]):
             since = local_time(self.first_untold)
@@ -73,8 +81,7 @@ class Record:
             return self.message().text
         if self.is_suspended:
             return self.storm_title
-        has_passed = self.storm and self.state != RAISED
-        return f"{self.title}, and was raised" if has_passed else self.title
+        return f"{self.title}, and was raised" if self.has_passed_storm else self.title
 
 
 _values = operator.attrgetter(*(each.name for each in fields(Record)))
@@ -87,6 +94,8 @@ class Digest:
         self.window = window
         self._records = records or {}
         """Without those that are cleared, were told so, and have been quiet for a window."""
+        self._has_reassured = False
+        """Whether an all-clear has been sent since the daemon last stopped."""
 
     @classmethod
     def load(cls, window: float, saved: dict[str, list[Any]]) -> Self:
@@ -114,7 +123,8 @@ class Digest:
         """Take a present state. Gives whether it is a change, or `is_news` all the same."""
         record = self._records.get(key) or Record()
         record.status, record.title, record.text = message
-        record.is_suspended = record.is_last = False
+        is_news |= record.was_raised
+        record.is_suspended = record.was_raised = record.is_last = False
         if state == record.state and not is_news:
             return False
         record.first_untold = record.first_untold if record.untold else now
@@ -129,12 +139,17 @@ class Digest:
         record = self._records[key]
         record.storm_title, record.storm = title, sentence
 
+    def note_stop(self) -> None:
+        """However often the daemon stops, an all-clear must not be the last that people hear."""
+        if self._has_reassured and (record := self._records.get(DAEMON)):
+            record.state = record.told = CLEARED
+        self._has_reassured = False
+
     def suspend(self, key: str) -> None:
         """Its state is not known, and that is no change. If it was raised, the next is named."""
         if (record := self._records.get(key)) and not record.is_last:
             if record.storm or record.state == RAISED:
-                record.state = UNKNOWN
-            record.told = UNKNOWN if record.told == RAISED else record.told
+                record.state, record.was_raised = UNKNOWN, True
             record.is_suspended = True
 
     def forget(self, key: str) -> None:
@@ -155,7 +170,11 @@ class Digest:
         for key in [key for key, record in self._records.items() if self._is_spent(record, now)]:
             del self._records[key]
         due = [each for each in self._records.items() if self._is_due(each[1], now)]
-        return {key: replace(record) for key, record in sorted(due, key=lambda e: -e[1].gravity)}
+        due.sort(key=lambda each: (-each[1].gravity, each[1].has_passed_storm))
+        return {key: replace(record) for key, record in due}
+
+    def note_sending(self, copies: dict[str, Record]) -> None:
+        self._has_reassured |= any(copy.state == CLEARED for copy in copies.values())
 
     def note_delivered(self, copies: dict[str, Record], now: float) -> None:
         for record, copy in self._originals(copies.items()):
@@ -179,6 +198,9 @@ class Digest:
     def _count_message(self, record: Record, copy: Record, now: float) -> None:
         # It may have been suspended while the message was under way.
         record.told = UNKNOWN if record.is_suspended and copy.state == RAISED else copy.state
+        if record is self._records.get(DAEMON) and copy.state == UNKNOWN:
+            for each in self._records.values():
+                each.told = UNKNOWN if each.told == RAISED else each.told
         if self._is_within(record.window, now):
             record.sent += 1
         else:

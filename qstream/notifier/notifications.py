@@ -10,6 +10,7 @@ from pathlib import Path
 from qstream.alarms import text
 from qstream.alarms.state import (
     CLEARED,
+    EXPIRED,
     GRAVEST_FIRST,
     NO_SAMPLES,
     RAISED,
@@ -25,11 +26,11 @@ from qstream.alarms.state import (
     AlarmState,
 )
 from qstream.notifier.destination import Destination
-from qstream.notifier.digest import Digest
+from qstream.notifier.digest import DAEMON, FAULT, Digest
 from qstream.notifier.protocol import NotifySetup, Report
 from qstream.notifier.services import Message
 from qstream.notifier.sink import Sink
-from qstream.notifier.stored import DAEMON, FAULT, Stored
+from qstream.notifier.stored import Stored
 from qstream.transports.tasks import in_thread
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,7 @@ _SETTLE_SECONDS = 2.0
 """The daemon has recovered once it has worked for so long, and its alarms have their verdicts."""
 _BRIEF_SECONDS = 5.0
 """After a start, a silence or a want of verdicts that ends within this time is not told."""
+_TAKEOVER_SECONDS = 60.0
 _LAST_ROUNDS = 3
 
 
@@ -76,20 +78,26 @@ class Notifications(Sink):
             self._tally[before.state] -= 1
         is_outage, now = state.reason in _OUTAGES, time.monotonic()
         is_unproven = before is None or name in self._provisional
-        if not (is_outage or (state.state == UNKNOWN and state.reason != REMOVED and is_unproven)):
+        # Its last worker may have told of a storm, and not of its end, which can wait a `summary`.
+        was_disturbed = state.disturbed_until > time.time() - self._summary - _TAKEOVER_SECONDS
+        is_verdict = state.state != UNKNOWN or state.reason == REMOVED or was_disturbed
+        if not is_outage and (is_verdict or not is_unproven):
             self._provisional.pop(name, None)
-            self._tell(state)
+            self._tell(state, is_news=is_unproven and was_disturbed)
             return
         if state.reason in (STOPPED, STALLED):
             self._provisional[name] = math.inf
         else:
-            patience = min(_BRIEF_SECONDS if state.reason == SILENT else math.inf, self._summary)
+            is_stale = state.reason in (SILENT, EXPIRED)
+            patience = min(_BRIEF_SECONDS if is_stale else math.inf, self._summary)
             self._provisional[name] = min(self._provisional.get(name, math.inf), now + patience)
         for digest in self._digests:
             digest.suspend(name.topic)
         if is_outage:
             self._begin_outage()
         if state.reason in (STOPPED, STALLED):
+            for digest in self._digests:
+                digest.note_stop()
             self._tell_outage(state.reason)
 
     def forget(self, name: AlarmName) -> None:
@@ -122,12 +130,10 @@ class Notifications(Sink):
             self._outage_at = None
             self._tell_recovery(is_news=True)
 
-    def _tell(self, state: AlarmState) -> None:
-        key, message = (
-            state.name.topic,
-            Message(state.status, text.title(state), text.sentence(state)),
-        )
-        for digest in self._post(key, state.state, message):
+    def _tell(self, state: AlarmState, *, is_news: bool = False) -> None:
+        key = state.name.topic
+        message = Message(state.status, text.title(state), text.sentence(state))
+        for digest in self._post(key, state.state, message, is_news=is_news):
             if state.state == RAISED:
                 digest.note_storm(key, text.title(state, "was"), text.sentence(state, "was"))
 

@@ -5,12 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from qstream.alarms.state import STATUS
-from qstream.notifier.digest import Digest, Record
+from qstream.notifier.digest import DAEMON, FAULT, Digest, Record
 from qstream.notifier.protocol import NotifySetup
 from qstream.transports.saved import Saved
 
-DAEMON, FAULT = "(daemon)", "(fault) "
-"""Keys of a digest that are no alarm's."""
 _STATES = {status: state for state, status in STATUS.items()}
 
 

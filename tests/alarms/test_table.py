@@ -3,7 +3,8 @@ import random
 import pytest
 
 from qstream.alarms import table as module
-from qstream.alarms.state import REMOVED, STALLED, AlarmName
+from qstream.alarms import text
+from qstream.alarms.state import NO_SAMPLES, REMOVED, RESTARTED, STALLED, AlarmName, Level
 from qstream.alarms.table import AlarmTable
 from qstream.errors import InputError
 from tests.transports.instruments import STAGES, configured
@@ -138,3 +139,20 @@ def test_groups_are_refused_in_a_cluster_and_beside_a_stage_of_their_name(tmp_pa
         configured(tmp_path, groups=groups, cluster={})
     with pytest.raises(InputError, match="can't be called 'groups'"):
         configured(tmp_path, groups=groups, stages={"groups": STAGES["gusts"]})
+
+
+def test_a_group_whose_members_are_still_being_restored_says_so(tmp_path):
+    table, group = AlarmTable(), AlarmName.of_group("site")
+    table.interrupt(RESTARTED)
+    table.configure(configured(tmp_path, groups={"site": {"alarms": named("a")}}).alarm_groups())
+    assert table.get(group).reason == RESTARTED
+    table.resume(RESTARTED)
+    assert table.get(group).reason == NO_SAMPLES
+
+
+@pytest.mark.parametrize(
+    ("label", "said"), [("measured gust", "measured gust"), ("forecast gust", "last value")]
+)
+def test_a_restored_value_is_called_measured_if_it_can_be_nothing_else(label, said):
+    state = state_of("a", 0, 1, level=Level(label=label, measured_label="measured gust"))
+    assert text.finding(state) == f"{said} 20"

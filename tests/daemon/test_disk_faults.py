@@ -8,10 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks.live import LiveDaemon, free_port, wait_until
-from benchmarks.readers import CALM, STORM, Anemometers, Relay
+from benchmarks.readers import CALM, STORM, Anemometers, Relay, Webhook
 from tests import mounts
 from tests.notifier.sites import SOURCE, STAGE, readers
-from tests.transports.instruments import Webhook
 
 ON_DISK = """
 [sinks.tables]

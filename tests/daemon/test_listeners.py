@@ -14,9 +14,9 @@ import pytest
 
 import qstream
 from benchmarks.live import LiveDaemon, free_port, wait_until
+from benchmarks.readers import Webhook
 from tests.cli.calls import call
 from tests.monitoring.prometheus import scraping
-from tests.transports.instruments import Webhook
 
 SITE = """
 [sources.station]

@@ -9,10 +9,10 @@ import pytest
 
 from benchmarks import fleet
 from benchmarks.live import wait_until
+from benchmarks.readers import Webhook
 from qstream.config import load
 from tests.cli.calls import call
 from tests.released import sites, tarball
-from tests.transports.instruments import Webhook
 
 TOLERANCES = {
     "table/followed:valid_time": 1e10,  # Its rows are timed as they are read.

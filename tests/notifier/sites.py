@@ -7,8 +7,7 @@ from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
 from benchmarks.live import LiveDaemon, free_port, wait_until
-from benchmarks.readers import Anemometers, Relay, WrongClock
-from tests.transports.instruments import Webhook
+from benchmarks.readers import Anemometers, Relay, Webhook, WrongClock
 
 SOURCE = """
 [sources.masts]

@@ -10,9 +10,8 @@ import pytest
 
 from benchmarks import fleet
 from benchmarks.live import LiveDaemon, free_port, wait_until
-from benchmarks.readers import CALM, STORM, Anemometers, Relay
+from benchmarks.readers import CALM, STORM, Anemometers, Relay, Webhook
 from tests.notifier.sites import SOURCE, STAGE, last_told, readers, seconds_until, served
-from tests.transports.instruments import Webhook
 
 STREAMS = ("mast/1", "mast/4")
 """One for each partition."""
@@ -71,6 +70,16 @@ def test_a_worker_that_once_said_raised_says_it_again_after_a_takeover(cluster, 
     said = [run.status for run in cluster.relay.runs[runs:] if run.stream == moved]
     assert said[0] == "unknown" and "cleared" not in said
     wait_until(lambda: cluster.all_say("raised"))
+
+
+def test_the_end_of_a_storm_is_named_though_the_worker_that_told_of_it_has_died(cluster):
+    wind, first, second = cluster.wind, cluster.start("a"), cluster.start("b")
+    wait_until(lambda: len(served(first) or ()) == len(served(second) or ()) == 1)
+    wind |= dict.fromkeys(wind, STORM)
+    wait_until(lambda: cluster.all_say("raised"))
+    second.stop(signal.SIGKILL)
+    wind |= dict.fromkeys(wind, CALM)
+    wait_until(lambda: cluster.all_say("cleared"), 20)
 
 
 def test_when_nats_dies_every_reader_is_unknown_after_stale(cluster):

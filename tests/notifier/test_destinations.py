@@ -10,11 +10,11 @@ from contextlib import suppress
 import pytest
 
 from benchmarks.live import free_port, wait_until
-from benchmarks.readers import CALM, STORM
+from benchmarks.readers import CALM, STORM, Webhook
 from qstream.errors import InputError
 from tests.cli.calls import call
 from tests.notifier.sites import last_told, site
-from tests.transports.instruments import AWKWARD, MailServer, Webhook, configured
+from tests.transports.instruments import AWKWARD, MailServer, configured
 
 
 def test_each_of_many_alarms_is_named_even_to_a_service_that_takes_little(tmp_path):

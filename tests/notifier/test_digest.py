@@ -84,3 +84,10 @@ def test_an_untold_calm_is_not_told_once_it_is_no_longer_known():
         digest.suspend(stream)
     (message,) = deliver(digest, 1002.0)
     assert message.text.startswith("high was raised at b") and "cleared" not in message.text
+
+
+def test_a_storm_that_stands_is_told_before_one_that_has_passed():
+    digest = Digest(600.0)
+    for stream, state in ("a", RAISED), ("a", 0), ("b", RAISED):
+        take(digest, stream, state, 1000.0)
+    assert [message.status for message in deliver(digest, 1000.0)] == ["raised", "cleared"]

@@ -8,9 +8,8 @@ import time
 import pytest
 
 from benchmarks.live import free_port, wait_until
-from benchmarks.readers import CALM, STORM
+from benchmarks.readers import CALM, STORM, Webhook
 from tests.notifier.sites import last_told, seconds_until, served, site
-from tests.transports.instruments import Webhook
 
 
 def recoveries(phone):
@@ -84,6 +83,18 @@ def test_a_notifier_that_dies_is_replaced_and_repeats_no_message(tmp_path):
         assert at.daemon.notifier().pid != first.pid
         assert len(at.phone.texts) == 1
         wait_until(lambda: at.daemon.total("sink_connected") == 2)
+
+
+def test_a_stopping_daemon_has_the_last_word_though_its_notifier_has_failed(tmp_path):
+    with site(tmp_path, {"a": CALM}) as at:
+        wait_until(lambda: at.relay.status() == "cleared")
+        (notifier := at.daemon.notifier()).suspend()
+        at.daemon.process.terminate()
+        wait_until(lambda: "is unknown" in at.daemon.log or "stopping" in at.daemon.log)
+        notifier.kill()  # As the daemon would itself, after 11 s.
+        assert at.daemon.process.wait(30) == 0
+        assert at.relay.status() == "unknown"
+        assert at.phone.texts[-1].startswith("qstream has stopped")
 
 
 def test_a_dead_daemons_notifier_gives_way_to_the_next_daemons(tmp_path):

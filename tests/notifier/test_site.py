@@ -9,10 +9,9 @@ import numpy as np
 from paho.mqtt.client import CallbackAPIVersion, Client
 
 from benchmarks.live import LiveDaemon, free_port, wait_until
-from benchmarks.readers import CALM, STORM
+from benchmarks.readers import CALM, STORM, Webhook
 from tests.notifier.sites import served
 from tests.test_manual import ROOT, blocks
-from tests.transports.instruments import Webhook
 
 PAGE = ROOT / "docs/site.md"
 

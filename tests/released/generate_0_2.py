@@ -17,9 +17,9 @@ import numpy as np
 
 from benchmarks import fleet
 from benchmarks.live import free_port, wait_until
+from benchmarks.readers import Webhook
 from qstream.config import load
 from tests.released import cases, sites, tarball
-from tests.transports.instruments import Webhook
 
 QUIET = 5.0
 """Longer than the alarms named "unknown" take to become so."""

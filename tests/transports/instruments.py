@@ -3,16 +3,13 @@
 import csv
 import email
 import email.policy
-import json
 import operator
 import os
 import pty
-import threading
 import time
 import tty
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import reduce
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 from aiosmtpd.controller import Controller
@@ -94,48 +91,6 @@ class Cable:
     def send(self, data):
         while data:
             data = data[os.write(self._sensor, data) :]
-
-
-class Webhook:
-    """`posts` has the time and JSON of each that `answer` took; `gets` the time of each GET."""
-
-    def __init__(self, port, delay=0.0, answer=lambda post: 200):
-        self.port, self.posts, self.gets = port, [], []
-        self.delay, self.answer = delay, answer
-        self.url = f"json://127.0.0.1:{port}/hook/S3CRET"
-
-    def __enter__(self):
-        hook = self
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_POST(self):
-                post = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-                if (status := hook.answer(post)) == 200:
-                    hook.posts.append((time.monotonic(), post))
-                time.sleep(hook.delay)
-                with suppress(OSError):
-                    self.send_response(status)
-                    self.end_headers()
-
-            def do_GET(self):
-                hook.gets.append(time.monotonic())
-                self.send_response(200)
-                self.end_headers()
-
-            def log_message(self, *_):
-                pass
-
-        self._server = ThreadingHTTPServer(("127.0.0.1", self.port), Handler)
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
-
-    @property
-    def texts(self):
-        return [post["message"] for _, post in self.posts]
 
 
 class MailServer:

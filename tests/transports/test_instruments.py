@@ -18,11 +18,11 @@ import pytest
 import soundfile
 
 from benchmarks.live import LiveDaemon, wait_until
+from benchmarks.readers import Webhook
 from tests.cli.calls import breeze, call, read_table, stamps, write_wind
 from tests.transports.instruments import (
     Cable,
     MailServer,
-    Webhook,
     gill,
     nmea,
     table_of,

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from qstream.clock import SMALLEST_STEP
 from qstream.config import Config
+from qstream.daemon.cluster.disturbances import Disturbances
 from qstream.daemon.cluster.entries import ANNOUNCE, EntryDecoder
 from qstream.daemon.engine import TICK_SECONDS
 from qstream.formats import checkpoint
@@ -21,6 +22,8 @@ from qstream.transports.pieces import pieces
 log = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 10.0
+_OUTAGE_SECONDS = 5.0
+"""While any worker has a partition with alarms, its log has an entry more often than this."""
 _ROWS = 256
 """Ends a batch. Long frames are cut to it, since cuts made by the clock could not be replayed."""
 
@@ -46,6 +49,7 @@ class PartitionState:
         """The checkpoints of idle groups, which no longer count towards `limits.streams`."""
         self._edited = False
         """Whether the checkpoint that is being restored was made under other settings."""
+        self._disturbances = Disturbances()
         self.router = Router({}, load=self._load)
         self.configure(config)
 
@@ -90,7 +94,9 @@ class PartitionState:
                         yield self._process(batch)
                         batch, rows = [], 0
             if now // TICK_SECONDS != before // TICK_SECONDS or entry.data == ANNOUNCE:
-                yield self._process(batch) + self._with_id(router.tick(now))
+                after_outage = now - before > _OUTAGE_SECONDS
+                step = self._process(batch, after_outage)
+                yield step + self._with_id(router.tick(now), after_outage)
                 batch, rows = [], 0
                 if now // SWEEP_SECONDS != before // SWEEP_SECONDS:
                     self._evict_idle(now)
@@ -101,13 +107,18 @@ class PartitionState:
                     )
         yield self._process(batch)
 
-    def _process(self, batch: list[tuple[Frame, float, EntryId]]) -> Step:
+    def _process(
+        self, batch: list[tuple[Frame, float, EntryId]], after_outage: bool = False
+    ) -> Step:
         if not batch:
             return []
         frames, times, ids = zip(*batch, strict=True)
-        return [(ids[n], frame) for n, frame in self.router.process(frames, times).by_origin()]
+        results = self.router.process(frames, times)
+        self._disturbances.mark(results.events, self._now, after_outage=after_outage)
+        return [(ids[n], frame) for n, frame in results.by_origin()]
 
-    def _with_id(self, results: Results) -> Step:
+    def _with_id(self, results: Results, after_outage: bool = False) -> Step:
+        self._disturbances.mark(results.events, self._now, after_outage=after_outage)
         return [(self.last, frame) for _, frame in results.by_origin()]
 
     def _count_gap(self, position: int) -> None:
@@ -142,7 +153,8 @@ class PartitionState:
         """All of its state, in parts. It must take no entry until the last has been given."""
         router, (clock, position) = self.router, self.last
         stages, sides = digest_of(router.tasks), router.save_sides()
-        yield checkpoint.encode({"stages": stages, "now": self._now, "sides": sides})
+        head = {"stages": stages, "now": self._now, "sides": sides}
+        yield checkpoint.encode(head | {"disturbances": self._disturbances.save(self._now)})
         yield from (checkpoint.encode({"group": g.snapshot()}) for g in router.groups.values())
         yield from self._evicted.values()
         place, writers = (position, clock, self._now), self._decoder.writers
@@ -153,6 +165,7 @@ class PartitionState:
         part, router = checkpoint.decode(data), self.router
         if "stages" in part:
             self._edited, self._now = part["stages"] != digest_of(router.tasks), part["now"]
+            self._disturbances = Disturbances(part.get("disturbances"))
             router.load_sides({} if self._edited else part["sides"])
         elif saved := part.get("group") or part.get("parked"):
             if self._edited:  # As at a reload, an alarm whose meaning has changed becomes unknown.

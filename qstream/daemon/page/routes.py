@@ -87,12 +87,15 @@ class Page:
 
     async def _reused(self, key: Hashable, pieces: Iterator[bytes]) -> web.Response:
         async with self._turn:
-            now = time.monotonic()
+            now, interruptions = time.monotonic(), self._status.alarms.interruptions
+            key = key, interruptions
             self._fresh = {name: each for name, each in self._fresh.items() if each[1] > now}
             if key not in self._fresh:
                 costs: list[float] = []
                 body = b"".join([piece async for piece in in_turns(_timed(pieces, costs))])
                 self._fresh[key] = body, now + min(sum(costs) / CPU_SHARE, LONGEST_REUSE)
+            if self._status.alarms.interruptions != interruptions:
+                raise web.HTTPServiceUnavailable(text="the daemon was interrupted; ask again\n")
             return web.Response(body=self._fresh[key][0], content_type="application/json")
 
 
