@@ -1,48 +1,55 @@
-"""Storms and dead sensors amid crashes, broker restarts, reloads and full queues. After each, what
-subscribers last heard must be the truth.
+"""Storms and dead sensors amid faults of a daemon, a cluster and their servers. No reader may say
+`cleared` for longer than docs/alarms.md allows, and after each round all must come to the truth.
 
-python -m benchmarks.alarm_drill [ROUNDS [SEED]]
+python -m benchmarks.alarm_drill [--rounds 200] [--parts 5] [--seed 0] [--code OTHER_CHECKOUT]
 """
 
+import argparse
 import getpass
-import json
+import random
 import shutil
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
-import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Self
 
-import msgpack
-import numpy as np
-import paho.mqtt.client as mqtt
-import zmq
-
+from benchmarks import alarm_listeners as listeners
+from benchmarks import fleet
+from benchmarks.alarm_judge import GROUP, Cause, Fault, Record, Sensor, Verdict, Weather
 from benchmarks.live import LiveDaemon, free_port, wait_until
-from benchmarks.load import connected
+from benchmarks.readers import CALM, STORM, GustFeed, Relay, Webhook, WrongClock
 
-SENSORS = 5
-FAULTS = ("none", "kill -9", "restart", "broker restart", "reload", "full queue")
-WEATHER = {"calm": (4.0, 0), "storm": (20.0, 1), "dead": (None, -1)}
-"""The wind in each, and the state that it calls for."""
-CONFIGURATION = """
+DAEMON_FAULTS = (
+    *("none", "kill -9", "restart", "short freeze", "long freeze"),
+    *("clock step", "reload", "broker restart", "full queue"),
+)
+CLUSTER_FAULTS = ("worker killed", "worker stopped", "worker frozen", "dead NATS")
+BRIEF, USUAL = Sensor(hold=0, stale=4), Sensor(hold=1, stale=30)
+"""A short `stale` keeps the rounds short, but would hide a reader that waits for it."""
+SENSORS = {"brief/1": BRIEF, "brief/2": BRIEF, "brief/4": BRIEF, "usual/1": USUAL}
+_WIND = {Weather.CALM: CALM, Weather.STORM: STORM, Weather.DEAD: None}
+_PARTITIONS = 4
+_SETTLE_SECONDS = 45.0
+_STAGE = """
+[stages.{name}]
+task = "forecast"
+streams = "{name}/*"
+target = "gust"
+horizon = "2s"
+alarms.high = {{ field = "gust", above = {level}, hold = {sensor.hold}, stale = {sensor.stale} }}
+"""
+_ENDS = """
 [sources.masts]
 type = "zeromq"
-socket = "pull"
-bind = "$source"
-
-[stages.gusts]
-task = "forecast"
-target = "gust"
-horizon = "10s"
-alarms.high = {{ field = "upper", above = {level}, clear = 12, hold = 2, stale = 3 }}
+connect = "{feed}"
 
 [sinks.programs]
 type = "zeromq"
@@ -52,11 +59,21 @@ streams = "*/alarms/*"
 [sinks.broker]
 type = "mqtt"
 port = {port}
+client_id = "{name}"
 format = "json"
 every = {every}
 
+[sinks.relay]
+type = "command"
+command = ["{folder}/relay"]
+
+[sinks.phone]
+type = "notify"
+urls_file = "{folder}/urls"
+summary = 3
+
 [limits]
-queue_bytes = 65536
+queue_bytes = 16384
 """
 
 
@@ -93,141 +110,177 @@ class Broker:
         self.kill()
 
 
-class Heard:
-    """Each sensor's last state, by one way or another, and every event by its number."""
+class Drill:
+    """One daemon or two workers, with their sensors and readers."""
 
-    def __init__(self) -> None:
-        self.last: dict[int, int] = {}
-        self.numbered: dict[tuple[int, int], int] = {}
-        self.renumbered = 0
+    def __init__(self, folder: Path, seed: int, code: Path | None, *, is_cluster: bool) -> None:
+        self._folder, self._random, self._code = folder, random.Random(seed), code
+        self._nats = fleet.Server(folder / "nats") if is_cluster else None
+        self._broker, self._clock = Broker(folder), WrongClock(folder / "clock")
+        self._feed = GustFeed(f"tcp://127.0.0.1:{free_port()}", {}, time.time)
+        self._record = Record(SENSORS, has_group=not (is_cluster or code))
+        self._daemons: dict[str, LiveDaemon] = {}
+        self._readers: list[listeners.Reader] = []
+        self._counts = Counter[str]()
 
-    def add(self, name: str, seq: int | None, state: int) -> None:
-        self.last[sensor := int(name.split("/")[1])] = state
-        if seq is not None:
-            self.renumbered += self.numbered.setdefault((sensor, seq), state) != state
+    def _configuration(self, name: str) -> str:
+        """Each has other levels, and may reopen the MQTT sink."""
+        level, every = self._random.choice([14, 15, 16]), self._random.choice([0, 0.01])
+        toml = _ENDS.format(
+            feed=self._feed.address,
+            port=self._broker.port,
+            name=name,
+            every=every,
+            folder=self._folder,
+        )
+        for stage, sensor in ("brief", BRIEF), ("usual", USUAL):
+            toml += _STAGE.format(name=stage, level=level, sensor=sensor)
+        if self._record.has_group:
+            members = [f"{each.partition('/')[0]}/{each}/alarms/high" for each in SENSORS]
+            toml += f"[groups.{GROUP}]\nalarms = {members}\n"
+        if self._nats:
+            toml += f'[cluster]\nservers = "{self._nats.url}"\npartitions = {_PARTITIONS}\n'
+        return toml
+
+    def _open(self, stack: ExitStack) -> None:
+        for server in filter(None, (self._broker, self._nats)):
+            stack.enter_context(server)
+        relay, hook = Relay(self._folder / "relay"), stack.enter_context(Webhook(free_port()))
+        (self._folder / "urls").write_text(hook.url)
+        for name in "ab" if self._nats else "a":
+            daemon = LiveDaemon(self._folder / name, self._configuration(name), self._code)
+            daemon.environment = self._clock.environment
+            self._daemons[name] = stack.enter_context(daemon)
+        daemons = list(self._daemons.values())
+        self._readers = [
+            listeners.Mqtt(self._broker.port, self._clock),
+            listeners.ZeroMq(daemons, self._clock),
+            listeners.Phone(hook, self._record.truth()),
+            listeners.Command(relay),
+            listeners.Api(daemons),
+            listeners.Metrics(daemons),
+        ]
+        for reader in self._readers:
+            stack.enter_context(reader.listening())
+        self._feed.wind |= dict.fromkeys(SENSORS, CALM)
+        stack.enter_context(self._feed)
+
+    def run(self, faults: Sequence[str]) -> Verdict:
+        with ExitStack() as stack:
+            self._open(stack)
+            wrong = self._settle("the start")
+            for fault in faults:
+                self._change_weather()
+                self._inflict(fault)
+                self._counts[fault] += 1
+                wrong += self._settle(fault)
+            verdict = self._record.judge(self._readers)
+        if any("Traceback" in daemon.log for daemon in self._daemons.values()):
+            wrong.append("a log has a traceback")
+        verdict.wrong = [f"{self._folder.name}: {each}" for each in (*verdict.wrong, *wrong)]
+        return verdict + Verdict(self._counts)
+
+    def _change_weather(self, longest_pause: float = 1.0) -> None:
+        for name in self._random.sample(list(SENSORS), 2):
+            kinds = [Weather.CALM, Weather.CALM, Weather.STORM, Weather.STORM]
+            weather = self._random.choice(kinds + [Weather.DEAD] * (SENSORS[name] == BRIEF))
+            self._feed.wind[name] = _WIND[weather]
+            self._record.note_weather(name, weather)
+        time.sleep(self._random.uniform(0, longest_pause))
+
+    def _inflict(self, fault: str) -> None:
+        name, daemon = self._random.choice(list(self._daemons.items()))
+        uniform, process = self._random.uniform, daemon.process
+        match fault:
+            case "kill -9" | "worker killed":
+                stop = partial(daemon.stop, signal.SIGKILL)
+                self._interrupt(Cause.CRASH, stop, uniform(0, 6), daemon.start)
+            case "restart" | "worker stopped":
+                self._interrupt(Cause.SIGTERM, daemon.stop, uniform(0, 4), daemon.start)
+            case "short freeze" | "worker frozen":
+                self._interrupt(Cause.FREEZE, process.suspend, uniform(1, 9), process.resume)
+            case "long freeze":
+                self._interrupt(Cause.FREEZE, process.suspend, uniform(12, 20), process.resume)
+            case "dead NATS":
+                assert self._nats
+                self._interrupt(Cause.NATS, self._nats.kill, uniform(1, 10), self._nats.start)
+            case "broker restart":
+                self._interrupt(Cause.BROKER, self._broker.kill, uniform(0, 6), self._broker.start)
+            case "full queue":
+                self._interrupt(Cause.BROKER, partial(self._fill, daemon), 1, self._broker.start)
+            case "clock step":
+                self._clock.set(self._random.choice([-40 * 86400, -3600, -20, 20, 3600]))
+                self._change_weather()
+            case "reload":
+                daemon.write(self._configuration(name))
+                process.send_signal(signal.SIGHUP)
+                self._change_weather()
+
+    def _interrupt(
+        self, cause: Cause, begin: Callable[[], object], seconds: float, end: Callable[[], object]
+    ) -> None:
+        """The weather changes early in the fault, so that old samples precede the new."""
+        began = time.monotonic()
+        begin()
+        time.sleep(before := self._random.uniform(0, min(seconds, 2.0)))
+        self._change_weather(0)
+        time.sleep(seconds - before)
+        # Whichever worker fails, the other may lose the feed that it wrote.
+        cause = Cause.WORKER if self._nats and cause is not Cause.NATS else cause
+        self._record.faults.append(Fault(cause, began, time.monotonic()))
+        end()
+
+    def _fill(self, daemon: LiveDaemon) -> None:
+        missed = daemon.total("sink_missed_rows_total")
+        self._broker.kill()
+        for _ in range(60):
+            time.sleep(0.25)
+            if daemon.total("sink_missed_rows_total") > missed:
+                self._counts["queue seen full"] += 1
+                return
+
+    def _settle(self, fault: str) -> list[str]:
+        """Wait until every reader has said the truth for a second. Gives those that don't."""
+        truth, began = self._record.truth(), time.monotonic()
+        last_wrong, ended = began, f"after {fault} at {time.strftime('%T', time.gmtime())} UTC"
+        while (now := time.monotonic()) < last_wrong + 1.0:
+            wrong = [reader for reader in self._readers if reader.says() != truth]
+            if wrong and now > began + _SETTLE_SECONDS:
+                return [f"{ended}, {r.name} says {r.says()}, not {truth}" for r in wrong]
+            last_wrong = now if wrong else last_wrong
+            time.sleep(0.1)
+        if self._nats:
+            wait_until(lambda: fleet.is_balanced(self._daemons.values(), _PARTITIONS))
+        return []
 
 
-@contextmanager
-def over_mqtt(port: int) -> Iterator[Heard]:
-    def take(_client: object, _data: object, message: mqtt.MQTTMessage) -> None:
-        row = json.loads(message.payload)
-        heard.add(message.topic, row["seq"], row["state"])
-
-    heard, client = Heard(), mqtt.Client(mqtt.CallbackAPIVersion.VERSION2)
-    client.on_message, client.on_connect = take, lambda *_: client.subscribe("+/+/alarms/#", 1)
-    client.reconnect_delay_set(1, 1)
-    client.connect("127.0.0.1", port)
-    client.loop_start()
-    try:
-        yield heard
-    finally:
-        client.disconnect()
-        client.loop_stop()
+def drill(folder: Path, faults: Sequence[str], seed: int, code: Path | None = None) -> Verdict:
+    """One round for each of `faults`, which are all a daemon's or all a cluster's."""
+    (folder := folder / f"seed {seed}").mkdir()
+    return Drill(folder, seed, code, is_cluster=faults[0] in CLUSTER_FAULTS).run(faults)
 
 
-def over_zeromq(address: str) -> dict[int, int]:
-    """What a subscriber that joins now is told."""
-    heard, deadline = Heard(), time.monotonic() + 10
-    with connected(zmq.SUB, address) as subscriber:
-        subscriber.subscribe(b"")
-        while len(heard.last) < SENSORS and time.monotonic() < deadline and subscriber.poll(10_000):
-            name, payload = subscriber.recv_multipart()
-            states = np.frombuffer(msgpack.unpackb(payload)["fields"]["state"]["data"], np.int64)
-            heard.add(name.decode(), None, int(states[-1]))
-    return heard.last
-
-
-@contextmanager
-def blowing(address: str, weather: list[str]) -> Iterator[None]:
-    """Each live sensor sends 1 Hz samples, 200 times faster than life."""
-
-    def send() -> None:
-        random, seq = np.random.default_rng(0), 0
-        with connected(zmq.PUSH, address, queue=20) as push:
-            while not stop.wait(0.1):
-                for sensor, (mean, _) in enumerate(map(WEATHER.__getitem__, weather)):
-                    if mean is not None:
-                        speed = mean + 0.3 * random.normal(size=20)
-                        block = {"dtype": "<f8", "shape": [20], "data": speed.tobytes()}
-                        payload = msgpack.packb({"fields": {"speed": block}, "seq": seq, "dt": 1})
-                        with suppress(zmq.Again):
-                            push.send_multipart([b"%d" % sensor, payload], zmq.DONTWAIT)
-                seq += 20
-
-    stop = threading.Event()
-    (thread := threading.Thread(target=send)).start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-
-
-def drill(folder: Path, rounds: int, seed: int) -> Counter[str]:
-    """The count of each fault, and of the rounds that ended "wrong" or "renumbered" an event."""
-    random, weather, counts = np.random.default_rng(seed), ["calm"] * SENSORS, Counter[str]()
-    broker = Broker(folder)
-
-    def configuration() -> str:
-        level, every = random.choice([14, 15, 16]), random.choice([0, 0, 0.01])
-        return CONFIGURATION.format(level=level, port=broker.port, every=every)
-
-    def change_weather() -> None:
-        for sensor in random.choice(SENSORS, 2):
-            weather[sensor] = str(random.choice(list(WEATHER)))
-        time.sleep(random.uniform(0, 0.4))
-
-    with ExitStack() as stack:
-        stack.enter_context(broker)
-        daemon = stack.enter_context(LiveDaemon(folder, configuration()))
-        heard = stack.enter_context(over_mqtt(broker.port))
-        stack.enter_context(blowing(daemon.source, weather))
-        wait_until(lambda: len(heard.last) == SENSORS)
-        for fault in random.permutation(np.resize(FAULTS, rounds)).tolist():
-            change_weather()
-            if fault in ("kill -9", "restart"):
-                daemon.stop(signal.SIGKILL if fault == "kill -9" else signal.SIGTERM)
-                change_weather()
-                daemon.start()
-            elif fault == "reload":
-                daemon.write(configuration())
-                daemon.process.send_signal(signal.SIGHUP)
-            elif fault != "none":
-                broker.kill()
-                if fault == "full queue" and set(weather) != {"dead"}:
-                    missed = daemon.total("sink_missed_rows_total")
-                    with suppress(TimeoutError):
-                        wait_until(lambda: daemon.total("sink_missed_rows_total") > missed, 20)  # noqa: B023
-                        counts["queue seen full"] += 1
-                change_weather()
-                broker.start()
-
-            truth = {sensor: WEATHER[now][1] for sensor, now in enumerate(weather)}
-            counts[fault] += 1
-            counts["wrong"] += not _settles(heard, truth, daemon)
-        counts["renumbered"], counts["events"] = heard.renumbered, len(heard.numbered)
-    return counts
-
-
-def _settles(heard: Heard, truth: dict[int, int], daemon: LiveDaemon) -> bool:
-    """Whether the old subscriber and a new one both come to the truth, and stay with it."""
-
-    def holds() -> bool:
-        if heard.last != truth:
-            return False
-        time.sleep(0.3)
-        return heard.last == truth and over_zeromq(daemon.sink) == truth
-
-    try:
-        wait_until(holds, 30)
-    except TimeoutError:
-        late = over_zeromq(daemon.sink)
-        print(f"MQTT says {heard.last} and ZeroMQ {late}, but the truth is {truth}", flush=True)
-        return False
-    return True
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=200)
+    parser.add_argument("--parts", type=int, default=5, help="at once; every third is a cluster")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--code", type=Path, help="another checkout to run, without the group")
+    parser.add_argument("--keep", type=Path, help="a folder in which to leave the logs")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(options.parts) as pool:
+        parts = []
+        for part in range(options.parts):
+            kinds, seed = CLUSTER_FAULTS if part % 3 == 1 else DAEMON_FAULTS, options.seed + part
+            rounds = len(range(part, options.rounds, options.parts))
+            faults = [kinds[(part + n) % len(kinds)] for n in range(rounds)]
+            random.Random(seed).shuffle(faults)
+            folder = options.keep or Path(scratch)
+            parts.append(pool.submit(drill, folder, faults, seed, options.code))
+        verdict = sum((part.result() for part in parts), Verdict())
+    print(verdict)
+    raise SystemExit(bool(verdict.wrong))
 
 
 if __name__ == "__main__":
-    rounds, seed = [*map(int, sys.argv[1:]), *(200, 0)[len(sys.argv) - 1 :]]
-    with tempfile.TemporaryDirectory() as scratch:
-        print(dict(drill(Path(scratch), rounds, seed)))
+    main()

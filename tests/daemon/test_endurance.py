@@ -1,6 +1,10 @@
 """Short, seeded runs of the endurance scripts in `benchmarks/`."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 from benchmarks import alarm_drill, crash, fuzz
+from benchmarks.alarm_judge import Verdict
 
 
 def test_mutated_messages_and_checkpoints_leave_a_good_stream_bit_identical(tmp_path):
@@ -14,8 +18,10 @@ def test_after_kill_9_it_starts_from_sound_checkpoints(tmp_path):
     assert len(ages) == 2
 
 
-def test_after_each_kind_of_fault_subscribers_hear_the_truth(tmp_path, program):
-    program("mosquitto")
-    counts = alarm_drill.drill(tmp_path, rounds=len(alarm_drill.FAULTS), seed=1)
-    assert (counts["wrong"], counts["renumbered"]) == (0, 0)
-    assert counts["events"] > alarm_drill.SENSORS
+def test_through_faults_no_reader_is_falsely_cleared_and_all_end_on_the_truth(tmp_path, program):
+    program("mosquitto"), program("nats-server")
+    parts = ["kill -9", "clock step", "short freeze", "broker restart"], ["worker killed"]
+    with ThreadPoolExecutor() as pool:
+        verdict = sum(pool.map(partial(alarm_drill.drill, tmp_path), parts, (1, 2)), Verdict())
+    assert not verdict.wrong
+    assert len({reader for cause, reader in verdict.longest if cause == "a storm"}) == 6
