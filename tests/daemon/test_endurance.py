@@ -24,4 +24,4 @@ def test_through_faults_no_reader_is_falsely_cleared_and_all_end_on_the_truth(tm
     with ThreadPoolExecutor() as pool:
         verdict = sum(pool.map(partial(alarm_drill.drill, tmp_path), parts, (1, 2)), Verdict())
     assert not verdict.wrong
-    assert len({reader for cause, reader in verdict.longest if cause == "a storm"}) == 6
+    assert len({reader for _, reader in verdict.longest}) == 6

@@ -6,8 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks.live import free_port
+from benchmarks.readers import Webhook
 from tests.cli.calls import call
-from tests.transports.instruments import Cable, Webhook, windsonic
+from tests.transports.instruments import Cable, windsonic
 from tests.transports.test_instruments import repeating
 
 RELAY = """
