@@ -143,6 +143,6 @@ def draw_curve(axes: Axes, curve: Curve) -> None:
 def draw_legend(axes: Axes) -> None:
     """Beside the graph, with each label once."""
     handles, labels = axes.get_legend_handles_labels()
-    if len(named := dict(zip(labels, handles, strict=True))) > 1:
+    if named := dict(zip(labels, handles, strict=True)):
         place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
         axes.legend(named.values(), named, frameon=False, borderpad=0, **place)

@@ -23,7 +23,8 @@ def panels(
             yield Panel(f"Wind{place}, {horizons[h]}", "m/s", lines)
     if levels:
         chances = (Line(level, "probability", k) for k, level in enumerate(levels))
-        yield Panel(f"Chance of passing, {horizons[0]}", "ratio", tuple(chances))
+        span = horizons[0].removesuffix(" ahead")
+        yield Panel(f"Chance of passing, within {span}", "ratio", tuple(chances))
     if layout.components > 1:
         measured = Line("Measured", "measured_direction", 0, "dots", live=False)
         forecast = Line("Forecast", "direction", 0, "dots", layout.horizons[0])
