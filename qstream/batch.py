@@ -49,11 +49,16 @@ _BYTES = np.dtype((np.void, SEGMENT.itemsize))
 _pack = struct.Struct(f"=5q2dq{SEGMENT.itemsize - 64}x").pack
 
 
+PLAYED = "/played"
+"""Ends the `run` of a recording that is sent as if live, whose old stamps are meant."""
+
+
 @functools.lru_cache(2**14)
 def run_number(run: str | int | None) -> int:
-    """A producer's `run` as a number that compiled code can compare."""
+    """A producer's `run` as a number that compiled code can compare. A played one's is negative."""
     digest = hashlib.blake2b(ascii(run).encode(), digest_size=7).digest()
-    return 0 if run is None else int.from_bytes(digest) + 1
+    number = 0 if run is None else int.from_bytes(digest) + 1
+    return -number if isinstance(run, str) and run.endswith(PLAYED) else number
 
 
 def kind_of(fields: dict[str, Array]) -> Kind:

@@ -1,5 +1,6 @@
 """`qstream send`: a recording as a live feed."""
 
+import dataclasses
 import functools
 import itertools
 from collections import Counter
@@ -42,6 +43,7 @@ def send(
     **given: str | None,
 ) -> None:
     """Send recordings to a daemon, as their sensors would have."""
+    from qstream.batch import PLAYED
     from qstream.formats.message import stream_name
     from qstream.settings import Limits
     from qstream.transports.addresses import check_address
@@ -68,7 +70,7 @@ def send(
         stack.enter_context(busy("Sending"))
         publisher = stack.enter_context(Publisher(to, secret_key=secret_key, server_key=server_key))
         for frame in reading.renamed(frames, names):
-            publisher.send_frame(frame)
+            publisher.send_frame(dataclasses.replace(frame, run=f"{frame.run}{PLAYED}"))
             sent += len(frame)
     reading.warn(recording)
     unread = sum(recording.dropped.values(), Counter[str]())

@@ -13,6 +13,7 @@ from qstream.alarms.state import CLEARED, RAISED, STALE_SECONDS, UNKNOWN
 from qstream.arrays import Array, Floats, Integers
 from qstream.batch import NO_TIMES
 from qstream.compiler import compiled, kernel
+from qstream.pipeline.clock.arrivals import OLD
 from qstream.stages.counters import Flag
 from qstream.stages.task import RESTART
 
@@ -106,6 +107,10 @@ def judge(
         for row in range(segment.first, segment.first + segment.count):
             gap = segment.gap if row == segment.first else 0
             value, seen, flags = _worst(rule, values[row], measured[row], flag[row])
+            if segment["flags"] & OLD and not _is_past(rule, alarm, max(value, seen)):
+                alarm.held = math.nan  # An old calm says nothing of the present.
+                alarm.reason = UNUSABLE if alarm.reason == NO_SAMPLES else alarm.reason
+                continue
             if _is_outdated(rule, alarm, segment, t[row], gap, max(value, seen)):
                 continue
             elapsed = t[row] - (alarm.bypass_time if bypassed else alarm.last_time)
@@ -133,6 +138,11 @@ def judge(
 
 
 @compiled
+def _is_past(rule: Any, alarm: Any, worst: float) -> bool:
+    return bool(worst > (rule.clear if alarm.latch == RAISED else rule.level))
+
+
+@compiled
 def _is_outdated(rule: Any, alarm: Any, segment: Any, t: float, gap: int, worst: float) -> bool:
     """Whether a row is from before a storm that still stands, as in a logger's backlog.
 
@@ -154,7 +164,7 @@ def _weigh(
 ) -> int:
     """The state after a row, given the field's value and the measured one, or −∞ for none."""
     raised, worst = alarm.latch == RAISED, max(value, seen)
-    past = worst > (rule.clear if raised else rule.level)
+    past = _is_past(rule, alarm, worst)
     alarm.last_time = t
     alarm.held += step
     alarm.rows_without += value == -math.inf

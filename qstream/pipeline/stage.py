@@ -17,7 +17,7 @@ from qstream.pipeline.alarms import Alarm
 from qstream.pipeline.aligner import Aligner
 from qstream.pipeline.bank import Bank
 from qstream.pipeline.banks import Banks
-from qstream.pipeline.clock import order
+from qstream.pipeline.clock import arrivals, order
 from qstream.pipeline.group import Group, Tables
 from qstream.pipeline.measure import Measurer
 from qstream.pipeline.members import Members
@@ -34,6 +34,7 @@ _CAUSES = {
     order.WRONG_TIMES: "stage %r ignores the times of %r: are they milliseconds, not seconds?",
     order.ERRATIC: "stage %r finds %r mostly out of order: do two devices share that name, "
     "or is its rate wrong?",
+    arrivals.SLOW_CLOCK: "stage %r finds the clock of %r over a day behind, and goes on with it",
 }
 
 

@@ -16,7 +16,20 @@ UPLOADS = [
     )
 ]
 """Fields of a stream's record."""
+LAG = [
+    ("clock_lag", np.float64),  # By how much its clock is known to be behind.
+    ("old_since", np.float64),  # When an old row arrived, or 0,
+    ("old_lag", np.float64),  # and by how much that was behind.
+]
+"""Likewise."""
+OLD, SLOW_CLOCK = 8, 16
+"""Bits of a segment's `flags`."""
 _SHORTEST_PAUSE = 10.0
+_DAY = 86400.0
+"""More than any wrong time zone."""
+_EARLIEST_DATE = 1e8
+"""Smaller times count from a start, and are no dates."""
+_SECONDS_TO_SHOW_PACE = 3.0
 
 
 @compiled
@@ -44,3 +57,23 @@ def detect_uploads(clock: Any, silence: float, span: float, now: float) -> float
     steady = now - clock.upload_began > clock.pause / 2
     clock.covered = 0.0 if steady else min(clock.covered + span, clock.pause)
     return float(min(clock.covered, clock.covered_before))
+
+
+@compiled
+def judge_age(clock: Any, t: float, now: float) -> int:
+    """`OLD` for a row that is stamped over a day behind, until such rows come at their own pace.
+
+    That shows a wrong clock, where a backlog would catch up. It gives `SLOW_CLOCK`, once.
+    """
+    lag = now - t
+    if t < _EARLIEST_DATE or lag <= _DAY + clock.clock_lag:
+        clock.old_since, clock.clock_lag = 0.0, clock.clock_lag * (lag > _DAY)
+        return 0
+    elapsed = now - clock.old_since
+    if clock.old_since and 0 <= elapsed < _SECONDS_TO_SHOW_PACE:
+        return OLD
+    if clock.old_since and abs(lag - clock.old_lag) <= 0.2 * elapsed:
+        clock.old_since, clock.clock_lag = 0.0, lag
+        return SLOW_CLOCK
+    clock.old_since, clock.old_lag = now, lag
+    return OLD

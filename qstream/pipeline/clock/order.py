@@ -11,7 +11,7 @@ import numpy as np
 from qstream.arrays import Array, Floats
 from qstream.batch import EACH_TIME, FIRST_TIME, NO_TIMES, POSITIONS
 from qstream.compiler import compiled, kernel
-from qstream.pipeline.clock.arrivals import UPLOADS, count_arrival, detect_uploads
+from qstream.pipeline.clock.arrivals import LAG, UPLOADS, count_arrival, detect_uploads, judge_age
 from qstream.pipeline.clock.rate import RATE, measure_rate
 from qstream.stages.task import RESTART
 
@@ -35,6 +35,7 @@ ORDER = np.dtype(
         ("samples", np.int64),
         *RATE,
         *UPLOADS,
+        *LAG,
         ("unsaved", np.int64),
         ("remembered", np.int64),
         ("pages", np.int32, (MOST_PAGES,)),
@@ -88,7 +89,14 @@ def place(
             counts.events_clock_jump += wrong_times
             _place(segment, words, t, order, counts, hashes)
         is_erratic = order.disorder > _MOST_DISORDER
-        segment.flags = (WRONG_TIMES if wrong_times else 0) | (ERRATIC if is_erratic else 0)
+        segment["flags"] = (WRONG_TIMES if wrong_times else 0) | (ERRATIC if is_erratic else 0)
+        if (
+            live
+            and segment.stamps > NO_TIMES
+            and segment.run >= 0
+            and segment.first + segment.count
+        ):
+            segment["flags"] |= judge_age(order, t[segment.first + segment.count - 1], now)
         segment.dt_estimate = segment.dt or order.dt_estimate
         segment.dt_settled = order.dt_settled if segment.stamps > NO_TIMES else 0.0
         span = segment.count * segment.dt_estimate
