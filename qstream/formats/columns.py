@@ -1,11 +1,10 @@
-"""Results as flat, named columns, and those as CSV or JSON text."""
+"""Results as flat, named columns, and those as JSON text."""
 
-import csv
-import io
 import json
 from collections.abc import Iterator
 from typing import TypeAlias
 
+import msgspec
 import numpy as np
 
 from qstream.alarms.state import STATUS
@@ -14,10 +13,10 @@ from qstream.frame import Frame
 
 Cell: TypeAlias = str | int | float | None
 Columns: TypeAlias = dict[str, list[Cell]]
+TypedColumns: TypeAlias = dict[str, list[Cell] | Array]
 
 _YEAR_10000 = 253_402_300_800
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
-_to_json = json.JSONEncoder(separators=(",", ":")).encode
+_encode = msgspec.json.Encoder().encode
 
 
 def columns(*frames: Frame, dated: bool = True) -> Columns:
@@ -29,12 +28,19 @@ def columns(*frames: Frame, dated: bool = True) -> Columns:
     >>> columns(Frame("beam/a", {"output": np.array([[1 + 2j]])}, seq=7))
     {'stream': ['beam/a'], 'seq': [7], 'time': [None], 'output_0_re': [1.0], 'output_0_im': [2.0]}
     """
-    table: Columns = {"stream": [], "seq": []}
+    return {name: _as_list(each) for name, each in typed_columns(*frames, dated=dated).items()}
+
+
+def typed_columns(*frames: Frame, dated: bool = True) -> TypedColumns:
+    """The same, with numbers and dates as arrays."""
+    streams: list[Cell] = []
+    seq: list[Cell] = []
     for frame in frames:
-        rows, seq = len(frame), frame.seq
-        table["stream"] += [frame.stream] * rows
-        table["seq"] += [None] * rows if seq is None else range(seq, seq + rows)
-    times = iso_times if dated else _numbers
+        rows = len(frame)
+        streams += [frame.stream] * rows
+        seq += [None] * rows if frame.seq is None else range(frame.seq, frame.seq + rows)
+    times = _dates if dated else np.asarray
+    table: TypedColumns = {"stream": streams, "seq": seq}
     table["time"] = times(np.concatenate([frame.times() for frame in frames]))
     is_event, words = frames[0].is_event, frames[0].words or {}
     for field in frames[0].fields:
@@ -46,7 +52,7 @@ def columns(*frames: Frame, dated: bool = True) -> Columns:
             elif field.endswith("_time") or (is_event and name in ("start", "expires")):
                 table[name] = times(column)
             else:
-                table[name] = _numbers(column != 0 if is_event and name == "repeat" else column)
+                table[name] = column != 0 if is_event and name == "repeat" else column
     if is_event and "state" in table:
         table["status"] = [STATUS.get(state) for state in table["state"]]  # type: ignore[arg-type]
     return table
@@ -58,21 +64,12 @@ def layout(frame: Frame) -> object:
     return fields, frame.is_event, frame.words
 
 
-def csv_text(table: Columns, *, header: bool) -> str:
-    """Lines of CSV, in which numbers keep every digit and no name can act as a formula."""
-    text = io.StringIO()
-    writer = csv.writer(text)
-    if header:
-        writer.writerow(map(_inert, table))
-    writer.writerows(zip(*map(_spelled, table.values()), strict=True))
-    return text.getvalue()
-
-
 def json_rows(table: Columns) -> list[str]:
     """A flat JSON object for each row."""
-    return [
-        _to_json(dict(zip(table, row, strict=True))) for row in zip(*table.values(), strict=True)
-    ]
+    rows = (dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True))
+    if all(str(name).isascii() for name in set(table["stream"])):
+        return [_encode(row).decode() for row in rows]
+    return [json.dumps(row, separators=(",", ":")) for row in rows]  # Escaped, for any terminal.
 
 
 def iso_times(seconds: Floats) -> list[Cell]:
@@ -81,9 +78,14 @@ def iso_times(seconds: Floats) -> list[Cell]:
     >>> iso_times(np.array([1709632800.05, np.nan]))
     ['2024-03-05T10:00:00.050000Z', None]
     """
+    return _as_list(_dates(seconds))
+
+
+def _dates(seconds: Floats) -> Array:
     known = np.abs(seconds) < _YEAR_10000
-    stamps = np.rint(np.where(known, seconds, 0.0) * 1e6).astype("datetime64[us]")
-    return _cells(np.datetime_as_string(stamps, timezone="UTC"), known)
+    dates: Array = np.rint(np.where(known, seconds, 0.0) * 1e6).astype("datetime64[us]")
+    dates[~known] = np.datetime64("NaT")
+    return dates
 
 
 def _parts(name: str, values: Array) -> Iterator[tuple[str, Array]]:
@@ -97,8 +99,12 @@ def _parts(name: str, values: Array) -> Iterator[tuple[str, Array]]:
         yield name, values
 
 
-def _numbers(values: Array) -> list[Cell]:
-    return _cells(values, np.isfinite(values))
+def _as_list(column: list[Cell] | Array) -> list[Cell]:
+    if isinstance(column, list):
+        return column
+    is_date = column.dtype.kind == "M"
+    values = np.datetime_as_string(column, timezone="UTC") if is_date else column
+    return _cells(values, np.isfinite(column))
 
 
 def _cells(values: Array, known: Array) -> list[Cell]:
@@ -106,17 +112,3 @@ def _cells(values: Array, known: Array) -> list[Cell]:
     for index in np.flatnonzero(~known).tolist():
         cells[index] = None
     return cells
-
-
-def _spelled(column: list[Cell]) -> list[Cell]:
-    """A column for CSV, with Booleans as in JSON."""
-    sample = next((cell for cell in column if cell is not None), None)
-    if isinstance(sample, bool):
-        return ["true" if cell else "false" for cell in column]
-    if isinstance(sample, str):
-        return [_inert(cell) if isinstance(cell, str) else cell for cell in column]
-    return column
-
-
-def _inert(text: str) -> str:
-    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text

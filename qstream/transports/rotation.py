@@ -8,30 +8,45 @@ import re
 import time
 from abc import ABC, abstractmethod
 from collections import OrderedDict, defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, NamedTuple, TypeAlias
 
 from pydantic import Field
 
+from qstream.batch import Batch
 from qstream.errors import DISK_FAULTS
 from qstream.formats.columns import layout
 from qstream.frame import Frame
+from qstream.pipeline.results import Results
 from qstream.settings import LocalPath, Seconds
 from qstream.transports.addresses import check_folder
 from qstream.transports.link import BATCH_BYTES, Link, SinkSettings
 from qstream.transports.outbox import Outbox
+from qstream.transports.queue import OBJECT_BYTES
 from qstream.transports.spool import spool
 from qstream.transports.tasks import in_thread, running
 
 log = logging.getLogger(__name__)
 
-_GATHER_SECONDS = 0.2
+_GATHER_SECONDS, _LONGEST_GATHER = 0.2, 0.8
+_SHORT_BYTES = 2**13
 _WRITE_BYTES = 8 * BATCH_BYTES
 _LONGEST_LEVEL = 200
 _OWN_STEM = re.compile(r"\d{8}T\d{6}Z(_\d+)?")
+
+
+class Piece(NamedTuple):
+    """One stream's rows of one shape, ready to be added to its volume."""
+
+    stream: str
+    shape: object
+    messages: int
+    rows: int
+    append: Callable[["Volume"], None]
 
 
 class Volume(ABC):
@@ -39,6 +54,7 @@ class Volume(ABC):
 
     suffixes: tuple[str, ...]
     """Of its files, the one with the samples first."""
+    takes_batches = False
 
     def __init__(self, stem: Path) -> None:
         self.path = stem.with_suffix(self.suffixes[0])
@@ -47,6 +63,11 @@ class Volume(ABC):
     @abstractmethod
     def append(self, frames: list[Frame]) -> None:
         """Write frames of one shape, wholly or not at all."""
+
+    @classmethod
+    def pieces_of(cls, batches: list[Batch]) -> Iterable[Piece]:
+        """Only if it `takes_batches`."""
+        return ()
 
     def is_full(self, most_bytes: int) -> bool:
         return self.size >= most_bytes
@@ -87,26 +108,66 @@ class FileSink(SinkSettings):
                 raise
         outbox.link.connected = True
         files = _Files(self, outbox.link)
-        async with running(_record(files, outbox)), running(spool(outbox, self.directory)):
-            yield
+        waiting = _Batches(outbox)
+        outbox.send_now = waiting.keep if self.volume.takes_batches else None
+        try:
+            async with (
+                running(_record(files, outbox, waiting)),
+                running(spool(outbox, self.directory)),
+            ):
+                yield
+        finally:
+            outbox.send_now = None
 
 
-async def _record(files: "_Files", outbox: Outbox) -> None:
+class _Batches:
+    """Short results wait as they came, since a frame for each would cost more than its line."""
+
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox, self._batches, self._bytes = outbox, list[Batch](), 0
+
+    def keep(self, results: Sequence[Frame]) -> Sequence[Frame]:
+        """Gives what is left for the outbox's own queue."""
+        if not isinstance(results, Results):
+            return results
+        batches = [each for each in results.batches if len(each)]
+        arrays = (a for b in batches for a in (b.segments, b.t, *b.fields.values()))
+        size = sum(array.nbytes + OBJECT_BYTES for array in arrays)
+        is_long = size > _SHORT_BYTES * sum(map(len, batches))
+        if is_long or self._bytes + size > self._outbox.link.limits.queue_bytes / 2:
+            return results
+        self._batches += [replace(each, unpublished={}) for each in batches]
+        self._bytes += size
+        self._outbox.in_flight += _rows_in(batches)
+        return ()
+
+    def take(self) -> list[Batch]:
+        batches, self._batches, self._bytes = self._batches, [], 0
+        return batches
+
+
+def _rows_in(batches: list[Batch]) -> int:
+    return sum(int(batch.segments["count"].sum()) for batch in batches)
+
+
+async def _record(files: "_Files", outbox: Outbox, waiting: _Batches) -> None:
     link = outbox.link
     while True:
-        await outbox.wait()
-        frames = outbox.take(_WRITE_BYTES, _value_bytes)
+        await outbox.wait(time.monotonic() + _GATHER_SECONDS)
+        batches, frames = waiting.take(), outbox.take(_WRITE_BYTES, _value_bytes)
+        if not (batches or frames):
+            continue
         took_all = not outbox
-        failed, error = await in_thread(partial(files.write, frames))
+        lost, failed, error = await in_thread(partial(files.write, batches, frames))
         link.connected, link.disk_error = error is None, error
         if error:
             log.error("sink %r can't write, and counts the rows: %s", link.name, error)
         events = [frame for frame in failed if frame.is_event]
-        link.missed += sum(map(len, failed)) - len(events)
-        outbox.settle(sum(map(len, frames)) - len(events))
+        link.missed += lost + sum(map(len, failed)) - len(events)
+        outbox.settle(_rows_in(batches) + sum(map(len, frames)) - len(events))
         outbox.put_back(events)
-        if error or took_all:
-            await asyncio.sleep(_GATHER_SECONDS)
+        if error or took_all:  # Each file costs as much as a dozen rows.
+            await asyncio.sleep(min(max(_GATHER_SECONDS, files.touched / 1000), _LONGEST_GATHER))
 
 
 def _value_bytes(frame: Frame) -> int:
@@ -121,13 +182,24 @@ class _Files:
     def __init__(self, settings: FileSink, link: Link) -> None:
         self._settings, self._link = settings, link
         self._volumes: OrderedDict[str, tuple[object, Volume]] = OrderedDict()
+        self.touched = 0
+        """Files, in the last write."""
 
-    def write(self, frames: list[Frame]) -> tuple[list[Frame], OSError | None]:
-        """The frames that could not be written, and the last reason why."""
+    def write(
+        self, batches: list[Batch], frames: list[Frame]
+    ) -> tuple[int, list[Frame], OSError | None]:
+        """What could not be written: the batches' rows, the frames, and the last reason why."""
+        lost, cause, self.touched = 0, None, 0
+        for piece in self._settings.volume.pieces_of(batches):
+            try:
+                piece.append(self._current(piece.stream, piece.shape))
+                self._link.messages += piece.messages
+            except OSError as error:
+                lost, cause = lost + piece.rows, error
         by_stream = defaultdict(list)
         for frame in self._settings.select(frames):  # Some may have been queued before a reload.
             by_stream[frame.stream].append(frame)
-        failed, cause = [], None
+        failed = []
         for stream, its_frames in by_stream.items():
             for shape, alike in itertools.groupby(its_frames, lambda f: (f.dt, layout(f))):
                 run = list(alike)
@@ -137,9 +209,10 @@ class _Files:
                 except OSError as error:
                     failed += run
                     cause = error
-        return failed, cause
+        return lost, failed, cause
 
     def _current(self, stream: str, shape: object) -> Volume:
+        self.touched += 1
         now = time.time()
         edition = (shape, now // self._settings.rotate)
         known, volume = self._volumes.pop(stream, (None, None))

@@ -11,13 +11,16 @@ import sigmf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from qstream.config import parse
 from qstream.errors import InputError
 from qstream.frame import Frame
+from qstream.pipeline.router import Router
 from qstream.settings import Limits
 from qstream.transports.csv_files import CsvSink
 from qstream.transports.link import Link
 from qstream.transports.rotation import Volume, folder_of
 from qstream.transports.sigmf_files import SigmfSink
+from tests.transports.instruments import table_of
 from tests.transports.waiting import alarm, offering, until
 
 T = 1709632800.0
@@ -204,3 +207,30 @@ async def test_an_event_waits_for_a_disk_that_fails(tmp_path):
         obstacle.unlink()
     assert positions(tmp_path / "gusts/a/alarms/high") == [[1]]
     assert (positions(tmp_path / "ahead/mast"), link.missed) == ([[0]], 0)
+
+
+async def test_batches_are_written_as_their_frames_would_be(tmp_path):
+    router, rng = (
+        Router(parse({"stages": {"a": {"task": "forecast"}}}).stages),
+        np.random.default_rng(0),
+    )
+    seq, results = dict.fromkeys("xyz", 0), []
+    for _ in range(6):
+        frames = []
+        for stream in "xyzx":
+            wind = rng.normal(size=(int(rng.integers(1, 4)), 2))
+            frames.append(Frame(stream, {"wind": wind}, seq[stream], 1.7e9 + seq[stream], 1.0))
+            seq[stream] += len(wind)
+        results.append(router.process(frames, 1.7e9).only(lambda stream: stream != "a/y"))
+    for folder, form in (("batches", lambda each: each), ("frames", list)):
+        async with offering(
+            CsvSink(type="csv", directory=tmp_path / folder), link := Link("out")
+        ) as offer:
+            for each in results:
+                offer(form(each))
+        assert (link.messages, link.missed) == (18, 0)
+    for stream in "xz":
+        ours, theirs = (
+            table_of(tmp_path / folder / "a" / stream) for folder in ("batches", "frames")
+        )
+        assert ours == theirs and len(ours) == seq[stream]

@@ -16,7 +16,8 @@ from qstream.cli.clock import Clock
 from qstream.cli.replay.playback import Playback, Writer
 from qstream.cli.terminal import busy
 from qstream.errors import InputError
-from qstream.formats.columns import Cell, columns, csv_text
+from qstream.formats.columns import Cell, typed_columns
+from qstream.formats.csv_lines import CsvLines, csv_header
 from qstream.frame import Frame
 from qstream.offline.interleaving import pieces
 from qstream.pipeline.results import Rows
@@ -28,7 +29,7 @@ _PAIRED = (".cfg", ".dat", *_SIGMF)
 """A file with one of these endings is read along with another of the same name."""
 _OF_LIVE_STATES = ("expires", "repeat")
 _TIME = re.compile(r"time(_\d+)*$")
-_CELLS_AT_ONCE = 2**16
+_CELLS_AT_ONCE = 2**18
 _SAMPLES_AT_ONCE = 2**16
 
 
@@ -136,20 +137,20 @@ class _CsvFile(Writer):
     def _write(self, result: Frame) -> None:
         width = sum(values[0].size for values in result.fields.values())
         for piece in pieces(result, _CELLS_AT_ONCE // width):
-            table = columns(piece, dated=self._clock is Clock.DATES)
+            table = typed_columns(piece, dated=self._clock is Clock.DATES)
             if self._clock is Clock.SAMPLES:
                 table = {name: cells for name, cells in table.items() if not _TIME.search(name)}
             self._header |= dict.fromkeys(table)
             self._widths.add(len(self._header))
             empty: list[Cell] = [None] * len(piece)
             filled = {name: table.get(name, empty) for name in self._header}
-            self._rows.write(csv_text(filled, header=False))
+            self._rows.write(CsvLines(filled).text().decode())
 
     def save(self) -> None:
         header = list(self._header or ("stream", "seq", "time"))
         self._rows.seek(0)
         with _open_text(self._path, "w") as file:
-            file.write(csv_text({name: [] for name in header}, header=True))
+            file.write(csv_header(header).decode())
             if len(self._widths) > 1:
                 padded = (row + [""] * (len(header) - len(row)) for row in csv.reader(self._rows))
                 csv.writer(file).writerows(padded)

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -26,6 +26,8 @@ _STAMP = re.compile(r"\d+[-/:.]\d")
 _NO_NUMBER = re.compile(
     rf"\b(?:{CALM.pattern}|nan?|null|mm)\b|(?<=[,;\t|])(?=[,;\t|]|$)", re.IGNORECASE
 )
+_TITLE_LINES, _LONGEST_TITLE = 20, 200
+_PLAIN_BYTES = b"0123456789+-.,:TZ"
 _LINES_ABOVE = 300
 _CHARACTERS_ABOVE = 2**17
 
@@ -83,7 +85,7 @@ class _TableParser(Parser):
     def __init__(self, settings: Delimited, warn: Warn) -> None:
         self._settings = settings
         self._sonic, self._is_sonic = SonicParser(settings.stream, settings.units, warn), False
-        self._separator = settings.separator
+        self._separator, self._stream = settings.separator, settings.stream
         self._header: Header | None = None
         if settings.names:
             self._header = settings.header_of(list(map(Column, settings.names)))
@@ -92,7 +94,15 @@ class _TableParser(Parser):
         self._words = 0
         """How many of those came since the last line with a number."""
 
-    def parse(self, topic: str, message: bytes, arrival: float) -> Iterator[Outcome]:
+    def parse(self, topic: str, message: bytes, arrival: float) -> Iterable[Outcome]:
+        """A line of nothing but numbers and stamps, as wide as the header, is a row."""
+        if self._header and not (self._words or message.translate(None, _PLAIN_BYTES)):
+            cells = message.decode().split(self._separator or ",")
+            if len(cells) == len(self._header.columns) > 1 and cells[0][:1].isdigit():
+                return ((self._header, self._stream.replace("{topic}", topic), cells),)
+        return self._read(topic, message, arrival)
+
+    def _read(self, topic: str, message: bytes, arrival: float) -> Iterator[Outcome]:
         settings = self._settings
         if self._is_sonic or has_checksum(message):
             if settings.names or settings.columns:
@@ -110,13 +120,14 @@ class _TableParser(Parser):
             self._above.clear()
             self._words, is_row = 0, False
         if not is_row:
-            yield from self._hold(line, is_words=True)
+            yield from self._hold(line)
             return
         if self._words:
             yield from self._judge(line)
             cells = self._split(line)
         if self._header is None:
-            yield from self._hold(line, is_words=False)
+            title = (each for each in (*self._above, line) if len(each) <= _LONGEST_TITLE)
+            self._above = deque(list(title)[-_TITLE_LINES:])
             raise RefusalError("field", "no header has come; list the columns in `names`")
         if not line[0].isdigit() and SUMMARY.match(line):
             raise RefusalError("filtered", "a row of totals")
@@ -140,9 +151,9 @@ class _TableParser(Parser):
             raise RefusalError("size", f"a line has over {MOST_COLUMNS:,} cells")
         return cells
 
-    def _hold(self, line: str, *, is_words: bool) -> Iterator[RefusalError]:
+    def _hold(self, line: str) -> Iterator[RefusalError]:
         self._above.append(line)
-        self._words = self._words + 1 if is_words else 0
+        self._words += 1
         while len(self._above) > _LINES_ABOVE or sum(map(len, self._above)) > _CHARACTERS_ABOVE:
             self._above.popleft()
             if self._words > len(self._above):

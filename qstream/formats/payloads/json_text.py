@@ -10,6 +10,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import parse_qsl
 
+import msgspec
+
 from qstream.errors import RefusalError
 from qstream.formats.roles.spelling import is_missing
 from qstream.settings import Limits
@@ -17,7 +19,7 @@ from qstream.settings import Limits
 # Firmware prints floats as C does, which is not JSON. Strings are matched to be passed over.
 _STRING_OR_C_FLOAT = re.compile(r'("(?:[^"\\]|\\.)*+"?)|[-+]?\b(?:nan|inf)\b', re.IGNORECASE)
 _CONTAINERS = (dict, list)
-_decode = json.JSONDecoder().decode
+_decode = msgspec.json.Decoder().decode
 _LONGEST_WORDS = 60
 
 
@@ -30,8 +32,11 @@ def parse_json(text: str, limits: Limits) -> Any:
     try:
         try:
             document = _decode(text)
-        except ValueError:
-            document = _decode(_STRING_OR_C_FLOAT.sub(lambda match: match[1] or "NaN", text))
+        except (
+            ValueError,
+            msgspec.DecodeError,
+        ):  # Python's own reads NaN, and says where it fails.
+            document = json.loads(_STRING_OR_C_FLOAT.sub(lambda match: match[1] or "NaN", text))
     except RecursionError:
         raise _too_deep(limits) from None
     except ValueError as error:

@@ -4,14 +4,15 @@ import math
 import operator
 import re
 from collections.abc import Iterator
-from functools import reduce
+from functools import cache, reduce
 
 from qstream.errors import RefusalError
 from qstream.formats.mapping.header import Header
 from qstream.formats.payloads.payload import Outcome, Parser, Warn
 from qstream.formats.roles.layouts import GILL_HEATER_WARNINGS, GILL_SOUND
 from qstream.formats.roles.names import Column
-from qstream.formats.roles.role import Role, given_units
+from qstream.formats.roles.quantity import Quantity
+from qstream.formats.roles.role import given_units
 from qstream.settings import SECOND_SENSOR
 from qstream.units import METRES_A_SECOND, Unit, parse_unit
 
@@ -35,9 +36,12 @@ def has_checksum(line: bytes) -> bool:
     return bool(_CHECKED.search(line))
 
 
+_quantity = cache(Quantity)
+
+
 def in_metres(cell: str, unit: Unit, role: str = "speed") -> float:
     """A second. What is no such value is NaN."""
-    value = Role(role, 0, unit=unit).quantity.read(cell)
+    (value,) = _quantity(role, unit).read_each((cell,))
     return math.nan if value is None else value
 
 
