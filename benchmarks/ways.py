@@ -159,7 +159,7 @@ def main(folder: Path, mqtt: int) -> None:
         site += f'[sources.{payload}]\ntype = "tcp"\nbind = "127.0.0.1:{ports[payload]}"\n'
         site += f'payload = "{payload}"\n{keys}\n'
     paho_in, paho_out = bare_paho(mqtt)
-    ours, arrow = writers()
+    ours, arrow = np.min([writers() for _ in range(3)], axis=0)
     show("CSV lines", ours, arrow, "Arrow's writer's")
     with LiveDaemon(folder / "in", site) as daemon:
         message = cost(daemon, by_zeromq(daemon, 1))

@@ -41,7 +41,7 @@ def csv_header(names: Iterable[str]) -> bytes:
 
 def _as_text(column: list[Cell] | Array) -> pa.Array:
     if isinstance(column, list):
-        if not any(isinstance(cell, str) for cell in set(column)):
+        if str not in set(map(type, column)):
             return pa.array(column).cast(pa.string())
         cells = {each: None if each is None else _cell(str(each)) for each in set(column)}
         return pa.array(list(map(cells.__getitem__, column)), pa.string())

@@ -14,7 +14,7 @@ from benchmarks.alarm_drill import Broker
 from benchmarks.live import LiveDaemon, wait_until
 
 CALM, STORM = 4.0, 20.0
-START = 1.7e9
+START = time.time() // 1 - 7200
 HIGH = 'field = "upper", above = 15, clear = 12, stale = "1h"'
 STAGES = {
     "plain": HIGH,

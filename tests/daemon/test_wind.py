@@ -38,7 +38,7 @@ def test_history_inputs_levels_and_horizons_live_are_as_in_a_replay(tmp_path):
         for n in range(PAST, ROWS):
             for name in sorted(sites, reverse=n % 3 == 0):
                 fields = {role: values[n : n + 1] for role, values in sites[name].items()}
-                publisher.send_frame(Frame(name, fields, t=START + DT * n, dt=DT))
+                publisher.send_frame(Frame(name, fields, t=START + DT * n, dt=DT, run="0/played"))
         while sum(map(len, rows)) < ROWS - PAST:
             frame = subscriber.receive(timeout=60)
             (rows if frame.stream == "ahead/mast" else events).append(frame)

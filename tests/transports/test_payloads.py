@@ -2,17 +2,21 @@ import asyncio
 import io
 import math
 import random
+import time
 import wave
 
 import numpy as np
 import pytest
 
+from qstream.alarms.state import AlarmName
+from qstream.alarms.tally import Tally
 from qstream.errors import InputError
 from qstream.formats.pacing import Pacer
+from qstream.pipeline.router import Router
 from qstream.transports.carriers.inbox import Connection, Inbox
 from qstream.transports.link import Link
 from tests.cli.calls import call
-from tests.transports.instruments import configured, gill, nmea, windsonic, young
+from tests.transports.instruments import STAGES, configured, gill, nmea, windsonic, young
 
 KNOT, NAN = 1852 / 3600, math.nan
 TOA5 = b'"TOA5","1","CR6"\r\n"TIMESTAMP","RECORD","Ux","Uy","diag_csat"\r\n'
@@ -245,3 +249,35 @@ def test_a_log_of_a_young_takes_its_unit_once(tmp_path):
     (path := tmp_path / "log.young").write_bytes(young("0 036.0 270 00") * 3)
     assert "10 to 10 m/s" in call("inspect", path, "--units", "km/h").out
     assert "does not send its unit" in call("inspect", path).err
+
+
+async def test_a_void_fix_and_a_date_1024_weeks_behind_are_not_believed(read):
+    rolled = time.strftime("%H%M%S,%d,%m,%Y", time.gmtime(time.time() - 1024 * 7 * 86400))
+    wind = nmea("WIMWV,090,R,5.0,M,A")
+    for fix in ("GPRMC,000001,V,,,,,,,060180,,", f"GPZDA,{rolled},00,00"):
+        (frame,), _ = await read(nmea(fix), wind, payload="nmea")
+        assert frame.t == pytest.approx(time.time(), abs=60)
+
+
+async def test_a_storm_with_an_unreadable_time_is_a_sample(read):
+    rows = b"time,speed\n2024-03-05 10:00:00,4\n2024-0#-05 10:0,25\n2024-03-05 10:00:02,5\n"
+    frames, refused = await read(rows, payload="delimited")
+    assert [frame.t for frame in frames] == [1709632800, None, 1709632802]
+    assert (values(frames), refused) == ([[4], [25], [5]], {})
+
+
+async def test_a_source_that_only_passes_messages_over_says_why(read, caplog, monkeypatch):
+    monkeypatch.setattr("qstream.transports.carriers.inbox._BARREN_SECONDS", 0)
+    await read(nmea("WIMWV,090,T,5.0,M,A"), payload="nmea", wind="apparent")
+    assert 'has given no sample; its last message was a sentence for wind = "true"' in caplog.text
+
+
+def test_a_second_sensor_goes_to_the_same_stages_and_groups(tmp_path):
+    stages = {"gusts": STAGES["gusts"] | {"streams": "mast"}}
+    config = configured(
+        tmp_path, stages=stages, groups={"site": {"alarms": "gusts/mast/alarms/high"}}
+    )
+    assert Router(config.stages).takes("mast~II") and not Router(config.stages).takes("mast2")
+    tally = Tally(*config.alarm_groups())
+    tally.count(AlarmName("gusts", "mast", "high"), 0)
+    assert tally.count(AlarmName("gusts", "mast~II", "high"), 1) and tally.state == 1

@@ -119,7 +119,7 @@ class _TableParser(Parser):
         if cells[0] == "TOA5":
             self._above.clear()
             self._words, is_row = 0, False
-        if not is_row:
+        if not is_row or (self._words and not set("".join(cells)) - {"-"}):  # Or a row of units.
             yield from self._hold(line)
             return
         if self._words:

@@ -125,7 +125,8 @@ def _read_as(lines: list[str], separator: str) -> tuple[tuple[int, ...], Layout]
     typical = with_numbers[len(with_numbers) // 3 :][-_TYPICAL_ROWS:]
     width = mode(len(rows[index]) for index in typical)
     votes = Counter(at for index in typical for at in numbers[index])
-    numeric = {at for at, count in votes.items() if 2 * count >= max(votes.values())}
+    most = max(votes.values())
+    numeric = {at for at, count in votes.items() if 2 * count >= most}
     model = max(typical, key=lambda index: (len(rows[index]) == width, len(numbers[index])))
     if separator == " " and any(cell.endswith(SEPARATORS) for cell in rows[model]):
         return None
