@@ -80,7 +80,9 @@ class Notifications(Sink):
         is_unproven = before is None or name in self._provisional
         # Its last worker may have told of a storm, and not of its end, which can wait a `summary`.
         was_disturbed = state.disturbed_until > time.time() - self._summary - _TAKEOVER_SECONDS
-        is_verdict = state.state != UNKNOWN or state.reason == REMOVED or was_disturbed
+        # A worker that thaws may have lost the alarm to another, so its own unknown waits.
+        is_inherited = was_disturbed and before is None
+        is_verdict = state.state != UNKNOWN or state.reason == REMOVED or is_inherited
         if not is_outage and (is_verdict or not is_unproven):
             self._provisional.pop(name, None)
             self._tell(state, is_news=is_unproven and was_disturbed)

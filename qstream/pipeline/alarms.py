@@ -126,6 +126,12 @@ class Alarm:
             self.withdraw(slot, SILENT if silent else UNUSABLE, now, results, since)
 
         overdue = now - alarms["announced"] >= np.minimum(patience / 3, LONGEST_SILENCE)
+        # A sensor can also die while its stage warms up, which would then never end.
+        for slot in self._in_order(used & overdue & (alarms["reason"] == judge.WARMING_UP)):
+            if now - self._last_seen[slot]() > judge.patience(
+                self._rule[0], alarms[slot]["interval"]
+            ):
+                alarms[slot]["reason"] = judge.SILENT
         renewed = known & (alarms["expires"] < np.minimum(now + 1, expires))
         urgent = renewed & (now > alarms["announced"])
         due = self._in_order(used & overdue & ~urgent)[:_REPEATS_AT_ONCE]
@@ -220,7 +226,8 @@ class Alarm:
         alarm = self._slots.arrays[slot]
         is_timed = boot_time <= alarm["heard"] <= now
         is_stale = now - alarm["heard"] > judge.patience(self._rule[0], alarm["interval"])
-        is_slow = judge.STALE_INTERVALS * alarm["interval"] > STALE_SECONDS
+        # Not by its uploads: a fast sensor's backlogs after earlier outages look like those.
+        is_slow = judge.STALE_INTERVALS * alarm["row_interval"] > STALE_SECONDS
         if alarm["state"] == UNKNOWN:
             holds = alarm["reason"] != _RESTARTED
         elif alarm["state"] == CLEARED:

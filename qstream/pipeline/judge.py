@@ -50,7 +50,8 @@ ALARM = np.dtype(
         ("last_time", np.float64),
         ("newest", np.float64),  # The latest stamp on any evidence,
         ("newest_heard", np.float64),  # and when that arrived.
-        ("interval", np.float64),  # How often evidence is due.
+        ("row_interval", np.float64),  # How far apart the rows with evidence are,
+        ("interval", np.float64),  # and how often they are due, if they come in batches.
         # A field that only some rows have: the rows without it, between the last two with it, and
         # between any two if that has been regular.
         ("rows_without", np.int64),
@@ -102,8 +103,8 @@ def judge(
     for index in range(len(segments)):
         segment = segments[index]
         alarm, now = alarms[segment.slot], segment.arrival
-        due = segment.dt_estimate * (alarm.rows_apart + 1)
-        alarm.interval = max(due, segment.upload_interval)
+        alarm.row_interval = segment.dt_estimate * (alarm.rows_apart + 1)
+        alarm.interval = max(alarm.row_interval, segment.upload_interval)
         for row in range(segment.first, segment.first + segment.count):
             gap = segment.gap if row == segment.first else 0
             value, seen, flags = _worst(rule, values[row], measured[row], flag[row])

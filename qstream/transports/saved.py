@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,8 @@ from typing import Any, NamedTuple
 log = logging.getLogger(__name__)
 
 _FORMAT = 1
+_WRITING = threading.Lock()
+"""A last write, at a stop, may begin while an earlier one is under way."""
 
 
 class Saved(NamedTuple):
@@ -49,11 +52,12 @@ class Saved(NamedTuple):
             return
         partial = self.path.with_suffix(".partial")
         try:
-            partial.touch(0o600)
-            with partial.open("w") as file:
-                json.dump({"format": _FORMAT, "content": self.content}, file)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(self.path)
+            with _WRITING:
+                partial.touch(0o600)
+                with partial.open("w") as file:
+                    json.dump({"format": _FORMAT, "content": self.content}, file)
+                    file.flush()
+                    os.fsync(file.fileno())
+                partial.replace(self.path)
         except OSError as error:
             log.error("can't write %s: %s", self.path, error.strerror)

@@ -153,6 +153,33 @@ def test_a_logger_that_uploads_now_and_then_is_not_stale_in_between():
     assert watch.wait(201).state == "unknown"
 
 
+def after_two_backlogs():
+    """Each is the 100 s that a steady sensor sent while nobody read."""
+    watch = Watch().feed([CALM] * 5)
+    for _ in range(2):
+        began = watch.now
+        watch.wait(100).send(frame([CALM] * 100, round(began), t=began, dt=1.0)).feed([CALM] * 2)
+    return watch
+
+
+def test_backlogs_after_outages_do_not_make_a_steady_sensor_a_slow_one():
+    assert after_two_backlogs().feed([CALM] * 6).wait(31).state == "unknown"
+
+
+def test_nor_do_they_keep_it_cleared_through_a_restart():
+    before = after_two_backlogs()
+    watch = Watch(saved=before.snapshot(), now=before.now + 1)
+    watch.router.boot_time = 0.0
+    watch.send(frame([np.nan], round(watch.now), t=watch.now, dt=1.0))
+    assert (before.state, watch.state) == ("cleared", "unknown")
+
+
+def test_a_sensor_that_dies_while_its_stage_warms_up_is_said_to_be_silent():
+    watch = Watch().feed([CALM] * 40, bad=[Flag.WARMING_UP])
+    assert watch.frames[-1][1].states[0].reason == "warming up"
+    assert watch.wait(45).frames[-1][1].states[0].reason == "silent"
+
+
 def test_nor_is_a_field_that_every_sixth_row_has():
     flags = np.where(np.arange(120) % 6, Flag.NO_GUST, 0)
     flags[60:] = Flag.NO_GUST

@@ -24,7 +24,7 @@ LAG = [
 """Likewise."""
 OLD, SLOW_CLOCK = 8, 16
 """Bits of a segment's `flags`."""
-_SHORTEST_PAUSE = 10.0
+_SHORTEST_PAUSE, _LEAST_UPLOAD_SECONDS = 10.0, 5.0
 _DAY = 86400.0
 """More than any wrong time zone."""
 _EARLIEST_DATE = 1e8
@@ -56,6 +56,10 @@ def detect_uploads(clock: Any, silence: float, span: float, now: float) -> float
         clock.pause, clock.upload_began = silence, now
     steady = now - clock.upload_began > clock.pause / 2
     clock.covered = 0.0 if steady else min(clock.covered + span, clock.pause)
+    if clock.covered == clock.pause:
+        # An upload ends soon after it has caught up. A sensor that goes on had a backlog.
+        ends = now + max(_LEAST_UPLOAD_SECONDS, now - clock.upload_began)
+        clock.upload_began = min(clock.upload_began, ends - clock.pause / 2)
     return float(min(clock.covered, clock.covered_before))
 
 
