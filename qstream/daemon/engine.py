@@ -18,6 +18,7 @@ from qstream.daemon.checkpointer import Checkpointer
 from qstream.daemon.ports import Take
 from qstream.daemon.turns import Turns
 from qstream.monitoring.status import Status
+from qstream.pipeline.clock.arrivals import BACKLOG
 from qstream.pipeline.results import Event, Results
 from qstream.pipeline.router import Router
 from qstream.pipeline.snapshot import AlarmEvent
@@ -129,8 +130,10 @@ class LocalEngine:
 
     async def take(self, received: Received) -> None:
         waiting, now = deque(received.batches), self._now()
-        if received.written is not None and now - received.written > _ABANDONED_SECONDS:
-            now = received.written
+        if received.written is not None:
+            now = received.written if now - received.written > _ABANDONED_SECONDS else now
+            for batch in waiting:
+                batch.segments["flags"] = BACKLOG
         while waiting:
             turn, share = self._turns.next(waiting)
             began = time.perf_counter()

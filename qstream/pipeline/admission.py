@@ -4,7 +4,7 @@ import numpy as np
 
 from qstream.arrays import Array
 from qstream.compiler import kernel
-from qstream.pipeline.clock.arrivals import OLD
+from qstream.pipeline.clock.arrivals import AGE
 from qstream.stages.task import RESTART
 
 ADMISSION = np.dtype(
@@ -31,7 +31,7 @@ def admit_steady(segments: Array, admissions: Array, kind: int, start: int) -> i
             continue
         is_alike = last.kind == kind and last.dt == segment.dt
         is_alike = is_alike and last.dt_settled == segment.dt_settled
-        is_unusual = segment["flags"] & ~OLD or segment.late or segment.gap == RESTART
+        is_unusual = segment["flags"] & ~AGE or segment.late or segment.gap == RESTART
         if is_unusual or not (last.bank and is_alike and segment.count <= last.most_rows):
             return index
         segment.bank, segment.slot = last.bank, last.slot

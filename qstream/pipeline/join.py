@@ -14,7 +14,7 @@ import numpy as np
 
 from qstream.arrays import Floats, Integers
 from qstream.batch import Batch, concatenated, kind_of
-from qstream.pipeline.clock.arrivals import OLD
+from qstream.pipeline.clock.arrivals import AGE
 from qstream.pipeline.sides import SAME_TIME, Side, SideView
 from qstream.pipeline.waiting import FRAME_OVERHEAD, Count, OrderedFrame, as_batches
 from qstream.stages.task import SIDE
@@ -191,7 +191,7 @@ def _selected(pieces: Sequence[Piece], origins: Sequence[int]) -> Batch:
     segments["seq"] += passed
     segments["gap"] *= passed == 0
     segments["late"] = 0
-    segments["flags"] &= OLD
+    segments["flags"] &= AGE
     return batch
 
 

@@ -13,7 +13,7 @@ from qstream.alarms.state import CLEARED, RAISED, STALE_SECONDS, UNKNOWN
 from qstream.arrays import Array, Floats, Integers
 from qstream.batch import NO_TIMES
 from qstream.compiler import compiled, kernel
-from qstream.pipeline.clock.arrivals import OLD
+from qstream.pipeline.clock.arrivals import BACKLOG, OLD
 from qstream.stages.counters import Flag
 from qstream.stages.task import RESTART
 
@@ -111,6 +111,11 @@ def judge(
             if segment["flags"] & OLD and not _is_past(rule, alarm, max(value, seen)):
                 alarm.held = math.nan  # An old calm says nothing of the present.
                 alarm.reason = UNUSABLE if alarm.reason == NO_SAMPLES else alarm.reason
+                is_later = max(value, seen) > -math.inf and t[row] > alarm.newest
+                if segment["flags"] & BACKLOG and is_later and alarm.state == RAISED:
+                    alarm.latch, alarm.reason = CLEARED, UNUSABLE  # That storm is over.
+                    _change(rule, alarm, changes[count], index, t[row], UNKNOWN, now)
+                    count += 1
                 continue
             if _is_outdated(rule, alarm, segment, t[row], gap, max(value, seen)):
                 continue

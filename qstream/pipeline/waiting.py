@@ -9,7 +9,7 @@ import numpy as np
 from qstream.arrays import Array
 from qstream.batch import SEGMENT, Batch, by_kind, kind_of
 from qstream.frame import Frame
-from qstream.pipeline.clock.arrivals import OLD
+from qstream.pipeline.clock.arrivals import AGE
 from qstream.pipeline.counters import as_dict, from_dict
 
 Count: TypeAlias = Callable[[int, str, int], None]
@@ -71,7 +71,7 @@ def as_batches(frames: Sequence[OrderedFrame]) -> list[Batch]:
         records = np.frombuffer(b"".join([each.segment.tobytes() for each in alike]), SEGMENT)
         for name in _CARRIED:
             batch.segments[name] = records[name]
-        batch.segments["flags"] = records["flags"] & OLD
+        batch.segments["flags"] = records["flags"] & AGE
         batch.t = np.concatenate([each.frame.times() for each in alike])
         batch.nodes = [each.nodes for each in alike]
     return batches

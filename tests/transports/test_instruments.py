@@ -249,17 +249,20 @@ def test_init_finds_the_wind_on_a_topic(tmp_path, mosquitto):
     assert tables["sources"]["sensor"]["fields"]["wind"] == wanted
 
 
-@pytest.mark.parametrize(("age", "last"), [(0, "raised"), (7200, "unknown")])
-def test_nothing_is_done_about_the_storms_in_a_files_backlog(tmp_path, age, last):
-    speeds = [4 + n % 3 / 10 + 20 * (n // 500 % 2) for n in range(4000)]
-    rows = (f"{stamp},{speed}\n" for stamp, speed in zip(stamps(4000, 1), speeds, strict=True))
-    (path := tmp_path / "mast.csv").write_text("".join(["time,speed\n", *rows]))
+@pytest.mark.parametrize(
+    ("age", "rows", "last"), [(0, 4000, "raised"), (7200, 4000, "unknown"), (0, 3400, "unknown")]
+)
+def test_nothing_is_done_about_the_storms_in_a_files_backlog(tmp_path, age, rows, last):
+    speeds = [4 + n % 3 / 10 + 20 * (n // 500 % 2) for n in range(rows)]
+    lines = (f"{stamp},{speed}\n" for stamp, speed in zip(stamps(rows, 1), speeds, strict=True))
+    (path := tmp_path / "mast.csv").write_text("".join(["time,speed\n", *lines]))
     os.utime(path, (time.time() - age,) * 2)
     told = tmp_path / "told"
     toml = source("mast", type="file", path="mast.csv", payload="delimited") + AHEAD
     toml += 'rate = 1\nalarms.high.above = 15\n[sinks.relay]\ntype = "command"\n'
     toml += f'command = ["sh", "-c", "echo $QSTREAM_STATUS >> {told}"]\n'
     with LiveDaemon(tmp_path, toml) as daemon:
-        wait_until(lambda: daemon.total("received_samples_total") == 4000)
+        wait_until(lambda: daemon.total("received_samples_total") == rows)
         time.sleep(1.5)
-        assert told.read_text().split() in ([last], ["unknown", last])
+        assert set(told.read_text().split()) - {"unknown"} == {last} - {"unknown"}
+        assert told.read_text().split()[-1] == last

@@ -22,8 +22,9 @@ LAG = [
     ("old_lag", np.float64),  # and by how much that was behind.
 ]
 """Likewise."""
-OLD, SLOW_CLOCK = 8, 16
-"""Bits of a segment's `flags`."""
+OLD, SLOW_CLOCK, BACKLOG = 8, 16, 32
+"""Bits of a segment's `flags`. The driver sets the last, on what a file held at a start."""
+AGE = OLD | BACKLOG
 _SHORTEST_PAUSE, _LEAST_UPLOAD_SECONDS = 10.0, 5.0
 _DAY = 86400.0
 """More than any wrong time zone."""

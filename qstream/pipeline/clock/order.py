@@ -11,7 +11,14 @@ import numpy as np
 from qstream.arrays import Array, Floats
 from qstream.batch import EACH_TIME, FIRST_TIME, NO_TIMES, POSITIONS
 from qstream.compiler import compiled, kernel
-from qstream.pipeline.clock.arrivals import LAG, UPLOADS, count_arrival, detect_uploads, judge_age
+from qstream.pipeline.clock.arrivals import (
+    BACKLOG,
+    LAG,
+    UPLOADS,
+    count_arrival,
+    detect_uploads,
+    judge_age,
+)
 from qstream.pipeline.clock.rate import RATE, measure_rate
 from qstream.stages.task import RESTART
 
@@ -89,7 +96,8 @@ def place(
             counts.events_clock_jump += wrong_times
             _place(segment, words, t, order, counts, hashes)
         is_erratic = order.disorder > _MOST_DISORDER
-        segment["flags"] = (WRONG_TIMES if wrong_times else 0) | (ERRATIC if is_erratic else 0)
+        segment["flags"] &= BACKLOG
+        segment["flags"] |= (WRONG_TIMES if wrong_times else 0) | (ERRATIC if is_erratic else 0)
         if (
             live
             and segment.stamps > NO_TIMES
