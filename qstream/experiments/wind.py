@@ -10,6 +10,7 @@ from sensors.wind import Wind
 
 TAPS, MU, HORIZON = 16, 2.5e-4, 2
 SPIN_UP = 600
+_FILTERS = ("QLMS", "AQLMS")
 _LOCKED_DB = -10
 _SMOOTHING = 25
 
@@ -24,14 +25,15 @@ def run(track: Track, *, samples: int = 5000, probes: int = 16, points: int = 32
     wind = (wind - wind.mean(axis=0)) / wind.std(axis=0)
     energy, dissipation = np.mean(flow[SPIN_UP:], axis=0)
 
-    issued = {"QLMS": _forecast(wind, "qlms"), "AQLMS": _forecast(wind, "aqlms")}
+    issued = {name: _forecast(wind, name) for name in _FILTERS}
+    issued |= {f"{name} on increments": _forecast(wind, f"increments-{name}") for name in _FILTERS}
     issued["Persistence"] = wind
     forecasts = {name: values[:-HORIZON] for name, values in issued.items()}
     actual = wind[HORIZON:]
     curves = {name: np.mean((f - actual) ** 2, axis=(1, 2)) for name, f in forecasts.items()}
     nmse = {name: float(decibels(curve[samples // 2 :].mean())) for name, curve in curves.items()}
     curves = {name: decibels(_smooth(curve)) for name, curve in curves.items()}
-    locked = {name: int(np.argmax(curves[name] < _LOCKED_DB)) for name in ("QLMS", "AQLMS")}
+    locked = {name: int(np.argmax(curves[name] < _LOCKED_DB)) for name in _FILTERS}
     twin_gap = float(np.abs(issued["AQLMS"] - _forecast(wind, "qlms", 2 * MU)).max())
 
     claims = [
@@ -43,6 +45,10 @@ def run(track: Track, *, samples: int = 5000, probes: int = 16, points: int = 32
     ]
     findings = [
         Finding("Repeating the last value, on the same wind", f"NMSE {nmse['Persistence']:.1f} dB"),
+        Finding(
+            "QLMS and AQLMS on the wind's increments",
+            "NMSE {QLMS on increments:.1f} and {AQLMS on increments:.1f} dB".format(**nmse),
+        ),
         Finding(
             "AQLMS on wind, against QLMS",
             f"{locked['AQLMS']} samples to {_LOCKED_DB} dB against {locked['QLMS']}. Its forecasts "
@@ -76,7 +82,7 @@ def _draw(actual: Floats, forecasts: dict[str, Floats], curves: dict[str, Floats
     figure, (*components, learning) = panels(title, 4, 1, 8, height_ratios=[1, 1, 1, 2])
     for part, axes in enumerate(components):
         axes.plot(actual[:1000, 0, part], "k", linewidth=2, label="Wind at one probe")
-        for name in ("QLMS", "AQLMS"):
+        for name in _FILTERS:
             axes.plot(forecasts[name][:1000, 0, part], linewidth=1, label=name)
         axes.set_ylabel(f"{'uvw'[part]}, normalised")
     components[0].legend(ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)

@@ -67,7 +67,7 @@ _CANDIDATE = _record("position", "gust")
 def migrate(
     settings: dict[str, Any], layout: tuple[Any, ...], arrays: dict[str, Array]
 ) -> tuple[dict[str, Any], dict[str, Array]]:
-    """The meaning and the arrays that the task loads. The forecast of the speed is new."""
+    """The meaning and the arrays of format 2. The forecast of the speed is new."""
     nodes, components, horizon, window, _, ring = layout
     screens, ledgers = arrays["screens"].view(_SCREEN), arrays["ledgers"].view(_LEDGER)
     issued, now = arrays["issued"].view(_ISSUED), int(screens["position"][0])

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from qstream.migration import forecast_2
+
 _RENAMED = {"pace": "dt_estimate", "measured": "dt_settled", "trouble": "flags"}
 _UPLOADS = ("upload_began", "pause", "covered", "covered_before")
 
@@ -15,6 +17,8 @@ def upgrade(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def _upgrade(snapshot: dict[str, Any]) -> None:
+    if (learned := snapshot.get("learned")) and learned["task"] == "forecast":
+        learned["state"] = forecast_2.migrate(learned["meaning"], learned["state"])
     alarms = snapshot.get("alarms", {}).values()
     uploads = {name: each[name] for each in alarms for name in _UPLOADS if name in each}
     for member in snapshot.get("members", {}).values():

@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 from benchmarks import fleet
 from benchmarks.live import wait_until
@@ -14,6 +15,8 @@ from qstream.config import load
 from tests.cli.calls import call
 from tests.released import sites, tarball
 
+FIRST_ROWS = 8
+"""After these, a forecaster's new members and inputs may have begun to count."""
 TOLERANCES = {
     "table/followed:valid_time": 1e10,  # Its rows are timed as they are read.
     "mains/feeder:angle": 0.02,  # The last bit of a Unix time is 0.004 degrees at 50 Hz.
@@ -48,7 +51,9 @@ def assert_goes_on(daemon, site, facts, expected):
     results = sites.exchange(daemon, site.frames_after(), counts)
     for name, values in expected.items():
         within = TOLERANCES.get(name, 1e-6)
-        np.testing.assert_allclose(results[name], values, rtol=1e-6, atol=within, err_msg=name)
+        same = FIRST_ROWS if site is sites.SITES["forecast"] else len(values)
+        assert_allclose(results[name][:same], values[:same], rtol=1e-6, atol=within, err_msg=name)
+        assert_allclose(results[name], values, rtol=0.01, atol=max(within, 0.02), err_msg=name)
     assert facts["received"].items() <= sites.received(daemon).items()
     assert {sites.states(daemon)[name] for name in raised} == {"raised"}
     assert "afresh" not in daemon.log

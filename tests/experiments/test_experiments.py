@@ -77,6 +77,11 @@ def test_the_beamformer_reaches_the_wiener_floor(results):
     assert array["error_db"][-1] == pytest.approx(array["wiener_error_db"], abs=0.7)
 
 
+def test_on_increments_both_filters_beat_persistence(results):
+    nmse = results["wind"]["nmse_db"]
+    assert max(nmse["QLMS on increments"], nmse["AQLMS on increments"]) < nmse["Persistence"] - 3
+
+
 def test_aqlms_on_wind_is_qlms_with_twice_the_step(results):
     assert results["wind"]["aqlms_less_qlms_at_twice_the_step"] < 1e-12
 

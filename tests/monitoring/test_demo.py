@@ -117,7 +117,8 @@ def test_errors_fall_in_every_stage_and_nothing_is_left_behind(tmp_path):
         process.wait(timeout=30)
         table, notes = process.stdout.read(), process.stderr.read()
     assert process.returncode == 0
-    assert notes.count("\n") == 1, notes
+    assert notes.count("\n") == 2, notes
+    assert "increments" in notes
     assert f"http://{listen}/ " in notes
     assert {line.split()[0] for line in table.splitlines()[-10:]} == STAGES.keys()
     assert not list(tmp_path.iterdir())

@@ -8,9 +8,10 @@ import qstream
 from benchmarks import forecast as benchmark
 from benchmarks.load import gusty_wind
 from qstream import Flag, InputError
+from sensors.wind import Wind
 
 WIND = gusty_wind(6000)
-SETTLED = 100
+WARM, SETTLED = 8, 100
 RELEASED = [
     (0.068, 0.164, 0.346, 0.424),
     (0.100, 0.235, 0.328, 0.405),
@@ -29,7 +30,9 @@ def flagged(result, flag):
     return np.flatnonzero(result.flag & flag).tolist()
 
 
-@pytest.mark.parametrize("name", ["default", "qlms", "anchored-qnlms", "mean", "persistence"])
+@pytest.mark.parametrize(
+    "name", ["default", "qlms", "increments-qlms", "anchored-qnlms", "mean", "persistence"]
+)
 def test_a_forecast_is_causal_and_is_scored_as_it_was_issued(name):
     result = qstream.forecast(WIND, 5, name, rate=20)
     other_future = qstream.forecast(changed(slice(3000, None), WIND[:3000]), 5, name, rate=20)
@@ -54,6 +57,48 @@ def test_a_published_filter_is_the_librarys(name):
         plain.frozen = True
         expected.append(plain.run(lines[None, n], x[None, n]).output[0, 1:])
     assert_allclose(qstream.forecast(WIND[:300], 2, name).forecast, expected, rtol=0, atol=1e-12)
+
+
+def test_qlms_on_increments_is_the_librarys_on_steps_over_their_running_rms():
+    x = np.pad(WIND[:300], ((0, 0), (1, 0)))
+    steps = np.concatenate([np.zeros((16, 4)), np.diff(x, axis=0)])
+    lines = np.stack([steps[n : n + 16][::-1] for n in range(len(x))])
+    plain, expected = qstream.QLMS(16, 2.5e-4), WIND[:300].copy()
+    for n in range(WARM, len(x)):
+        if n >= WARM + 2:
+            rms = np.sqrt(np.mean(np.diff(WIND[: n + 1], axis=0) ** 2))
+            plain.run(lines[None, n - 2] / rms, (x[n] - x[n - 2])[None] / rms)
+        expected[n] += plain.predict(lines[n])[1:]
+    for unit in (1, 1e-3):
+        ours = qstream.forecast(unit * WIND[:300], 2, "increments-qlms").forecast
+        assert_allclose(ours / unit, expected, rtol=0, atol=1e-10)
+
+
+@pytest.fixture(scope="module")
+def simulated():
+    """Four probes of a coarse flow, once that has left its random start."""
+    return Wind(4, points=16).read(1600)[100:].swapaxes(0, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "horizon", "least"),
+    [("default", 2, 0.97), ("default", 20, 0.35), ("increments-qlms", 2, 0.7)],
+)
+def test_smooth_wind_is_followed_through_its_turns(simulated, name, horizon, least):
+    forecasts = (qstream.forecast(probe, horizon, name).forecast for probe in simulated)
+    skills = [benchmark.skill(*each, horizon) for each in zip(simulated, forecasts, strict=True)]
+    assert np.mean(skills) > least
+
+
+@pytest.mark.parametrize("target", ["wind", "gust"])
+def test_a_ring_runs_on_increments_through_gaps_and_jumps(simulated, target):
+    sites = simulated.swapaxes(0, 1) + np.array([5, 0, 0])
+    sites[400:403], sites[800:900], sites[1200:, 0] = np.nan, np.nan, sites[1200:, 0] + 30
+    choice = {"type": "increments-incaapa", "taps": 2}
+    result = qstream.forecast(sites, 2, choice, target=target, rate=1)
+    assert np.isfinite(result.forecast).all()
+    assert not (result.flag & Flag.RESET).any()
+    assert result.skill > 0
 
 
 def test_the_trailing_mean_is_that_of_the_last_ten_minutes():
@@ -211,6 +256,8 @@ def test_a_ring_of_sites_learns_sooner_than_each_alone():
         ((WIND, 0), "a count of samples or a duration"),
         ((WIND, "60s"), "needs the sampling rate"),
         ((WIND, 2, "qmls"), "unknown filter 'qmls'; did you mean"),
+        ((WIND, 2, "increments-mean"), "unknown filter 'increments-mean'"),
+        ((WIND, 2, {"type": "increments-qlms", "anchored": True}), "not both"),
         ((["calm"],), "must hold numbers"),
     ],
 )

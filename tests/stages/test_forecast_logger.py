@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import qstream
 from benchmarks import stations
 from qstream import Flag, InputError
-from tests.stages.weather import DT, LAG, START, records
+from tests.stages.weather import DT, LAG, START, intermittent, records
 
 MAST, UPWIND = records(20_000)
 SPEED = MAST.fields["speed"]
@@ -53,6 +53,19 @@ def test_an_input_that_wakes_after_a_long_rest_makes_no_burst():
 @pytest.mark.parametrize("seed", range(5))
 def test_a_first_month_is_no_worse_than_persistence(seed):
     assert min(skills(records(4400, seed)[0], span="first month")) > -0.01
+
+
+@pytest.mark.parametrize("rest", [0, 0.37])
+def test_the_screen_costs_no_skill_on_calms_and_sudden_winds(rest):
+    record = intermittent(12_000, rest=rest)
+    speed = record.fields["speed"]
+    rows = stations.second_half(record, speed)
+    screened, bare = (stations.run(record, horizon=[1, 36], screen=s) for s in (True, False))
+    for k, horizon in enumerate((1, 36)):
+        ours, best = (
+            stations.skill(speed, r["speed"][:, k], horizon, rows) for r in (screened, bare)
+        )
+        assert ours > best - 0.003
 
 
 def test_it_is_causal():
@@ -129,7 +142,7 @@ def test_a_gust_that_comes_once_an_hour_is_still_bounded():
 
 @pytest.mark.parametrize(
     ("read", "targets"),
-    [(stations.read_mast, (0.07, 0.15, 0.24)), (stations.read_lighthouse, (0.02, 0.08, 0.25))],
+    [(stations.read_mast, (0.085, 0.165, 0.276)), (stations.read_lighthouse, (0.02, 0.08, 0.25))],
 )
 def test_real_stations(recordings, read, targets):
     record = read(recordings)

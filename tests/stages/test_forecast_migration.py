@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from qstream import Frame
-from qstream.migration.forecast import migrate
+from qstream.migration import forecast, forecast_2
 from qstream.pipeline.router import Router
 from qstream.stages.registry import read_task
 from tests.released import archive, cases
@@ -21,6 +21,11 @@ RESUMED = [
     for name in NAMES
     if cases.CASES[name].following > 8 or name.endswith(("-qlms", "-rls", "-incaapa", "aapa"))
 ]
+
+
+def migrate(*state):
+    meaning, saved = forecast.migrate(*state)
+    return meaning, forecast_2.migrate(meaning, saved)
 
 
 def resumed(name):

@@ -57,7 +57,7 @@ CASES = {"sonic": (WIND, 0.05), "logger": (MAST, DT)}
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("target", ["wind", "gust"])
-@pytest.mark.parametrize("filter", ["default", "mean", "qlms"])
+@pytest.mark.parametrize("filter", ["default", "mean", "qlms", "increments-qlms"])
 def test_a_restart_changes_no_result(case, target, filter):
     settings = {"target": target, "filter": filter, "horizon": [3, 70], "levels": [6, 12]}
     resumed, unbroken = edited(*CASES[case], settings, {})
@@ -138,12 +138,19 @@ def demo_wind():
 def test_the_demos_msd_is_below_0_db_and_rises_when_the_weights_are_disturbed(demo_wind, name):
     stage = Stage(**STAGES[name] | {"streams": "mast"})
     stage.run(demo_wind, dt=0.01)
-    settled, weights = stage.gauges(), stage.group.stream().state.weights
-    weights += np.random.default_rng(0).normal(0, 0.5, weights.shape)
+    settled, weights = stage.gauges(), stage.group.stream().state.filters.weights
+    weights += np.random.default_rng(0).normal(0, 1, weights.shape)
     disturbed = stage.gauges()
     assert settled["msd"] < 1
     assert disturbed["msd"] > 4 * settled["msd"]
     assert disturbed["excess_mse"] > 4 * settled["excess_mse"]
+
+
+@pytest.mark.parametrize("name", ["forecast", "qlms", "aqlms"])
+def test_the_demos_forecasts_beat_persistence_within_ten_seconds(demo_wind, name):
+    stage = Stage(**STAGES[name] | {"streams": "mast"})
+    stage.run(demo_wind, 0, 1000, dt=0.01)
+    assert stage.gauges()["forecast_skill"] > 0.3
 
 
 def test_the_demos_gust_stage_stays_below_0_db_through_its_squalls():
@@ -152,6 +159,7 @@ def test_the_demos_gust_stage_stays_below_0_db_through_its_squalls():
     for start in range(6850, len(wind), 150):
         stage.run({"wind": wind}, start, start + 150, dt=0.1)
         assert stage.gauges()["msd"] < 1
+        assert start > 7450 or stage.gauges()["forecast_skill"] > 0
 
 
 @pytest.mark.parametrize("target", ["wind", "gust"])

@@ -21,14 +21,15 @@ from qstream.transports.client import Publisher, pace
 from qstream.transports.link import Link
 from sensors.squall import Squalls
 
-_PUBLISHED = {"taps": 16, "mu": 2.5e-4}
+_ON_STEPS = {"increments": True, "taps": 4, "mu": 4e-3}
+"""Short and quick, so that the weights settle while one watches."""
 _STOP = {"field": "upper", "above": "35 knots", "clear": "30 knots"}
 STAGES = {
     "gusts": {"task": "forecast", "streams": "crane", "target": "gust", "horizon": "5s"}
     | {"levels": ["35 knots"], "alarms": {"stop_crane": _STOP}},
     "forecast": {"task": "forecast", "streams": "mast/*"},
-    "qlms": {"task": "forecast", "streams": "mast/*", "filter": {"type": "qlms", **_PUBLISHED}},
-    "aqlms": {"task": "forecast", "streams": "mast/*", "filter": {"type": "aqlms", **_PUBLISHED}},
+    "qlms": {"task": "forecast", "streams": "mast/*", "filter": {"type": "qlms", **_ON_STEPS}},
+    "aqlms": {"task": "forecast", "streams": "mast/*", "filter": {"type": "aqlms", **_ON_STEPS}},
     "beamform": {"task": "beamform", "streams": "array", "spacing": 0.5}
     | {"filter": {"type": "qlms", "mu": 1e-6}},
     "incaapa": {"task": "identify", "streams": "network", "filter": "incaapa"},
@@ -42,7 +43,7 @@ _MOST_UNREAD = 8
 def _simulators() -> dict[str, Iterator[Frame]]:
     """At rates that let one watch each filter learn."""
     wind = feeds.wind(rate=100, probes=2, points=16)
-    others = {"array": feeds.array(rate=250), "masts": wind, "grid": feeds.grid()}
+    others = {"array": feeds.array(rate=250), "masts": wind, "grid": feeds.grid(disturbed=True)}
     others["network"] = feeds.network(rate=50)
     return {"crane": _crane()} | {name: pace(feed.frames()) for name, feed in others.items()}
 
@@ -84,6 +85,7 @@ def run_demo(listen: str, seconds: float | None) -> None:
             await daemon.start()
             if daemon.status.compiling:
                 say("Compiling the filters. Until that is done they run slowly, as plain Python")
+            say("The stages qlms and aqlms run the published filters on the wind's increments")
             say(f"Open http://{listen}/ in a browser, or run: qstream watch {results}")
             async with _sending(simulators, addresses, daemon.status.sources):
                 await follow(f"http://{listen}/metrics", _EVERY, seconds)

@@ -7,12 +7,15 @@ import numpy as np
 
 from qstream.stages.forecast.means import SLOTS, empty, slide
 from qstream.stages.forecast.screen import (
+    FAR,
     MISSING,
     MOST_COMPONENTS,
     RESET,
+    SPIKE,
     STEP,
     UNUSABLE,
     WARM_UP,
+    Limits,
     is_stuck,
     judge,
 )
@@ -41,6 +44,15 @@ MEDIANS, SPEEDS, FIRST_AXIS, SECOND_AXIS, WINDOWS = range(5)
 
 _FAST = 0.95
 """A shorter interval is faster than 1 Hz, whatever the jitter."""
+_CUPS_AT_REST = 0.5
+"""In m/s: cups at rest read their calibration's offset."""
+_RUN_DOWN_SECONDS, _RUN_DOWN_SAMPLES = 30.0, 2
+"""Cups that seize may take this long to stop; or one mean that holds some of the wind."""
+_STRONG, _STRONG_IF_HOURLY, _HOURLY = 6.0, 10.0, 1200.0
+"""Two speeds and an interval. Real calms at a mast, a lighthouse and on a boat came after at most
+2.5 m/s; in hourly records of airports, after 8.7."""
+_SQUALL = 20.0
+"""In m/s. Between a logger's means, a smaller jump is weather, however still it was before."""
 _VANE_SECONDS, _VANE_SAMPLES = 120.0, 100
 """A vane may rest this long; and for this many samples, if it has hardly moved yet."""
 
@@ -100,6 +112,9 @@ def read(
         flag = _resolve(options, screens[VANE], speed, direction, dt, x)
     samples[SPEED]["x"][0], samples[GUST]["x"][0] = speed, wind_speed(gust)
 
+    # Cups whose mean often rests will now and then rest for a whole record.
+    screens[GUST]["calm_share"] = max(screens[GUST]["calm_share"], screens[SPEED]["calm_share"])
+
     shared = 0
     for series in (VECTOR, SPEED, GUST) if given else (SPEED, VECTOR, GUST):
         sample, screen = samples[series], screens[series]
@@ -109,8 +124,9 @@ def read(
             screen["accepted_at"] = 0
             screen["changes"] *= not verdict & RESET
         if not verdict & UNUSABLE:
-            strict = options["screen"] and not follows
-            verdict |= judge(screen, sample["x"], size if series == VECTOR else 1, position, strict)
+            cups = series == GUST or not given
+            limits = _limits(options["screen"] and not follows, cups, options["slow"], dt)
+            verdict |= judge(screen, sample["x"], size if series == VECTOR else 1, position, limits)
         sample["verdict"], sample["scale"], shared = verdict, screen["scale"], verdict
     samples[PEAK]["scale"] = screens[VECTOR if given else SPEED]["scale"]
     samples[PEAK]["verdict"] = samples[VECTOR if given else SPEED]["verdict"]
@@ -172,11 +188,20 @@ def average(
                 gust["scale"],
                 gust["x"][0],
             )
-        elif not gust["verdict"] & UNUSABLE:
+        elif not gust["verdict"] & MISSING:  # A sensor may hold its gust for long.
             peak["x"][0] = max(speed, gust["x"][0])
+            peak["verdict"] |= gust["verdict"] & SPIKE
     if vector["verdict"] & MISSING:
         return speed, math.nan, math.nan
     return math.sqrt(u * u + v * v), u, v
+
+
+@compiled
+def _limits(strict: bool, cups: bool, slow: bool, dt: float) -> Limits:
+    run_down = max(_RUN_DOWN_SAMPLES, int(min(_RUN_DOWN_SECONDS / dt, FAR)) if dt else 0)
+    strong = _STRONG if 0.0 < dt < _HOURLY else _STRONG_IF_HOURLY
+    jump = _SQUALL if slow and cups else 0.0
+    return Limits(strict, _CUPS_AT_REST if cups else 0.0, strong, run_down, jump)
 
 
 @compiled

@@ -52,7 +52,7 @@ def write_wind(out: Outputs, row: int, at: int, plan: Any, issued: Floats, optio
         out.speed[row, at] = issued[FORECAST, 0]
         out.speed_lower[row, at] = issued[LOWER, 0]
         out.speed_upper[row, at] = issued[UPPER, 0]
-    elif plan["published"]:
+    elif options["gusts"]:
         out.forecast[row, at], out.upper[row, at] = issued[FORECAST, 0], issued[UPPER, 0]
 
 

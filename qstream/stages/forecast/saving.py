@@ -1,28 +1,24 @@
-"""What a checkpoint holds of a stream: each track under its name, so that others may come and go.
-
-Of the forecasts that are pending it holds only what can't be rebuilt, about 40 bytes for each
-sample of a gust's horizon.
-"""
+"""What a checkpoint holds of a stream: each track by name, so that others may come and go."""
 
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from qstream.stages.forecast.intervals import first_factor
 from qstream.stages.forecast.means import SLOTS
 from qstream.stages.forecast.measure import PEAK, VANE
-from qstream.stages.forecast.plan import DELAY_LINE, MEAN, MODELS, REGRESSION, Track
-from qstream.stages.forecast.regression import Regression, carry_over
-from qstream.stages.forecast.state import State, filter_of
+from qstream.stages.forecast.predictors import adaptive, regression
+from qstream.stages.forecast.state import State
+from qstream.stages.forecast.track import Model, Track
 from qstream.toolkit import Array, StateMismatchError, named
 
 
 def describe(track: Track) -> str:
-    """What a track's state means."""
-    if track.filter is None:
-        return MODELS[track.model]
-    return f"{MODELS[track.model]}, {track.filter.model.name}, {track.taps} taps"
+    """What a track's state means. A mixture's holds all of its anchored filter's."""
+    model = Model.ANCHORED if track.model == Model.MIXTURE else track.model
+    words = model.name.lower().replace("_", " ")
+    if built := track.filter:
+        return f"{words}, {built.model.name}, {built.inputs // built.targets} taps"
+    return words
 
 
 def save(state: State, tracks: tuple[Track, ...]) -> dict[str, Array]:
@@ -30,17 +26,9 @@ def save(state: State, tracks: tuple[Track, ...]) -> dict[str, Array]:
     saved = _shared(state)
     saved["windows"] = state.windows[..., : SLOTS + state.sensors["window"].max()]
     for k, track in enumerate(tracks):
-        prefix = f"{track.name}."
-        saved |= _whole(state, k, tracks)
-        for name, values in _steady(state, track).items():
-            flat = values.ravel()
-            changes = np.ones(len(flat), bool)
-            np.not_equal(flat[1:], flat[:-1], out=changes[1:])
-            saved[f"{name}.changes"], saved[name] = np.packbits(changes), flat[changes]
+        saved |= {f"{track.name}.{name}": values for name, values in _own(state, k, track).items()}
         if track.filter:
-            saved |= filter_of(state, k, track.filter).save(f"{prefix}filter.")
-        if track.model == REGRESSION:
-            saved |= named.arrays(_regression(state, k, tracks), f"{prefix}regression")
+            saved |= adaptive.live(state.filters, k, track.filter).save(f"{track.name}.filter.")
     return saved
 
 
@@ -66,73 +54,39 @@ def load(
     else:
         state.sensors["window"] = 0
     for k in kept:
-        track, prefix = tracks[k], f"{tracks[k].name}."
-        for name, values in _whole(state, k, tracks).items():
-            named.fill(values, saved, name)
-        for name, values in _steady(state, track).items():
-            changes = np.unpackbits(saved[f"{name}.changes"], count=values.size)
-            values[...] = saved[name][changes.cumsum(dtype=int) - 1].reshape(values.shape)
+        track, live = tracks[k], _own(state, k, tracks[k])
+        if track.model == Model.REGRESSION:  # Its neighbours may have changed.
+            sized = {name: live.pop(name) for name in regression.State._fields[1:]}
+            fits = {name: saved[f"{track.name}.{name}"] for name in sized}
+            own = regression.State(live["record"], **sized)
+            regression.carry_over(own, fits, was["inputs"], now["inputs"])
+        for name, values in live.items():
+            named.fill(values, saved, f"{track.name}.{name}")
         if track.filter:
-            filter_of(state, k, track.filter).load(saved, f"{prefix}filter.")
-        if track.model == REGRESSION:
-            model, name = _regression(state, k, tracks), f"{prefix}regression"
-            carry_over(model, saved, name, was["inputs"], now["inputs"])
-        _rebuild(state, k, tracks)
-        before, after = (
-            first_factor(each["coverage"], track.series == PEAK) for each in (was, now)
-        )
+            adaptive.live(state.filters, k, track.filter).load(saved, f"{track.name}.filter.")
+        before, after = (first_factor(m["coverage"], track.series == PEAK) for m in (was, now))
         state.tracks["errors"]["factor"][k] *= after / before
 
 
 def _shared(state: State) -> dict[str, Array]:
-    """The live arrays that belong to no track, and are saved as they are."""
+    """The live arrays that belong to no track."""
     return {"position": state.position, "sensors": state.sensors, "screens": state.screens}
 
 
-def _pending(state: State, track: Track) -> Array:
-    """As (node, slot, component)."""
-    return state.pending[:, track.pending].reshape(-1, track.horizon, track.size)
-
-
-def _whole(state: State, k: int, tracks: tuple[Track, ...]) -> dict[str, Array]:
-    """The live arrays of a track that are saved as they are."""
-    track, pending = tracks[k], _pending(state, tracks[k])
-    issued = pending[..., : track.outputs]
-    arrays = {"pending.forecast": issued["forecast"], "pending.above": issued["above"]}
-    arrays["pending.sample"] = pending["sample"][..., int(track.series == PEAK) :]
-    if track.mixed and track.filter:
-        arrays["pending.fitted"] = pending["fitted"]
-    if track.model == REGRESSION:
-        arrays["pending.below"] = issued["below"]
-    if track.model == REGRESSION or (track.series == PEAK and state.histograms.size):
-        arrays |= {"pending.scale": issued["scale"], "histogram": state.histograms[k]}
-    if track.model in (MEAN, DELAY_LINE):
-        arrays["lines"] = state.lines[k, :, : track.size if track.model == MEAN else 2]
-    prefixed = {f"{track.name}.{name}": values for name, values in arrays.items()}
-    return prefixed | {track.name: state.tracks[k]}
-
-
-def _steady(state: State, track: Track) -> dict[str, Array]:
-    """Those that seldom change from one slot to the next, and are saved as runs."""
-    first = _pending(state, track)[..., 0]
-    arrays = {f"{track.name}.pending.verdict": first["verdict"]}
-    return arrays | (
-        {f"{track.name}.pending.peak": first["sample"]} if track.series == PEAK else {}
-    )
-
-
-def _regression(state: State, k: int, tracks: tuple[Track, ...]) -> Regression:
-    nodes = len(state.sensors)
-    first = nodes * sum(track.model == REGRESSION for track in tracks[:k])
-    return Regression(*(values[first : first + nodes] for values in state.regression))
-
-
-def _rebuild(state: State, k: int, tracks: tuple[Track, ...]) -> None:
-    track, pending = tracks[k], _pending(state, tracks[k])
-    if track.model != REGRESSION:
-        pending["below"] = pending["above"]
-    if track.series == PEAK:
-        first = sum(other.horizon + 1 for other in tracks[:k] if other.series == PEAK)
-        gusts, peaks = pending["sample"][..., 1], state.peaks[:, first : first + track.horizon]
-        peaks[:, ::-1] = np.maximum.accumulate(gusts[:, ::-1], axis=1)
-        peaks[:, 0] = gusts[:, : state.position[0] % track.horizon + 1].max(axis=1)
+def _own(state: State, k: int, track: Track) -> dict[str, Array]:
+    """The live arrays of a track and its predictor."""
+    past = state.past[:, track.slots, : track.size]
+    pending = state.pending[:, track.slots, : track.outputs]
+    arrays = {"track": state.tracks[k], "past.sample": past["sample"]}
+    arrays |= {"past.verdict": past["verdict"], "pending.forecast": pending["forecast"]}
+    arrays["pending.above"] = pending["above"]
+    # A horizon may be hours of samples, so fields that the track never reads are left out.
+    if track.model == Model.MIXTURE and track.filter:
+        arrays["past.fitted"] = past["fitted"]
+    if state.histograms.size:
+        arrays |= {"histogram": state.histograms[k], "pending.scale": pending["scale"]}
+        arrays["pending.below"] = pending["below"]
+    if track.model != Model.PERSISTENCE:
+        predictor = state.predictors[track.model]._asdict()
+        arrays |= {name: values[track.place] for name, values in predictor.items()}
+    return arrays

@@ -1,6 +1,6 @@
 """Despiking: judge each sample of a series as sound, missing, a spike or a stuck reading."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,18 +27,36 @@ _STUCK_RATIO = 20.0
 
 SCREEN = np.dtype(
     [(name, np.int64) for name in ("accepted_at", "changes", "suspects", "agreeing")]
-    + [(name, np.int64) for name in ("readings", "repeats")]
+    + [(name, np.int64) for name in ("readings", "repeats", "strong_for")]
     + [(name, np.float64) for name in ("scale", "recent_scale", "mean_repeats", "calm_share")]
     + [(name, np.float64, MOST_COMPONENTS) for name in ("previous", "accepted")]
     + [("first_changes", np.float64, WARM_UP)]
 )
-"""`scale` is the mean squared change between samples."""
+"""`scale` is the mean squared change between samples. A calm within the next
+`strong_for` samples is a seized sensor's."""
+
+
+class Limits(NamedTuple):
+    """What real wind can do, as one kind of sensor reads it."""
+
+    strict: bool
+    """If not, only missing samples are bad."""
+    calm: float
+    """The most that the sensor reads when it is at rest."""
+    strong: float
+    run_down: int
+    """`strong` wind takes more than this many samples to die away."""
+    jump: float
+    """A smaller change is never a spike."""
 
 
 @compiled
-def judge(screen: Any, x: Floats, size: int, position: int, strict: bool) -> int:
-    """The verdict on the first `size` values of x. Unless `strict`, only missing ones are bad."""
-    verdict = _find_fault(screen, x, size, position, strict)
+def judge(screen: Any, x: Floats, size: int, position: int, limits: Limits) -> int:
+    """The verdict on the first `size` values of x."""
+    verdict = _find_fault(screen, x, size, position, limits)
+    if not verdict & UNUSABLE:
+        strong = x[0] ** 2 + x[1] ** 2 >= limits.strong**2
+        screen["strong_for"] = limits.run_down if strong else max(screen["strong_for"] - 1, 0)
     return verdict | (WARMING_UP if screen["changes"] < WARM_UP else 0)
 
 
@@ -48,7 +66,7 @@ def is_stuck(screen: Any, movement: float, calm: bool) -> bool:
     longest = _STUCK_RATIO * (1.0 + screen["mean_repeats"])
     if movement == 0.0 and screen["readings"]:
         screen["repeats"] += 1
-        # Cups rest at zero for hours, and often. A sonic reads zero only when it has failed.
+        # Cups rest for hours, and often. A sonic reads zero only when it has failed.
         return bool(screen["repeats"] >= longest and not (calm and screen["calm_share"] > 0.005))
     screen["readings"] += 1
     rate = 1.0 / min(screen["readings"], _LONG_MEMORY)
@@ -62,7 +80,8 @@ def is_stuck(screen: Any, movement: float, calm: bool) -> bool:
 
 
 @compiled
-def _find_fault(screen: Any, x: Floats, size: int, position: int, strict: bool) -> int:
+def _find_fault(screen: Any, x: Floats, size: int, position: int, limits: Limits) -> int:
+    strict = limits.strict
     length = movement = change = 0.0
     for c in range(min(size, MOST_COMPONENTS)):
         length += abs(x[c])
@@ -70,14 +89,17 @@ def _find_fault(screen: Any, x: Floats, size: int, position: int, strict: bool) 
         change += (x[c] - screen["accepted"][c]) ** 2
     if not length <= LARGEST_SAMPLE:
         return MISSING
+    calm = length <= limits.calm
+    if calm and x[0] > screen["previous"][0] >= 0.0:
+        screen["strong_for"] = 0  # Its cups turn.
     for c in range(MOST_COMPONENTS):
         screen["previous"][c] = x[c]
-    if is_stuck(screen, movement, length == 0.0) and strict:
+    if (is_stuck(screen, movement, calm) or (calm and screen["strong_for"] > 0)) and strict:
         return STUCK
 
     # Wind wanders while it is not seen, but not without limit.
     change /= min(position - screen["accepted_at"], 100)
-    limit = _SPIKE_RATIO * max(screen["scale"], screen["recent_scale"])
+    limit = max(_SPIKE_RATIO * max(screen["scale"], screen["recent_scale"]), limits.jump**2)
     verdict = 0
     if screen["changes"] >= WARM_UP and change > limit and strict:
         if not _is_step(screen, movement, limit):

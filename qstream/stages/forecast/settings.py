@@ -7,24 +7,28 @@ from pydantic import BeforeValidator, model_validator
 from qstream.toolkit import FILTERS, FilterChoice, RefusalError, parse_duration, suggest
 
 BuiltIn: TypeAlias = Literal["default", "persistence", "mean"]
-_ANCHORED = "anchored-"
+_FORMS = ("anchored", "increments")
 _MOST_SAMPLES = 2**31
 _MOST_LISTED = 16
 
 
 class ForecastFilter(FilterChoice):
-    """A filter of the family, on a delay line or on the anchored regressors."""
+    """A filter of the family: on the last samples, on running means, or on the last steps."""
 
     anchored: bool = False
+    increments: bool = False
 
     @model_validator(mode="after")
-    def _check_taps(self) -> Self:
-        if self.taps is not None and (self.anchored or self.kind.networked):
+    def _check_form(self) -> Self:
+        if self.anchored and self.increments:
+            raise ValueError("a filter is anchored or on increments, not both")
+        on_means = self.anchored or (self.kind.networked and not self.increments)
+        if self.taps is not None and on_means:
             raise ValueError("an anchored filter has no taps: its inputs are six running means")
         return self
 
     def _given(self) -> dict[str, Any]:
-        return {name: value for name, value in super()._given().items() if name != "anchored"}
+        return {name: value for name, value in super()._given().items() if name not in _FORMS}
 
 
 def samples_in(seconds: float, dt: float | None, need: str) -> int:
@@ -82,14 +86,16 @@ def _read_filter(given: Any) -> Any:
         if len(table) > 1:
             raise ValueError(f"{name} takes no parameters")
         return name.lower()
-    if name.lower().startswith(_ANCHORED):
-        table |= {"type": name[len(_ANCHORED) :], "anchored": True}
-    if ":" not in name and name.lower().removeprefix(_ANCHORED) not in FILTERS:
-        names = [*get_args(BuiltIn), *FILTERS, f"{_ANCHORED}qnlms", f"{_ANCHORED}rls"]
+    form, _, kind = name.partition("-")
+    if form.lower() in _FORMS:
+        table |= {"type": kind, form.lower(): True}
+    if ":" not in name and str(table.get("type", "")).lower() not in FILTERS:
+        formed = (f"{form}-{kind}" for form in _FORMS for kind in ("qlms", "qnlms", "rls"))
+        names = [*get_args(BuiltIn), *FILTERS, *formed]
         raise ValueError(f"unknown filter {name!r}; {suggest(name, names)}")
     return ForecastFilter.model_validate(table)
 
 
 Horizons = Annotated[tuple[int | str, ...], BeforeValidator(_read_horizons)]
 Levels = Annotated[tuple[float | str, ...], BeforeValidator(_read_list)]
-Model = Annotated[BuiltIn | ForecastFilter, BeforeValidator(_read_filter)]
+Chosen = Annotated[BuiltIn | ForecastFilter, BeforeValidator(_read_filter)]

@@ -1,30 +1,44 @@
-"""A stream's state."""
+"""What the compiled loop works on: a stage's constants, and a stream's state."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from qstream.filters import Filter
-from qstream.stages.forecast import regression
-from qstream.stages.forecast.intervals import BINS, ERRORS, PENDING, first_histogram
-from qstream.stages.forecast.means import RUNNING_MEANS, SLOTS
+from qstream.stages.forecast import intervals
+from qstream.stages.forecast.means import SLOTS
 from qstream.stages.forecast.measure import PEAK, VANE, WINDOWS, new_sensors
-from qstream.stages.forecast.mixture import MIXTURE, first_shares
-from qstream.stages.forecast.plan import DELAY_LINE, MEAN, REGRESSION, Sizes, Track
-from qstream.stages.forecast.predictors import EXAMPLES
-from qstream.stages.forecast.regression import Regression
+from qstream.stages.forecast.predictors import adaptive, choice
+from qstream.stages.forecast.predictors.interface import PAST
 from qstream.stages.forecast.screen import FAR, MISSING, MOST_COMPONENTS, SCREEN
-from qstream.toolkit import Array, FilterState, Floats, Integers
+from qstream.stages.forecast.track import Model, Sizes, Track
+from qstream.toolkit import Array, Floats, Integers
 
-_TRACK = np.dtype(
-    [(name, np.int64) for name in ("step_at", "gap_at", "seen_at", "whole_from", "updates")]
-    + [(name, np.float64) for name in ("power", "scale")]
-    + [("issued", np.float64, (3, MOST_COMPONENTS))]
-    + [("means", RUNNING_MEANS), ("lagged", RUNNING_MEANS)]
-    + [("mixture", MIXTURE), ("errors", ERRORS)]
+OPTIONS = np.dtype(
+    [(name, np.int64) for name in ("components", "horizons", "mean_window")]
+    + [(name, np.float64) for name in ("origin", "unturned", "turn")]
+    + [(name, bool) for name in ("screen", "slow", "gusts", "peaks")],
+    align=True,
 )
-"""`issued` is the newest forecast, then its lower and upper bound."""
+"""`origin` and `turn` are those of `orient`; `unturned` is the origin without the north offset."""
+_TRACK = np.dtype(
+    [(name, np.int64) for name in ("step_at", "seen_at", "whole_from")] + intervals.FIELDS
+)
+
+
+class Constants(NamedTuple):
+    """The settings, then scratch."""
+
+    options: Array
+    plans: Array
+    turns: Integers
+    levels: Floats
+    numbers: Floats
+    """Each track's filter's."""
+    samples: Array
+    """A block, by row, node and series. Its last row is missing, and stands for a gap."""
+    work: Array
+    scratch: Floats
 
 
 class State(NamedTuple):
@@ -35,44 +49,29 @@ class State(NamedTuple):
     screens: Array
     windows: Floats
     tracks: Array
-    """Like the next two, by track and node."""
+    """Like the next, by track and node."""
     histograms: Floats
-    lines: Floats
-    """A delay line and its lagged copy, or a window for each component's trailing mean."""
+    past: Array
+    """Like the next, by node, slot and component: a circular buffer of each track's horizon."""
     pending: Array
-    """For each node, every track's circular buffer of one horizon."""
-    peaks: Floats
-    """The sliding maximum's, which follow from `pending`."""
-    weights: Floats
-    memory: Floats
-    """With `weights`, each track's filter, flattened so that a ring's nodes clear together."""
-    examples: Array
-    """On which the first track's MSD is measured."""
-    regression: Regression
+    maxima: Floats
+    """Those of `peaks.slide`, for the sound gusts and for all. They follow from `past`."""
+    filters: adaptive.Filters
+    predictors: choice.Predictors
 
 
 def start(sizes: Sizes, tracks: tuple[Track, ...], levels: bool, neighbours: int) -> State:
-    nodes, count = sizes.nodes, len(tracks)
-    records = np.zeros((count, nodes), _TRACK)
+    nodes, slots = sizes.nodes, tracks[-1].slots.stop
+    records = np.zeros((len(tracks), nodes), _TRACK)
     records["issued"] = math.nan
-    regressions = sum(track.model == REGRESSION for track in tracks)
-    histograms = np.zeros((count, nodes, BINS if levels or regressions else 0))
-    for k, track in enumerate(tracks):
-        records["mixture"]["shares"][k] = first_shares(track.horizon)
-        histograms[k] = first_histogram(track.horizon)[: histograms.shape[2]]
-
-    main, line = tracks[0], (0, 0)
-    if main.model == MEAN:
-        line = max(track.size for track in tracks), SLOTS + sizes.mean_window
-    elif main.filter and main.model == DELAY_LINE:
-        line = 2, main.filter.inputs
-    lines = np.zeros((count, nodes, *line))
-    lines[..., SLOTS:] = math.nan if main.model == MEAN else 0.0
-    pending = np.zeros((nodes, tracks[-1].pending.stop), PENDING)
-    pending["verdict"], pending["sample"], pending["forecast"] = MISSING, -math.inf, math.nan
-    peaks = sum(track.horizon + 1 for track in tracks if track.series == PEAK)
-    filters = [track.filter.start() for track in tracks if track.filter]
-    width = main.filter.inputs + main.filter.targets if main.filter else 0
+    bins = intervals.BINS if levels or any(t.model == Model.REGRESSION for t in tracks) else 0
+    histograms = np.zeros((len(tracks), nodes, bins))
+    for histogram, track in zip(histograms, tracks, strict=True):
+        histogram[:] = intervals.first_histogram(track.horizon)[:bins]
+    past = np.zeros((nodes, slots, max(track.size for track in tracks)), PAST)
+    past["verdict"], past["sample"] = MISSING, -math.inf
+    pending = np.zeros((nodes, slots, tracks[0].outputs), intervals.PENDING)
+    pending["forecast"] = math.nan
     return State(
         np.array([FAR]),  # So that a position of 0 is in the distant past.
         new_sensors(nodes),
@@ -80,17 +79,18 @@ def start(sizes: Sizes, tracks: tuple[Track, ...], levels: bool, neighbours: int
         np.zeros((nodes, WINDOWS, SLOTS + sizes.window)),
         records,
         histograms,
-        lines,
+        past,
         pending,
-        np.full((nodes, peaks), -math.inf),
-        np.zeros((count, 1, 1, max((each.weights.size for each in filters), default=0))),
-        np.zeros((count, 1, max((each.memory.size for each in filters), default=0))),
-        np.zeros((EXAMPLES + 1, width), np.float32),
-        regression.start(regressions * nodes, max(sizes.horizons), neighbours),
+        np.full((nodes, 2, slots if tracks[-1].series == PEAK else 0), math.nan),
+        adaptive.start(tracks),
+        choice.start(tracks, sizes, neighbours),
     )
 
 
-def filter_of(state: State, k: int, built: Filter) -> Filter:
-    """Track k's filter, working on the live arrays."""
-    flat = zip((state.weights[k, 0, 0], state.memory[k, 0]), built.layout.state_shapes, strict=True)
-    return built.on(FilterState(*(each[: math.prod(shape)].reshape(shape) for each, shape in flat)))
+def size_of(sizes: Sizes, tracks: tuple[Track, ...]) -> int:
+    """About how many bytes `start` would take."""
+    slot = max(track.size for track in tracks) * (PAST.itemsize + intervals.PENDING.itemsize)
+    floats = WINDOWS * sizes.window + len(tracks) * MOST_COMPONENTS * sizes.mean_window
+    built = [track.filter for track in tracks if track.filter]
+    filters = sum(each.state_bytes + 4 * adaptive.EXAMPLES * each.inputs for each in built)
+    return sizes.nodes * (slot * sum(track.horizon for track in tracks) + 8 * floats) + filters

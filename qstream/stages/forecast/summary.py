@@ -16,14 +16,17 @@ if TYPE_CHECKING:
     from qstream.stages.forecast.task import Forecast
 
 _FALSE_START = Flag.RESET | Flag.WARMING_UP
-_RAISED = 1
+_RAISED, _UNKNOWN = 1, -1
 _TOTALS = 7
 _SHARES = (0.7, 0.8, 0.9, 1.0)
 """Of a limit: the triggers that are tried."""
 _CHANCES = (0.02, 0.05, 0.1, 0.2, 0.5)
 _CLOSE_HORIZONS, _FEWEST_CLOSE, _MOST_CLOSE = 4, 75, 10_000
 """A close-up reaches so many horizons, or samples, to each side of the peak."""
-_SCORES = "gusts {gusts}, misses {misses}, alarms {alarms}, false alarms {false_alarms}"
+_SCORES = (
+    "gusts {gusts}, misses {misses}, alarms {alarms}, false alarms {false_alarms}, "
+    "hours stopped {hours_raised:,.2f}, hours unknown {hours_unknown:,.2f}"
+)
 
 
 class ForecastSummary(Summary):
@@ -122,7 +125,8 @@ class AlarmScores:
 
     def __init__(self, task: "Forecast", limit: float, column: int | None) -> None:
         self.limit, self._column, self._gusts = limit, column, task.target == "gust"
-        self.own = Verification()
+        self.own, self._unknown = Verification(), Verification()
+        """The second is given the times that the alarm was unknown, for their sum."""
         bound = "upper" if self._gusts else "speed_upper"
         triggers = [(field, share * limit) for field in (bound, "recent peak") for share in _SHARES]
         self._level = next(
@@ -156,10 +160,9 @@ class AlarmScores:
         slack = (results.dt or 1e-3) / 4
         measured = _worst(fields["measured_gust" if self._gusts else "measured_speed"])
         gusts = t[measured > self.limit]
-        times, raised = (
-            (changes.times(), changes.fields["state"] == _RAISED) if changes else (t[:0], t[:0] > 0)
-        )
-        self.own.add(gusts, times, raised, t[-1], horizon, slack)
+        times, states = (changes.times(), changes.fields["state"]) if changes else (t[:0], t[:0])
+        self.own.add(gusts, times, states == _RAISED, t[-1], horizon, slack)
+        self._unknown.add(t[:0], times, states == _UNKNOWN, t[-1], horizon, slack)
 
         flags = fields["flag"].reshape(n, -1)
         usable = flags & ~Flag.BAD_VANE == 0
@@ -185,21 +188,23 @@ class AlarmScores:
             trial.add(gusts, t, raised, t[-1], horizon, slack)
 
     def figures(self) -> Iterator[Figure]:
-        scores = self.own.scores()
+        scores = self.own.scores() | {"hours_unknown": self._unknown.scores()["hours_raised"]}
         for name, value in scores.items():
             yield Figure(name, value, text=_SCORES.format_map(scores) if name == "gusts" else "")
         rows: list[dict[str, Any]] = [
             {"field": field, "above": level, **trial.scores()}
             for (field, level), trial in self._trials.items()
         ]
+        labelled = {"this alarm, as it is set": scores}
+        labelled |= {f"{row['field']} above {row['above']:.3g}": row for row in rows}
         cells = [
             [
-                f"{row['field']} above {row['above']:.3g}",
+                label,
                 *(f"{row[key]:,}" for key in ("alarms", "misses", "false_alarms")),
                 _say_lead(row["median_lead"]),
                 f"{row['hours_raised']:,.2f}",
             ]
-            for row in rows
+            for label, row in labelled.items()
         ]
         head = [
             f"to guard {self.limit:.3g} m/s",

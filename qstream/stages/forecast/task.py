@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from qstream.stages.forecast import loop, outputs, readings, regression, saving, state, view
+from qstream.stages.forecast import loop, outputs, readings, saving, state, view
 from qstream.stages.forecast.axes import Axes, bearing, orient
-from qstream.stages.forecast.intervals import PENDING, SCORES
+from qstream.stages.forecast.intervals import SCORES
 from qstream.stages.forecast.measure import (
     FASTEST_WIND,
     GUST_SECONDS,
@@ -18,14 +18,15 @@ from qstream.stages.forecast.measure import (
     SLOWEST_FOR_GUSTS,
     SPEED,
     VECTOR,
-    WINDOWS,
 )
-from qstream.stages.forecast.plan import Sizes, Track, plans_for, tracks_for
-from qstream.stages.forecast.predictors import EXAMPLES, WORK
+from qstream.stages.forecast.plan import plans_for, tracks_for, turns_of
+from qstream.stages.forecast.predictors import adaptive, regression
+from qstream.stages.forecast.predictors.interface import WORK
 from qstream.stages.forecast.results import Outputs
 from qstream.stages.forecast.screen import MISSING, MOST_COMPONENTS
-from qstream.stages.forecast.settings import Horizons, Levels, Model, samples_in, write_duration
+from qstream.stages.forecast.settings import Chosen, Horizons, Levels, samples_in, write_duration
 from qstream.stages.forecast.summary import ForecastSummary
+from qstream.stages.forecast.track import Sizes, Track
 from qstream.toolkit import (
     DEVIATION_GAUGES,
     FILTERS,
@@ -69,7 +70,7 @@ class Forecast(Task):
     horizon: Horizons = (2,)
     """A count of samples or a duration, or a list of them."""
     target: Literal["wind", "gust"] = "wind"
-    filter: Model = "default"
+    filter: Chosen = "default"
     coverage: float = Field(default=0.9, gt=0, lt=1)
     levels: Levels = ()
     """Speeds, for each of which `probability` is the chance of passing it within the horizon."""
@@ -184,35 +185,27 @@ class Forecast(Task):
             prepared["wind"] = parts[..., : layout.components]
         return prepared
 
-    def constants(self, layout: Sizes) -> loop.Constants:
+    def constants(self, layout: Sizes) -> state.Constants:
         tracks = self.tracks(layout)
         origin, turn = orient(self.axes, self.north_offset)
-        settings = layout.components, len(layout.horizons)
+        sizes = layout.components, len(layout.horizons), layout.mean_window
         bearings = origin, orient(self.axes, 0.0)[0], turn
         switches = self.screen, layout.slow, self._gusts, PEAK in self._series
-        rules = [track.filter.constants()[1] if track.filter else () for track in tracks]
-        numbers = np.zeros((len(tracks), max(map(len, rules))))
-        for row, rule in zip(numbers, rules, strict=True):
-            row[: len(rule)] = rule
         samples = np.zeros((loop.BLOCK + 1, layout.nodes, PEAK + 1), SAMPLE)
         samples["verdict"][-1] = MISSING
-        return loop.Constants(
-            np.array([(*settings, *bearings, *switches)], loop.OPTIONS),
+        return state.Constants(
+            np.array([(*sizes, *bearings, *switches)], state.OPTIONS),
             plans_for(tracks, layout, self.coverage),
+            turns_of(tracks),
             np.array(self.speeds, float),
-            numbers,
+            adaptive.numbers_of(tracks),
             samples,
             np.zeros(len(tracks), WORK),
             regression.scratch(len(self.inputs)),
         )
 
     def state_bytes(self, layout: Sizes) -> int:
-        tracks = self.tracks(layout)
-        floats = WINDOWS * layout.window + len(tracks) * MOST_COMPONENTS * layout.mean_window
-        built = [track.filter for track in tracks if track.filter]
-        filters = sum(each.state_bytes + 4 * EXAMPLES * each.inputs for each in built)
-        pending: int = tracks[-1].pending.stop
-        return layout.nodes * (pending * PENDING.itemsize + 8 * floats) + filters
+        return state.size_of(layout, self.tracks(layout))
 
     def start(self, layout: Sizes) -> state.State:
         return state.start(layout, self.tracks(layout), bool(self.levels), len(self.inputs))
@@ -266,10 +259,10 @@ class Forecast(Task):
             yield from (Gauge(name, v, node) for name, v in values.items() if math.isfinite(v))
 
     def read_slow_gauges(self, stream: Stream) -> Iterator[Gauge]:
-        built = self.tracks(stream.layout)[0].filter
-        if built and len(examples := recent.ordered(stream.state.examples)):
+        built, filters = self.tracks(stream.layout)[0].filter, stream.state.filters
+        if built and len(examples := recent.ordered(filters.examples)):
             x, d = examples[:, : built.inputs], examples[:, built.inputs :]
-            yield from wiener_gauges(state.filter_of(stream.state, 0, built).deviation(x, d))
+            yield from wiener_gauges(adaptive.live(filters, 0, built).deviation(x, d))
 
     def view(self, layout: Sizes) -> Iterator[Panel]:
         words = self._horizon_axis.words, self._level_axis.words

@@ -49,9 +49,10 @@ class Verification:
             self._last_gust = gusts[-1]
             before = np.searchsorted(rose, starts - slack) - 1
             warned = starts < np.append(fell, -math.inf)[before] + horizon - slack
-            self._leads.update(
-                float(f"{lead:.3g}") for lead in starts[warned] - rose[before[warned]]
-            )
+            # An alarm that had fallen is raised again by the gust itself, which gives no lead.
+            stood = starts < fell[before] + slack if len(spans) else warned
+            leads = np.where(stood[warned], starts[warned] - rose[before[warned]], 0.0)
+            self._leads.update(float(f"{lead:.3g}") for lead in leads)
             self._counts["gusts"] += len(starts)
             self._counts["misses"] += int(np.sum(~warned))
             self.missed += starts[~warned][: _MOST_KEPT - len(self.missed)].tolist()

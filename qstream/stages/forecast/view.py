@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from qstream.stages.forecast.plan import Sizes
+from qstream.stages.forecast.track import Sizes
 from qstream.toolkit import Line, Names, Panel
 
 _MOST_LIVE, _MOST_PLOTTED = 4, 6

@@ -269,7 +269,7 @@ class Frequency(Task):
             yield Gauge("rocof_hertz_per_second", clock["rocof"])
 
     def read_slow_gauges(self, stream: Stream) -> Iterator[Gauge]:
-        """The one weight, 2 cos ω, beside the least-squares weight of the recent samples."""
+        """The one weight, 2 cos ω, beside the recent samples' least-squares one, in Hz²."""
         state, hop = stream.state, stream.constants.hop
         lines = saving.newest_first(state.filtered, state.clock[0]["samples"] // hop)
         v = lines[state.meters["span"] > 0, :, : math.ceil(recent.WINDOW / hop) + 2]
@@ -278,9 +278,11 @@ class Frequency(Task):
         if state.clock[0]["locked"] and x @ x > 0:
             wiener = x @ d / (x @ x)
             msd, least = (state.clock[0]["h"] - wiener) ** 2, np.sum((d - wiener * x) ** 2)
-            yield from wiener_gauges(
-                Deviation(float(msd), float(msd * (x @ x) / (least or math.nan)))
-            )
+            excess = float(msd * (x @ x) / (least or math.nan))
+            # The weight hardly moves with the frequency, so its own square would be near -130 dB.
+            omega = np.arccos(np.clip(state.clock[0]["h"] / 2, -0.999999, 0.999999))
+            hertz_per_weight = state.clock[0]["hertz"] / (2 * omega * np.sin(omega))
+            yield from wiener_gauges(Deviation(float(msd * hertz_per_weight**2), excess))
 
     def view(self, layout: Meters) -> Iterator[Panel]:
         yield Panel("Frequency", "Hz", (Line("Frequency", "frequency_hz", 0),))

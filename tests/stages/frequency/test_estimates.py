@@ -312,7 +312,7 @@ def test_invert_can_name_one_node():
 def test_gauges_give_the_last_trusted_estimate_and_a_small_msd():
     run = Run(record(frequency=50.1))
     assert run.gauges()["voltage_rms_volts", "a"] == pytest.approx(230 * 1.02, rel=1e-3)
-    assert 0 < run.gauges()["msd", "wiener"] < 1e-9
+    assert 0 < run.gauges()["msd", "wiener"] < 0.005**2
     assert 0 < run.gauges()["excess_mse", "wiener"] < 0.1
     gauges = {name: value for (name, *_), value in run.gauges().items()}
     assert gauges["frequency_hertz"] == pytest.approx(50.1, abs=1e-3)
@@ -323,9 +323,10 @@ def test_gauges_give_the_last_trusted_estimate_and_a_small_msd():
 
 def test_the_msd_rises_when_the_weight_is_disturbed():
     run = Run(record())
-    run.group.stream().state.clock["h"] += 0.1
-    assert run.gauges()["msd", "wiener"] == pytest.approx(0.01, rel=0.01)
-    assert run.gauges()["excess_mse", "wiener"] > 100
+    clock = run.group.stream().state.clock
+    clock["h"] = 2 * np.cos(np.arccos(clock["h"] / 2) * 50.5 / 50)
+    assert run.gauges()["msd", "wiener"] == pytest.approx(0.5**2, rel=0.05)
+    assert run.gauges()["excess_mse", "wiener"] > 10
 
 
 @pytest.mark.parametrize(

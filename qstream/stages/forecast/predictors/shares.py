@@ -1,8 +1,7 @@
-"""A convex mixture of forecasts, with the shares that would have given the least error so far.
+"""The shares of a convex mixture that would have given the least error so far.
 
-Each expert forecasts the change over the horizon. They are the running means, the filter, and
-persistence, which says zero. With G the covariance of their errors, shares w cost wᵀGw. Each
-component has shares of its own, and borrows some evidence from the others.
+With G the covariance of the members' errors, shares w cost wᵀGw. Each component has shares of its
+own, and borrows some evidence from the others.
 """
 
 from typing import Any
@@ -13,19 +12,21 @@ from qstream.stages.forecast.means import MEANS
 from qstream.stages.forecast.screen import MOST_COMPONENTS
 from qstream.toolkit import Floats, compiled
 
-FILTER, PERSISTENCE, EXPERTS = MEANS, MEANS + 1, MEANS + 2
+FILTER, PERSISTENCE, TWO_STEP, MEMBERS = range(MEANS, MEANS + 4)
+"""The members, after the running means."""
 
-_PAIRS = EXPERTS * (EXPERTS + 1) // 2
+_PAIRS = MEMBERS * (MEMBERS + 1) // 2
 _BORROWED = 0.3
 _PRIOR_HORIZONS = 2.0
 """The evidence that the first shares are worth."""
 _LONGEST_PAUSE = 64
 """Shares are refitted at every observation at first, and at last after this many."""
 
-MIXTURE = np.dtype(
+RECORD = np.dtype(
     [
         *[("seen", np.int64), ("fitted", np.int64), ("evidence", np.float64)],
-        ("shares", np.float64, (MOST_COMPONENTS, EXPERTS)),
+        ("prior", np.float64, MEMBERS),
+        ("shares", np.float64, (MOST_COMPONENTS, MEMBERS)),
         ("covariance", np.float64, (MOST_COMPONENTS, _PAIRS)),
     ]
 )
@@ -35,8 +36,8 @@ MIXTURE = np.dtype(
 def first_shares(horizon: int) -> Floats:
     """Turbulence has energy at every scale, so every memory starts with a share. Persistence has
     most of a short horizon, where the evidence comes quickly."""
-    prior = np.ones(EXPERTS)
-    prior[[0, FILTER, PERSISTENCE]] = 0.0, 0.0, 200.0 / horizon
+    prior = np.ones(MEMBERS)
+    prior[[0, FILTER, TWO_STEP]], prior[PERSISTENCE] = 0.0, 200.0 / horizon
     return prior / float(prior.sum())
 
 
@@ -50,29 +51,31 @@ def memory_for(horizon: int) -> int:
 def blend(mixture: Any, changes: Floats, c: int) -> float:
     """The mixture's forecast of one component's change."""
     change = 0.0
-    for k in range(PERSISTENCE):
+    for k in range(MEMBERS):
         change += mixture["shares"][c, k] * changes[c, k]
     return change
 
 
 @compiled
 def observe(mixture: Any, changes: Floats, c: int, outcome: float, weight: float) -> None:
-    """Take in how the experts' `changes` of one component turned out."""
-    e, covariance = changes[c], mixture["covariance"]
-    errors = (e[0], e[1], e[2], e[3], e[4], e[5], e[FILTER], 0.0)  # A tuple stays in registers.
-    for k in range(EXPERTS):
-        weighted = weight * (outcome - errors[k])
+    """Take in how the members' `changes` of one component turned out."""
+    forecasts, covariance = changes[c], mixture["covariance"]
+    for k in range(MEMBERS):
+        weighted = weight * (outcome - forecasts[k])
         for j in range(k + 1):
-            covariance[c, _place(k, j)] += weighted * (outcome - errors[j])
+            covariance[c, _place(k, j)] += weighted * (outcome - forecasts[j])
 
 
 @compiled
-def refit(mixture: Any, prior: Floats, horizon: int, size: int, pooled: Floats) -> None:
-    """After an observation, and if it is time: forget a little, and move the shares one step."""
+def refit(mixture: Any, horizon: int, size: int, pooled: Floats) -> float:
+    """After an observation, and if it is time: forget a little, and move the shares one step.
+
+    It gives the part of the evidence that was kept, or 0 if it was not time.
+    """
     mixture["seen"] += 1
     fresh = mixture["seen"] - mixture["fitted"]
     if fresh < min(mixture["seen"] // 64, _LONGEST_PAUSE):
-        return
+        return 0.0
     mixture["fitted"] = mixture["seen"]
     covariance, keep = mixture["covariance"], 1.0 - fresh / memory_for(horizon)
     mixture["evidence"] = keep * mixture["evidence"] + fresh
@@ -84,23 +87,24 @@ def refit(mixture: Any, prior: Floats, horizon: int, size: int, pooled: Floats) 
             pooled[pair] = 0.0
         for c in range(size):
             # Each component's evidence is in units of its own error under persistence.
-            unit = covariance[c, _PAIRS - 1]
+            unit = covariance[c, _place(PERSISTENCE, PERSISTENCE)]
             weight = (1.0 if c == own else _BORROWED) / unit if unit > 1e-100 else 0.0
             for pair in range(_PAIRS):
                 pooled[pair] += weight * covariance[c, pair]
         ridge = _PRIOR_HORIZONS * horizon / mixture["evidence"]
-        _exchange(mixture["shares"][own], prior, ridge, pooled)
+        _exchange(mixture["shares"][own], mixture["prior"], ridge, pooled)
+    return float(keep)
 
 
 @compiled
 def _exchange(shares: Floats, prior: Floats, ridge: float, g: Floats) -> None:
     """A pairwise Frank–Wolfe step: the cost is a parabola in the share that moves from the worst
-    expert to the best."""
+    member to the best."""
     best = worst = -1
     least = most = 0.0
-    for k in range(EXPERTS):
+    for k in range(MEMBERS):
         slope = ridge * (shares[k] - prior[k])
-        for j in range(EXPERTS):
+        for j in range(MEMBERS):
             slope += shares[j] * g[_place(k, j)]
         if best < 0 or slope < least:
             best, least = k, slope
