@@ -20,6 +20,7 @@ from qstream.arrays import Floats
 from qstream.formats.options import Options
 from qstream.formats.recording import open_recording
 from qstream.offline.forecasts import Forecasts
+from sensors.wind import Wind
 
 SONICS = ("csat3_20hz_toa5.dat", "licor_10hz.ghg", "night_10hz.txt")
 _FOLDER = Path(__file__).parents[2] / "shared" / "data"
@@ -139,6 +140,20 @@ def _ring_figures(wind: Floats) -> dict[str, dict[str, str]]:
     return sites
 
 
+def _simulator_figures() -> dict[str, dict[str, str]]:
+    """The mean skill of four probes, over the simulator's first 1,500 samples."""
+    probes = Wind(4).read(1500).swapaxes(0, 1)
+
+    def mean(name: str, horizon: int) -> str:
+        skills = [skill(p, qstream.forecast(p, horizon, name).forecast, horizon) for p in probes]
+        return f"{np.mean(skills):.3g}"
+
+    return {
+        name: {f"Skill at {horizon} samples": mean(name, horizon) for horizon in (2, 20)}
+        for name in ("default", "increments-qlms", "increments-aqlms", "qlms")
+    }
+
+
 def rows() -> list[Row]:
     """The whole default forecaster beside the same RLS on ready-made regressors."""
     wind = gusty_wind(18_000)
@@ -160,6 +175,7 @@ if __name__ == "__main__":
     stations.report(folder)
     _print_table({name: dict(_figures(*read_sonic(folder / "wind" / name))) for name in SONICS})
     _print_table(_ring_figures(read_ring(folder)))
+    _print_table(_simulator_figures())
     walks = np.random.default_rng(0).normal(size=(20, 18_000, 3)).cumsum(axis=1)
     worst = min(qstream.forecast(walk, horizon).skill for walk in walks for horizon in (2, 20))
     print(f"\nRandom walks, worst of 20 at 2 and 20 samples: {worst:.4f}")
