@@ -159,6 +159,15 @@ async def test_names_stand_in_for_a_header(read):
     assert frames[0].fields["voltage"].tolist() == [[4, 3, 2.5]]
 
 
+async def test_a_row_of_units_may_hold_dashes_or_a_sweeps_times(read):
+    frames, refused = await read(b"speed,direction\n-,-\n5,90\n", payload="delimited")
+    assert (values(frames), refused) == ([[5, 90]], {})
+    text = b"X,CH1,Start,Increment,\nSequence,Volt,-1.5e-01,1.0e-03\n0,325,\n1,309,\n"
+    frames, refused = await read(text, payload="delimited", field="voltage")
+    assert (values(frames), refused) == ([[325], [309]], {})
+    assert [frame.t for frame in frames] == pytest.approx([-0.15, -0.149])
+
+
 async def test_a_long_line_costs_only_itself(read):
     pieces = b"speed\n1\n", *[b"2" * 90] * 1000, b"\n3\n"
     frames, refused = await read(*pieces, payload="delimited", payload_bytes=100)

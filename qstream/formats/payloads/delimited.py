@@ -119,7 +119,7 @@ class _TableParser(Parser):
         if cells[0] == "TOA5":
             self._above.clear()
             self._words, is_row = 0, False
-        if not is_row or (self._words and not set("".join(cells)) - {"-"}):  # Or a row of units.
+        if not is_row or (self._words and _are_units(cells, self._above[-1])):
             yield from self._hold(line)
             return
         if self._words:
@@ -131,7 +131,11 @@ class _TableParser(Parser):
             raise RefusalError("field", "no header has come; list the columns in `names`")
         if not line[0].isdigit() and SUMMARY.match(line):
             raise RefusalError("filtered", "a row of totals")
-        if len(cells) != (width := len(self._header.columns)):
+        if len(cells) < (
+            width := len(self._header.columns)
+        ):  # Settings have no cells of their own.
+            cells += [""] * sum(is_number(column.unit) for column in self._header.columns)
+        if len(cells) != width:
             if len(cells) < width or any(cells[width:]):
                 raise RefusalError("shape", f"a line has {len(cells)} cells, not {width}")
             del cells[width:]
@@ -197,14 +201,20 @@ def _layout_of(above: list[str], row: str, separator: str | None) -> Layout | No
     """That of a header in these lines, if the row fits it."""
     probe = _NO_NUMBER.sub("0", row)  # A calm, or a lack of values, shows the columns as well.
     try:
-        layout = find_layout([*above, probe], separator)
+        layout = find_layout([*above, *[probe] * 3], separator)
     except (ValueError, csv.Error):
         return None
     cells = split(row, layout.separator)
     width = len(layout.columns)
+    cells += [""] * sum(is_number(column.unit) for column in layout.columns) * (len(cells) < width)
     return (
         layout if not layout.numbered and len(cells) >= width and not any(cells[width:]) else None
     )
+
+
+def _are_units(cells: list[str], above: str) -> bool:
+    """Dashes for none; or an oscilloscope's, which have the times of its sweep among them."""
+    return not set("".join(cells)) - {"-"} or "start,increment" in above.lower()
 
 
 def _are_numbers(columns: list[Column]) -> bool:
