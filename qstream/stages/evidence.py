@@ -40,7 +40,7 @@ def evidence_for(alarm: AlarmSettings, outputs: Mapping[str, Output]) -> Evidenc
         raise ValueError(f"results have no {field!r}; {suggest(field, published)}")
     output = outputs[field]
     threshold, clear = alarm.levels(output.unit)
-    _check(alarm, output, threshold)
+    _check(alarm, output, threshold, clear)
 
     measured = output.measured_high if alarm.sign > 0 else output.measured_low
     if alarm.component is not None and COMPONENT in (output.axes or ()):
@@ -74,17 +74,17 @@ def evidence_for(alarm: AlarmSettings, outputs: Mapping[str, Output]) -> Evidenc
     )
 
 
-def _check(alarm: AlarmSettings, output: Output, threshold: float) -> None:
+def _check(alarm: AlarmSettings, output: Output, threshold: float, clear: float) -> None:
     name, (low, high), most = output.name, output.range, output.most_components
     if (alarm.component or 0) >= most:
         values = "one value" if most == 1 else f"at most {most} values, counted from 0"
         raise ValueError(f"{name!r} has {values}, so it has no component {alarm.component}")
     never_raised = threshold >= high if alarm.sign > 0 else threshold <= low
-    never_clears = math.isfinite(high - low) and not low <= threshold <= high
+    never_clears = math.isfinite(high - low) and not low <= clear <= high
     if never_raised or never_clears:
         extent = "never negative" if (low, high) == (0, math.inf) else f"from {low:g} to {high:g}"
         unit = ', so 2% is 0.02 or "2%"' if output.unit == "ratio" else f" {output.unit}".rstrip()
         extent += unit if math.isfinite(high) else ""
-        outcome = "be raised" if never_raised else "clear"
+        outcome = f"be raised at {threshold:g}" if never_raised else f"clear at {clear:g}"
         cause = f"{name!r} is {extent}{output.advice}"
-        raise ValueError(f"it could never {outcome} at {threshold:g}: {cause}")
+        raise ValueError(f"it could never {outcome}: {cause}")

@@ -38,6 +38,16 @@ def test_a_cup_that_seizes_in_a_storm_gives_no_all_clear(tmp_path, dt, run_down)
 
 
 @pytest.mark.parametrize("dt", [1, 600])
+@pytest.mark.parametrize("readings", [[0.8], [0, 0.1, 0.2], [0] * 5 + [0.7, 0.9], [0] * 9 + [2, 3]])
+def test_nor_does_one_that_then_twitches(tmp_path, dt, readings):
+    speed = np.concatenate([blowing(26, 300), np.resize(readings, 900), blowing(4, 200)])
+    states, results = played(tmp_path, speed, dt, **{"gust": 1.1 * speed} if dt > 3 else {})
+    assert [state for row, state in states.items() if row < 1200] == ["raised", "unknown"]
+    assert list(states.values())[-1] == "cleared"
+    assert not results["flag"][-100:].any()
+
+
+@pytest.mark.parametrize("dt", [1, 600])
 def test_a_wind_that_dies_away_is_a_calm(tmp_path, dt):
     calms = np.tile([0.4, 0.7, 0.3, 0, 0, 0, 0, 0.2], 20)
     storm = blowing(26 * np.sin(np.linspace(0.02, 3.12, 600)), 600)
@@ -84,6 +94,7 @@ def test_the_table_has_the_alarm_as_it_is_set_and_the_hours_that_it_was_unknown(
 
     rows = {(each["field"], each["above"]): each for each in alarm["triggers"]}
     assert alarm["alarms"] < rows["upper", LIMIT]["alarms"]
+    assert rows["upper", 0.7 * LIMIT]["hours_raised"] < 500 - alarm["hours_unknown"]
     lines = call("replay", *words).out.splitlines()
     (own,) = (line.split() for line in lines if line.strip().startswith("this alarm"))
     assert (own[6], own[-1]) == (str(alarm["alarms"]), f"{alarm['hours_raised']:,.2f}")

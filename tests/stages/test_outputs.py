@@ -87,6 +87,7 @@ def test_a_users_declaration_gives_its_alarm_its_gauge_and_its_graph():
     [
         ({"above": 50}, "never be raised at 50: 'half' is from 0 to 50 bar"),
         ({"below": 60}, "never clear"),
+        ({"above": 15, "clear": -1}, "never clear at -1"),
         ({"above": 1, "component": 2}, "no component 2"),
         ({"above": "1 psi"}, "choose from bar"),
         ({"above": 1, "field": "raw"}, "results have no 'raw'"),

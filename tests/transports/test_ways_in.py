@@ -71,6 +71,10 @@ OWN = {
     "unit-in-cell.csv": table(
         "time,speed,direction", lambda n, s, d: f"{clock(n, ISO)},{s * 3.6:.2f} km/h,{d}"
     ),
+    "a unit in one cell": table(
+        "time,speed,direction",
+        lambda n, s, d: f"{clock(n, ISO)},{f'{s * 3.6:.2f} km/h' if n == 9 else s},{d}",
+    ),
     "hour-24.dat": table(
         '"TOA5","1","CR6"\n"TIMESTAMP","RECORD","WS","WindDir"\n"TS","RN","m/s","deg"\n"","","Avg","Smp"',
         lambda n, s, d: (

@@ -248,12 +248,14 @@ class Wind(Signal):
 
 def _with_unit_in_cells(column: Column, cells: Cells) -> Column:
     """Cells such as "12 mph" state a unit, and points of the compass show a direction."""
-    words = words_in(cells[:1000], as_floats(cells[:1000]))[0][:20]
-    if unit := next(filter(None, (split_unit(word)[1] for word in words)), None):
+    numbers = as_floats(cells[:1000])
+    words = words_in(cells[:1000], numbers)[0][:20]
+    unit = next(filter(None, (split_unit(word)[1] for word in words)), None)
+    if unit and not np.nan_to_num(numbers).any():  # Beside bare numbers, it is that cell's alone.
         return column._replace(unit=unit.name)
     # Single letters may as well be flags.
     points = [word for word in words if read_compass(word) is not None]
-    if any(len(point) > 1 for point in points) and np.isnan(as_floats(cells[:1000])).all():
+    if any(len(point) > 1 for point in points) and np.isnan(numbers).all():
         return column._replace(unit="deg")
     return column
 

@@ -24,16 +24,18 @@ _LONG_MEMORY, _SHORT_MEMORY = 1000, 50
 _SUSPECTS_IN_A_STEP = 4
 _MOST_SUSPECTS = 32
 _STUCK_RATIO = 20.0
+_TWITCH_RATIO = 2.0
+"""Seized cups may twitch, and read up to this many times their calm."""
 
 SCREEN = np.dtype(
     [(name, np.int64) for name in ("accepted_at", "changes", "suspects", "agreeing")]
-    + [(name, np.int64) for name in ("readings", "repeats", "strong_for")]
+    + [(name, np.int64) for name in ("readings", "repeats", "strong_for", "seized_for")]
     + [(name, np.float64) for name in ("scale", "recent_scale", "mean_repeats", "calm_share")]
     + [(name, np.float64, MOST_COMPONENTS) for name in ("previous", "accepted")]
     + [("first_changes", np.float64, WARM_UP)]
 )
 """`scale` is the mean squared change between samples. A calm within the next
-`strong_for` samples is a seized sensor's."""
+`strong_for` samples is a seized sensor's, which must then turn for `seized_for` samples."""
 
 
 class Limits(NamedTuple):
@@ -55,8 +57,8 @@ def judge(screen: Any, x: Floats, size: int, position: int, limits: Limits) -> i
     """The verdict on the first `size` values of x."""
     verdict = _find_fault(screen, x, size, position, limits)
     if not verdict & UNUSABLE:
-        strong = x[0] ** 2 + x[1] ** 2 >= limits.strong**2
-        screen["strong_for"] = limits.run_down if strong else max(screen["strong_for"] - 1, 0)
+        left = max(screen["strong_for"] - 1, 0)
+        screen["strong_for"] = limits.run_down if _is_strong(x, limits) else left
     return verdict | (WARMING_UP if screen["changes"] < WARM_UP else 0)
 
 
@@ -89,12 +91,10 @@ def _find_fault(screen: Any, x: Floats, size: int, position: int, limits: Limits
         change += (x[c] - screen["accepted"][c]) ** 2
     if not length <= LARGEST_SAMPLE:
         return MISSING
-    calm = length <= limits.calm
-    if calm and x[0] > screen["previous"][0] >= 0.0:
-        screen["strong_for"] = 0  # Its cups turn.
     for c in range(MOST_COMPONENTS):
         screen["previous"][c] = x[c]
-    if (is_stuck(screen, movement, calm) or (calm and screen["strong_for"] > 0)) and strict:
+    seized = _is_seized(screen, x, length, limits)
+    if (is_stuck(screen, movement, length <= limits.calm) or seized) and strict:
         return STUCK
 
     # Wind wanders while it is not seen, but not without limit.
@@ -111,6 +111,22 @@ def _find_fault(screen: Any, x: Floats, size: int, position: int, limits: Limits
     for c in range(MOST_COMPONENTS):
         screen["accepted"][c] = x[c]
     return verdict
+
+
+@compiled
+def _is_seized(screen: Any, x: Floats, length: float, limits: Limits) -> bool:
+    """Whether strong wind fell to next to nothing, and the sensor has not yet turned for long."""
+    if length <= _TWITCH_RATIO * limits.calm:
+        if screen["strong_for"] or screen["seized_for"]:
+            screen["seized_for"] = min(screen["seized_for"] + 1, limits.run_down + 1)
+    else:
+        screen["seized_for"] = 0 if _is_strong(x, limits) else max(screen["seized_for"] - 1, 0)
+    return bool(screen["seized_for"])
+
+
+@compiled
+def _is_strong(x: Floats, limits: Limits) -> bool:
+    return bool(x[0] ** 2 + x[1] ** 2 >= limits.strong**2)
 
 
 @compiled

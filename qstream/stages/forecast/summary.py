@@ -137,6 +137,7 @@ class AlarmScores:
         self._recent: dict[float, float] = {}
         """For each trigger on the recent peak, when it was last passed."""
         self._raised = dict.fromkeys(triggers, False)
+        self._was_unknown = False
 
     @classmethod
     def of(cls, task: "Forecast", name: str) -> "AlarmScores | None":
@@ -164,6 +165,13 @@ class AlarmScores:
         self.own.add(gusts, times, states == _RAISED, t[-1], horizon, slack)
         self._unknown.add(t[:0], times, states == _UNKNOWN, t[-1], horizon, slack)
 
+        # Where the alarm was unknown, so would any trigger have been.
+        unknown = np.append(self._was_unknown, states == _UNKNOWN)
+        self._was_unknown = bool(unknown[-1])
+        when = np.concatenate([t, lapses := times[states == _UNKNOWN]])
+        order = np.argsort(when, kind="stable")
+        known = ~unknown[np.searchsorted(times, t, side="right")]
+
         flags = fields["flag"].reshape(n, -1)
         usable = flags & ~Flag.BAD_VANE == 0
         for (field, level), trial in self._trials.items():
@@ -185,7 +193,8 @@ class AlarmScores:
                 last = np.maximum.accumulate(np.where(past | np.isfinite(values), np.arange(n), -1))
                 raised = np.append(past, self._raised[field, level])[last]
                 self._raised[field, level] = raised[-1]
-            trial.add(gusts, t, raised, t[-1], horizon, slack)
+            raised = np.append(raised & known, np.zeros(len(lapses), bool))
+            trial.add(gusts, when[order], raised[order], t[-1], horizon, slack)
 
     def figures(self) -> Iterator[Figure]:
         scores = self.own.scores() | {"hours_unknown": self._unknown.scores()["hours_raised"]}
