@@ -121,7 +121,7 @@ class Alarm:
         awaited = known | (used & (alarms["reason"] == _RESTARTED))
         for slot in np.flatnonzero(awaited & (now > expires)).tolist():
             alarm = alarms[slot]
-            silent = not now - self._last_seen[slot]() < (now - alarm["heard"]) / 2
+            silent = not 0 <= now - self._last_seen[slot]() < (now - alarm["heard"]) / 2
             since = alarm["last_time"] - alarm["blind"] + expires[slot] - alarm["heard"]
             self.withdraw(slot, SILENT if silent else UNUSABLE, now, results, since)
 

@@ -77,7 +77,9 @@ async def test_a_released_partition_goes_on_with_its_counts_alarms_and_results(p
         name = f"gusts/mast/alarms/{alarm}"
         frames = (message.decode(name, each.payload, Limits()) for each in results[name])
         found = {(each.seq, STATUS[each.fields["state"].item()]) for each in frames}
-        assert found == {(before["events"] - 1, before["state"])}
+        # Rows that are years old keep an alarm raised, but can't keep one cleared.
+        is_raised = before["state"] == "raised"
+        assert found == {(before["events"] - is_raised, "raised" if is_raised else "unknown")}
 
 
 @pytest.mark.parametrize("kept", ["token", "checkpoint"])

@@ -77,6 +77,7 @@ def test_every_case_keeps_its_weights_counters_and_alarms(name):
 async def test_a_state_folder_goes_on_as_the_release_did(name, tmp_path):
     folder = archive.write_state_folder(tmp_path / "state", name)
     async with Life(folder, tasks_of(name)) as life:
+        life.router.boot_time = None  # The release went on from `cleared` with no `unknown`.
         results = await life.take(frames_after(name), cases.CASES[name].saved_at)
         assert_same_results(results, archive.results(name))
         after = archive.facts(name)["after"]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import time
 from collections import Counter
 
 import numpy as np
@@ -13,9 +14,9 @@ from benchmarks.live import wait_until
 from benchmarks.readers import Webhook
 from qstream.config import load
 from tests.cli.calls import call
-from tests.released import sites, tarball
+from tests.released import cases, sites, tarball
 
-FIRST_ROWS = 8
+FIRST_ROWS = 3
 """After these, a forecaster's new members and inputs may have begun to count."""
 TOLERANCES = {
     "table/followed:valid_time": 1e10,  # Its rows are timed as they are read.
@@ -92,6 +93,9 @@ def test_a_daemon_goes_on_from_a_folder_and_delivers_what_waited(name, tmp_path,
         wait_until(lambda: all(text in "".join(second.texts) for text, _ in waiting))
         wait_until(lambda: all(had or text in "".join(first.texts) for text, had in waiting))
         if name == "forecast":  # People were last told that it was raised.
+            calm = {"wind": cases.wind()[:200]}  # The fixture's rows are too old to clear.
+            now = {"stream": "flapping", "fields": calm, "seq": 10**6, "t": time.time(), "dt": 0.25}
+            sites.exchange(daemon, [now], {"gust/flapping": 200})
             for hook in hooks:
                 wait_until(lambda hook=hook: "cleared" in last_word(hook, "at flapping"))
         assert daemon.stop() == 0

@@ -5,7 +5,7 @@ import pytest
 from pydantic import ValidationError
 
 from qstream import Flag
-from qstream.stages.forecast.state import filter_of
+from qstream.stages.forecast.predictors import adaptive
 from qstream.stages.identify import Identify, RingNode
 from qstream.transports.nats.settings import NodeSettings
 from tests.stages.staged import Staged
@@ -34,7 +34,7 @@ def test_a_lone_forecaster_that_diverges_starts_again_and_leaves_the_others():
     stage = Staged("forecast", horizon=1, filter="noncooperativeaapa")
     stage.run({"wind": wind[:300]}, dt=0.1)
     built = stage.task.tracks(stage.stream.layout)[0].filter
-    weights = filter_of(stage.stream.state, 0, built).state["weights"]
+    weights = adaptive.live(stage.stream.state.filters, 0, built).state["weights"]
     weights[2] = 1e150
     flags = stage.run({"wind": wind[300:301]}, dt=0.1)["flag"]
     assert (flags[0] & Flag.RESET > 0).tolist() == [False, False, True]

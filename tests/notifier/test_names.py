@@ -23,7 +23,7 @@ def test_a_topic_named_in_full_that_never_sends_is_unknown(tmp_path, mosquitto):
 
 
 def test_the_storms_of_an_old_file_do_not_reach_home_assistant(tmp_path, mosquitto):
-    began, path = time.time() - 86400, tmp_path / "mast.csv"
+    began, path = time.time() - 20 * 3600, tmp_path / "mast.csv"
     speeds = [(STORM if n // 50 % 2 else CALM) + n % 7 / 10 for n in range(450)]
     path.write_text(
         "time,speed\n" + "".join(f"{began + n:.0f},{s}\n" for n, s in enumerate(speeds))
