@@ -43,6 +43,9 @@ fields.wind = {{ speed = "speed", direction = "direction", unit = "m/s,deg" }}
 [stages.ahead]
 task = "forecast"
 rate = 20
+
+[limits]
+queue_bytes = 268435456  # The burst must not overflow a slow sink.
 """
 _rng = np.random.default_rng(0)
 SPEED = (8 + _rng.normal(size=ROWS + WARM_ROWS)).round(2).tolist()

@@ -103,7 +103,17 @@ class Connection:
 
     def _start_writing(self) -> None:
         if not self._ended.is_set():
-            self._loop.add_writer(self._descriptor, self.client.loop_write)
+            self._loop.add_writer(self._descriptor, self._write)
+
+    def _write(self) -> None:
+        """paho sends each packet by itself. Corked, many share one trip through TCP."""
+        self._cork(True)
+        self.client.loop_write()
+        self._cork(False)
+
+    def _cork(self, corked: bool) -> None:
+        if hasattr(socket, "TCP_CORK") and not self._ended.is_set():
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, corked)
 
     def _stop_writing(self) -> None:
         if not self._ended.is_set():  # Afterwards the descriptor may be another socket's.
