@@ -21,7 +21,9 @@ def test_after_kill_9_it_starts_from_sound_checkpoints(tmp_path):
 def test_through_faults_no_reader_is_falsely_cleared_and_all_end_on_the_truth(tmp_path, program):
     program("mosquitto"), program("nats-server")
     parts = ["kill -9", "clock step", "long freeze"], ["worker killed"]
+    # The second has a storm during the failover. A sensor's death then can overrun a short `stale`.
+    seeds = 1, 7
     with ThreadPoolExecutor() as pool:
-        verdict = sum(pool.map(partial(alarm_drill.drill, tmp_path), parts, (1, 2)), Verdict())
+        verdict = sum(pool.map(partial(alarm_drill.drill, tmp_path), parts, seeds), Verdict())
     assert not verdict.wrong
     assert len({reader for _, reader in verdict.longest}) == 6
