@@ -14,10 +14,10 @@ import numpy as np
 import zmq
 
 from benchmarks import released
-from benchmarks.live import LiveDaemon
-from benchmarks.load import connected
 from benchmarks.measure import Row, at_least, show
 from sensors.array import AntennaArray
+from testbed.live import LiveDaemon
+from testbed.load import connected
 
 KRAKEN_RATE = 2.4e6
 """Samples a second on each of a KrakenSDR's five channels."""

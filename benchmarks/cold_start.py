@@ -14,11 +14,11 @@ import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks.live import PULL_AND_PUSH, LiveDaemon, free_port, wait_until
 from benchmarks.measure import Row, at_most, show
-from benchmarks.readers import STORM, Anemometers, Relay
 from qstream.cli.live.showcase import STAGES
 from qstream.monitoring.readings import read_page
+from testbed.live import PULL_AND_PUSH, LiveDaemon, free_port, wait_until
+from testbed.readers import STORM, Anemometers, Relay
 
 GUSTS = """
 [stages.gusts]

@@ -18,11 +18,11 @@ import numpy as np
 import zmq
 
 import qstream
-from benchmarks.live import LiveDaemon
-from benchmarks.load import Sensors, connected, gusty_wind, single_samples
 from benchmarks.measure import Row, at_least, at_most, best_seconds, show
 from qstream.transports.sockets import Parts
 from qstream.transports.zeromq import write_parts
+from testbed.live import LiveDaemon
+from testbed.load import Sensors, connected, gusty_wind, single_samples
 
 ROUNDS = 3
 _MORE = int(zmq.SNDMORE)

@@ -24,10 +24,10 @@ import zmq
 import zmq.asyncio
 
 import qstream
-from benchmarks.live import FORECAST, PULL_AND_PUSH, LiveDaemon, free_port
-from benchmarks.load import Sensors, connected, gusty_wind, single_samples
 from benchmarks.measure import Row, at_least, at_most, show
 from qstream.transports.sockets import Parts
+from testbed.live import FORECAST, PULL_AND_PUSH, LiveDaemon, free_port
+from testbed.load import Sensors, connected, gusty_wind, single_samples
 
 STREAMS, EACH, ROUNDS = 1000, 40, 3
 _MORE = int(zmq.SNDMORE)

@@ -17,9 +17,9 @@ import zmq
 from aiosmtpd.controller import Controller
 from aiosmtpd.handlers import Sink
 
-from benchmarks.live import LiveDaemon, free_port, wait_until
-from benchmarks.load import connected
-from benchmarks.readers import CALM, STORM, Anemometers, Relay, Webhook
+from testbed.live import LiveDaemon, free_port, wait_until
+from testbed.load import connected
+from testbed.readers import CALM, STORM, Anemometers, Relay, Webhook
 
 TRIALS = 5
 _SITE = """

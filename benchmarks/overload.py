@@ -15,11 +15,11 @@ from pathlib import Path
 
 import zmq
 
-from benchmarks.live import FORECAST, PULL_AND_PUSH, LiveDaemon, free_port, wait_until
-from benchmarks.load import connected, gusty_wind
 from qstream import Frame, Publisher, Subscriber
 from qstream.transports.sockets import Socket
 from qstream.transports.zeromq import write_parts
+from testbed.live import FORECAST, PULL_AND_PUSH, LiveDaemon, free_port, wait_until
+from testbed.load import connected, gusty_wind
 
 ROWS, STREAMS = 1024, 10
 FLOODED = """streams = "ahead/mast/quiet"

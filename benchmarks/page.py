@@ -14,9 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 from playwright.sync_api import sync_playwright
 
 from benchmarks.daemon import fresh_daemon
-from benchmarks.live import LiveDaemon
-from benchmarks.load import Sensors
 from benchmarks.measure import Row, at_most, show
+from testbed.live import LiveDaemon
+from testbed.load import Sensors
 
 OVERVIEW = ["/api/streams", "/api/alarms"]
 PAGES = [OVERVIEW] * 3 + [[f"/api/stream?stage=ahead&stream=mast/{n}"] for n in (0, 500)]

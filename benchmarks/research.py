@@ -12,47 +12,14 @@ from scipy.signal import lfilter
 import qstream
 from benchmarks.measure import Row, at_least, at_most, best_seconds, show
 from qstream.arrays import Array
-from qstream.filters import APA, CNLMS, LMS, NLMS, QLMS, QNLMS, RLS, Filter, IncAAPA
-
-EVENTS = [("fall", 10 ** (-db / 20)) for db in (22, 25, 40, 60)]
-EVENTS += [(where, size) for where in ("click", "click in x") for size in (1e3, 1e6)]
-CHANGES = [("flip", 1000), ("new", 0)]
-"""How the system changes, and how many samples after the event."""
+from qstream.filters import APA, CNLMS, LMS, NLMS, QLMS, QNLMS, RLS, IncAAPA
+from testbed.filters import CHANGES, EVENTS, numbers, samples_to_follow
 
 _random = np.random.default_rng(0)
 
 
 def rows() -> list[Row]:
     return [*_holds(), *_single_samples(), *_short_filters(), *_diffusion(), *_trials(), *_theory()]
-
-
-def numbers(kind: type[Filter], random: np.random.Generator, *shape: int) -> Array:
-    """White noise of power 1, in a filter's numbers."""
-    parts = kind.model.parts
-    floats = random.normal(0, parts**-0.5, (*shape, parts))
-    return floats if parts == 4 else floats.view(kind.model.dtype)[..., 0]
-
-
-def samples_to_follow(
-    kind: type[Filter], delta: float | None, event: str, size: float, change: str, after: int
-) -> float:
-    """From a change of the system, `after` samples after an event, to an MSD of −20 dB."""
-    random, nodes = np.random.default_rng(0), (3,) * kind.networked
-    x, noise = numbers(kind, random, 2, 50_000, *nodes)
-    old, new = (each / np.linalg.norm(each) for each in numbers(kind, random, 2, 16))
-    new, level, at = -old if change == "flip" else new, size if event == "fall" else 1, 3000 + after
-    x[3000:] *= level
-    x[3000] = size if event == "click" else x[3000]
-    d = np.concatenate([lfilter(old, 1, x, axis=0)[:at], lfilter(new, 1, x, axis=0)[at:]])
-    d += 0.03 * level * noise
-    x[3000] = size if event == "click in x" else x[3000]
-    learner = kind(*nodes, 16, delta=delta)
-    learner.run(x[:at], d[:at])
-    for n in range(at, len(x), 100):
-        learner.run(x[n : n + 100], d[n : n + 100])
-        if learner.msd([new, 0 * new] if kind.networked else new) < 0.01:
-            return n - at
-    return np.inf
 
 
 def _holds() -> Iterator[Row]:

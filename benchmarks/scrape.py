@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from benchmarks.daemon import fresh_daemon
-from benchmarks.live import LiveDaemon
-from benchmarks.load import Sensors
 from benchmarks.measure import Row, at_most, show
+from testbed.live import LiveDaemon
+from testbed.load import Sensors
 
 STREAMS, SCRAPES = 1000, 10
 SETTLE_SECONDS = 8

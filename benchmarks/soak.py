@@ -11,10 +11,10 @@ from pathlib import Path
 
 import zmq
 
-from benchmarks.live import FORECAST, PULL_AND_PUSH, LiveDaemon
-from benchmarks.load import connected, gusty_wind, waiting
 from qstream import Frame
 from qstream.transports.zeromq import write_parts
+from testbed.live import FORECAST, PULL_AND_PUSH, LiveDaemon
+from testbed.load import connected, gusty_wind, waiting
 
 RATE, ROWS, STREAMS, LIFETIME = 1.01e9 / 1800, 1024, 200, 120.0
 SETTINGS = "[limits]\nidle = 20\n[state]\ninterval = 10\n"

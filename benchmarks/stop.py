@@ -10,11 +10,11 @@ from pathlib import Path
 
 import zmq
 
-from benchmarks.live import PULL_AND_PUSH, LiveDaemon
-from benchmarks.load import connected, gusty_wind, waiting
 from qstream import Frame
 from qstream.daemon.store import Store
 from qstream.transports.zeromq import write_parts
+from testbed.live import PULL_AND_PUSH, LiveDaemon
+from testbed.load import connected, gusty_wind, waiting
 
 RATE, FRAME = 20, 64
 SAMPLES = 20 * FRAME

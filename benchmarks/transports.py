@@ -8,9 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.alarm_drill import Broker
-from benchmarks.live import FORECAST, PULL_AND_PUSH, LiveDaemon, free_port
-from benchmarks.load import Sensors
 from qstream.daemon.ports import Outlet
 from qstream.frame import Frame
 from qstream.transports.link import Link, SinkSettings
@@ -21,6 +18,9 @@ from qstream.transports.socket_source import receiving
 from qstream.transports.sockets import Endpoint
 from qstream.transports.tasks import until
 from qstream.transports.zeromq import write_parts
+from testbed.drills.alarm_drill import Broker
+from testbed.live import FORECAST, PULL_AND_PUSH, LiveDaemon, free_port
+from testbed.load import Sensors
 
 ROWS = 20_000
 

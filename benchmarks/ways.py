@@ -18,12 +18,12 @@ import zmq
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
-from benchmarks.live import LiveDaemon, free_port, wait_until
-from benchmarks.load import connected
 from qstream.formats.columns import typed_columns
 from qstream.formats.csv_lines import CsvLines
 from qstream.frame import Frame
 from qstream.transports.zeromq import write_parts
+from testbed.live import LiveDaemon, free_port, wait_until
+from testbed.load import connected
 
 ROWS, WARM_ROWS, STREAMS = 40_000, 2_000, 1000
 SITE = """

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks import fleet
-from benchmarks.live import FORECAST, LiveDaemon, wait_until
-from benchmarks.load import gusty_wind
 from qstream import Frame
 from qstream.config import load
+from testbed import fleet
+from testbed.live import FORECAST, LiveDaemon, wait_until
+from testbed.load import gusty_wind
 
 PARTITIONS, ROUNDS = 16, 3
 HEAVY = """

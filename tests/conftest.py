@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import live
+from testbed import live
 
 # Tests run side by side, and small matrices gain nothing from threads.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

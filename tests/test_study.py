@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.live import LiveDaemon, wait_until
+from testbed.live import LiveDaemon, wait_until
 from tests.monitoring.prometheus import scraping
 
 ROOT = Path(__file__).parents[1]

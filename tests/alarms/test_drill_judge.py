@@ -2,9 +2,9 @@
 
 import pytest
 
-from benchmarks import alarm_judge, alarm_listeners
-from benchmarks.alarm_judge import Cause, Fault, Record, Sensor, Weather
-from benchmarks.alarm_listeners import Command, Word
+from testbed.drills import alarm_judge, alarm_listeners
+from testbed.drills.alarm_judge import Cause, Fault, Record, Sensor, Weather
+from testbed.drills.alarm_listeners import Command, Word
 
 
 @pytest.mark.parametrize(

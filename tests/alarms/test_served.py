@@ -5,11 +5,11 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from benchmarks.live import free_port
 from qstream.alarms import table
 from qstream.config import MetricsSettings
 from qstream.daemon.http import serving
 from qstream.monitoring.status import Status
+from testbed.live import free_port
 from tests.transports.waiting import state_of
 
 

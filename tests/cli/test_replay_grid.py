@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.beamform import line, noise
+from testbed.beamform import line, noise
 from tests.cli.calls import call, replay
 
 T = np.arange(3200)[:, None] / 1600

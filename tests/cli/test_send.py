@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import zmq
 
-from benchmarks.live import FORECAST, PULL_AND_PUSH, LiveDaemon
 from qstream import Subscriber
 from qstream.settings import Limits
 from qstream.transports.zeromq import read_parts
+from testbed.live import FORECAST, PULL_AND_PUSH, LiveDaemon
 from tests.cli.calls import (
     T,
     breeze,

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from paho.mqtt.client import CallbackAPIVersion, Client
 
-from benchmarks.alarm_drill import Broker
-from benchmarks.live import LiveDaemon, wait_until
+from testbed.drills.alarm_drill import Broker
+from testbed.live import LiveDaemon, wait_until
 
 CALM, STORM = 4.0, 20.0
 START = time.time() // 1 - 7200

@@ -11,7 +11,6 @@ from contextlib import closing, contextmanager, nullcontext
 import numpy as np
 import pytest
 
-from benchmarks.live import LiveDaemon
 from qstream import InputError
 from qstream.daemon import checkpointer
 from qstream.daemon.store import Store, database, events
@@ -19,6 +18,7 @@ from qstream.daemon.store.checkpoints import CheckpointStore
 from qstream.formats import checkpoint
 from qstream.pipeline.snapshot import Key
 from qstream.settings import Limits
+from testbed.live import LiveDaemon
 from tests.daemon.lives import Life, contents
 from tests.pipeline.echo import Echo, frame
 

@@ -13,9 +13,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks import failover, fleet, ring
-from benchmarks.live import FORECAST, LiveDaemon, wait_until
-from benchmarks.load import gusty_wind
 from qstream import Frame, InputError
 from qstream.config import load, parse
 from qstream.daemon.cluster.worker import shares
@@ -24,6 +21,10 @@ from qstream.monitoring.metrics import METRICS
 from qstream.settings import Limits
 from qstream.transports.nats.connection import connected
 from qstream.transports.nats.log import JetStreamLog
+from testbed import fleet
+from testbed.drills import failover, ring
+from testbed.live import FORECAST, LiveDaemon, wait_until
+from testbed.load import gusty_wind
 from tests.monitoring.prometheus import scraping
 from tests.monitoring.test_demo import OF_PEERS, without_data
 

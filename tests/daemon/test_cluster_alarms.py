@@ -9,10 +9,10 @@ from contextlib import ExitStack
 import numpy as np
 from paho.mqtt.client import CallbackAPIVersion, Client
 
-from benchmarks import fleet
-from benchmarks.live import LiveDaemon
 from qstream import Frame
 from qstream.config import load
+from testbed import fleet
+from testbed.live import LiveDaemon
 from tests.transports.conftest import mosquitto  # noqa: F401
 
 WORKER = """

@@ -13,8 +13,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from paho.mqtt.client import CallbackAPIVersion, Client
 
-from benchmarks import fleet
-from benchmarks.live import FORECAST, LiveDaemon, wait_until
 from qstream import Frame, InputError
 from qstream.config import load, parse
 from qstream.daemon.cluster.feeds import Timed, count_written
@@ -23,6 +21,8 @@ from qstream.settings import Limits
 from qstream.transports import SOURCES
 from qstream.transports.nats.placement import shared_feed
 from qstream.transports.zeromq import write_parts
+from testbed import fleet
+from testbed.live import FORECAST, LiveDaemon, wait_until
 from tests.transports.conftest import mosquitto  # noqa: F401
 
 ADDRESS = "tcp://127.0.0.1:5555"

@@ -9,9 +9,6 @@ import numpy as np
 import pytest
 import zmq
 
-from benchmarks import fleet
-from benchmarks.live import PULL_AND_PUSH, LiveDaemon, wait_until
-from benchmarks.load import connected as socket
 from qstream import Frame
 from qstream.alarms.state import STATUS
 from qstream.config import load
@@ -22,6 +19,9 @@ from qstream.formats import checkpoint, message
 from qstream.settings import Limits
 from qstream.transports.nats.connection import connected
 from qstream.transports.zeromq import read_parts, write_parts
+from testbed import fleet
+from testbed.live import PULL_AND_PUSH, LiveDaemon, wait_until
+from testbed.load import connected as socket
 from tests.released import archive, cases
 from tests.released.sites import as_toml
 

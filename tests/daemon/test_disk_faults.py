@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmarks.live import LiveDaemon, free_port, wait_until
-from benchmarks.readers import CALM, STORM, Anemometers, Relay, Webhook
+from testbed.live import LiveDaemon, free_port, wait_until
+from testbed.readers import CALM, STORM, Anemometers, Relay, Webhook
 from tests import mounts
 from tests.notifier.sites import SOURCE, STAGE, readers
 

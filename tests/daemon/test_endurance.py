@@ -1,10 +1,10 @@
-"""Short, seeded runs of the endurance scripts in `benchmarks/`."""
+"""Short, seeded runs of the drills."""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from benchmarks import alarm_drill, crash, fuzz
-from benchmarks.alarm_judge import Verdict
+from testbed.drills import alarm_drill, crash, fuzz
+from testbed.drills.alarm_judge import Verdict
 
 
 def test_mutated_messages_and_checkpoints_leave_a_good_stream_bit_identical(tmp_path):

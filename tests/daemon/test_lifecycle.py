@@ -10,8 +10,8 @@ import pytest
 import zmq
 
 import qstream
-from benchmarks.live import FORECAST, PULL_AND_PUSH, LiveDaemon, wait_until
 from qstream import Frame, Publisher, Subscriber
+from testbed.live import FORECAST, PULL_AND_PUSH, LiveDaemon, wait_until
 
 WIND = np.random.default_rng(0).normal(size=(3000, 3)).cumsum(axis=0)
 

@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 import pytest
 
 import qstream
-from benchmarks.live import LiveDaemon, free_port, wait_until
-from benchmarks.readers import Webhook
+from testbed.live import LiveDaemon, free_port, wait_until
+from testbed.readers import Webhook
 from tests.cli.calls import call
 from tests.monitoring.prometheus import scraping
 

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from benchmarks import fleet
-from benchmarks.live import wait_until
-from benchmarks.readers import Webhook
 from qstream.config import load
+from testbed import fleet
+from testbed.live import wait_until
+from testbed.readers import Webhook
 from tests.cli.calls import call
 from tests.released import cases, sites, tarball
 

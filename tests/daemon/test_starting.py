@@ -13,12 +13,12 @@ import psutil
 import pytest
 
 import qstream
-from benchmarks.live import FORECAST, PULL_AND_PUSH, LiveDaemon, free_port, wait_until
-from benchmarks.readers import CALM, STORM, Anemometers, Relay
 from qstream import Frame, Publisher, Subscriber, cache, native
 from qstream.compiler import kernel, plain_python
 from qstream.config import parse
 from qstream.daemon.warmup import rehearse
+from testbed.live import FORECAST, PULL_AND_PUSH, LiveDaemon, free_port, wait_until
+from testbed.readers import CALM, STORM, Anemometers, Relay
 from tests.notifier import sites
 
 WIND = np.random.default_rng(0).normal(size=(100_000, 3))

@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pandas as pd
 
-from benchmarks.live import PULL_AND_PUSH, LiveDaemon, wait_until
 from qstream import Frame, Publisher, Subscriber
+from testbed.live import PULL_AND_PUSH, LiveDaemon, wait_until
 from tests.cli.calls import replay
 from tests.cli.test_replay_wind import write_logger
 from tests.stages.weather import DT, START, records

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmarks.live import free_port
-from benchmarks.readers import Webhook
+from testbed.live import free_port
+from testbed.readers import Webhook
 from tests.cli.calls import call
 from tests.transports.instruments import Cable, windsonic
 from tests.transports.test_instruments import repeating

@@ -18,7 +18,7 @@ import psutil
 import pytest
 import yaml
 
-from benchmarks.live import wait_until
+from testbed.live import wait_until
 from tests import mounts
 
 ROOT = Path(__file__).parents[2]

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from benchmarks.live import wait_until
+from testbed.live import wait_until
 
 ROOT = Path(__file__).parents[2]
 SYSTEM = os.environ.get("QSTREAM_TEST_SYSTEM")

@@ -6,7 +6,7 @@ from scipy.io import wavfile
 from scipy.signal import lfilter
 
 import qstream
-from benchmarks.research import CHANGES, EVENTS, samples_to_follow
+from testbed.filters import CHANGES, EVENTS, samples_to_follow
 
 TAPS, QUIET = 64, 2000
 normalised = pytest.mark.parametrize("kind", [qstream.NLMS, qstream.APA, qstream.RLS])

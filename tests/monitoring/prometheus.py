@@ -10,9 +10,9 @@ from urllib.parse import urlencode
 
 import yaml
 
-from benchmarks.live import free_port, wait_until
 from qstream.monitoring.metrics import METRICS
 from qstream.stages.registry import TASKS, task_class
+from testbed.live import free_port, wait_until
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 ALERTS = DEPLOY / "prometheus" / "alerts.yml"

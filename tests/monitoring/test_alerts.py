@@ -3,7 +3,7 @@ import sys
 
 import yaml
 
-from benchmarks.live import LiveDaemon, wait_until
+from testbed.live import LiveDaemon, wait_until
 from tests.monitoring.prometheus import ALERTS, DEPLOY, scraping
 
 RULE_TESTS = ALERTS.with_name("alerts.test.yml")

@@ -15,13 +15,13 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from benchmarks.live import free_port, wait_until
 from qstream.cli.live.showcase import STAGES
 from qstream.config import parse
 from qstream.daemon.warmup import rehearse
 from qstream.monitoring.collector import collect
 from qstream.monitoring.readings import read_page
 from qstream.monitoring.status import CheckpointCounts, Status
+from testbed.live import free_port, wait_until
 from tests.monitoring.prometheus import DEPLOY, KNOWN, answers, get, scraping
 from tests.pipeline.echo import echo, frame
 

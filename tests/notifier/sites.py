@@ -6,8 +6,8 @@ import time
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
-from benchmarks.live import LiveDaemon, free_port, wait_until
-from benchmarks.readers import Anemometers, Relay, Webhook, WrongClock
+from testbed.live import LiveDaemon, free_port, wait_until
+from testbed.readers import Anemometers, Relay, Webhook, WrongClock
 
 SOURCE = """
 [sources.masts]

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmarks import fleet
-from benchmarks.live import LiveDaemon, free_port, wait_until
-from benchmarks.readers import CALM, STORM, Anemometers, Relay, Webhook
+from testbed import fleet
+from testbed.live import LiveDaemon, free_port, wait_until
+from testbed.readers import CALM, STORM, Anemometers, Relay, Webhook
 from tests.notifier.sites import SOURCE, STAGE, last_told, readers, seconds_until, served
 
 STREAMS = ("mast/1", "mast/4")

@@ -9,9 +9,6 @@ import numpy as np
 import pytest
 import zmq
 
-from benchmarks.live import wait_until
-from benchmarks.load import connected
-from benchmarks.readers import CALM, STORM, Relay
 from qstream.alarms.state import Level
 from qstream.errors import InputError
 from qstream.frame import Frame
@@ -19,6 +16,9 @@ from qstream.notifier import commands
 from qstream.notifier.protocol import CommandSetup, Report
 from qstream.transports.tasks import running
 from qstream.transports.zeromq import write_parts
+from testbed.live import wait_until
+from testbed.load import connected
+from testbed.readers import CALM, STORM, Relay
 from tests.notifier.sites import site
 from tests.transports.instruments import AWKWARD, configured
 from tests.transports.waiting import state_of, until

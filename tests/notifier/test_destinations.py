@@ -9,9 +9,9 @@ from contextlib import suppress
 
 import pytest
 
-from benchmarks.live import free_port, wait_until
-from benchmarks.readers import CALM, STORM, Webhook
 from qstream.errors import InputError
+from testbed.live import free_port, wait_until
+from testbed.readers import CALM, STORM, Webhook
 from tests.cli.calls import call
 from tests.notifier.sites import last_told, site
 from tests.transports.instruments import AWKWARD, MailServer, configured

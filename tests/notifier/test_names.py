@@ -4,8 +4,8 @@ import json
 import os
 import time
 
-from benchmarks.live import LiveDaemon, wait_until
-from benchmarks.readers import CALM, STORM
+from testbed.live import LiveDaemon, wait_until
+from testbed.readers import CALM, STORM
 from tests.notifier.sites import STAGE, served, site
 
 GUSTS = STAGE.format(alarm="hold = 0")

@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from benchmarks.live import free_port, wait_until
-from benchmarks.readers import CALM, STORM, Webhook
+from testbed.live import free_port, wait_until
+from testbed.readers import CALM, STORM, Webhook
 from tests.notifier.sites import last_told, seconds_until, served, site
 
 
@@ -161,7 +161,7 @@ def test_systemd_hears_of_readiness_and_is_fed_until_the_daemon_freezes(tmp_path
             except TimeoutError:
                 return None
 
-        monkeypatch.setattr("benchmarks.live.LiveDaemon.start", lambda self: self.launch() or self)
+        monkeypatch.setattr("testbed.live.LiveDaemon.start", lambda self: self.launch() or self)
         with site(tmp_path, {}) as at:
             wait_until(lambda: heard(1) == b"READY=1", 240)
             assert at.daemon.get("/readyz") and heard(5) == b"WATCHDOG=1"

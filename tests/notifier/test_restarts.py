@@ -5,12 +5,12 @@ import re
 
 import pytest
 
-from benchmarks.live import free_port
-from benchmarks.readers import Webhook
 from qstream.alarms.state import CLEARED, EXPIRED, RAISED, RESTARTED, SILENT, STOPPED, UNKNOWN
 from qstream.notifier import notifications
 from qstream.notifier.protocol import NotifySetup, Report
 from qstream.transports.tasks import running, until
+from testbed.live import free_port
+from testbed.readers import Webhook
 from tests.transports.waiting import state_of
 
 

@@ -8,8 +8,8 @@ from contextlib import ExitStack
 import numpy as np
 from paho.mqtt.client import CallbackAPIVersion, Client
 
-from benchmarks.live import LiveDaemon, free_port, wait_until
-from benchmarks.readers import CALM, STORM, Webhook
+from testbed.live import LiveDaemon, free_port, wait_until
+from testbed.readers import CALM, STORM, Webhook
 from tests.notifier.sites import served
 from tests.test_manual import ROOT, blocks
 

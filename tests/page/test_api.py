@@ -7,7 +7,6 @@ import aiohttp
 import numpy as np
 import pytest
 
-from benchmarks.live import free_port
 from qstream.config import MetricsSettings
 from qstream.daemon import http
 from qstream.daemon.ports import Ports
@@ -17,6 +16,7 @@ from qstream.monitoring.status import Status
 from qstream.pipeline.snapshot import Key
 from qstream.stages.counters import Flag
 from qstream.transports import connections
+from testbed.live import free_port
 from tests.pipeline.echo import Echo, echo, frame
 
 HIGH = {"high": {"above": 10}}

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from benchmarks.live import LiveDaemon
 from qstream import Frame, Publisher
 from qstream.cli import feeds
+from testbed.live import LiveDaemon
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'&amp;#?=</script> " + "w" * 120
 CONFIGURATION = """

@@ -15,10 +15,10 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import fleet
-from benchmarks.live import free_port, wait_until
-from benchmarks.readers import Webhook
 from qstream.config import load
+from testbed import fleet
+from testbed.live import free_port, wait_until
+from testbed.readers import Webhook
 from tests.released import cases, sites, tarball
 
 QUIET = 5.0

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 import qstream
-from benchmarks.live import PULL_AND_PUSH, LiveDaemon
+from testbed.live import PULL_AND_PUSH, LiveDaemon
 from tests.released import cases
 from tests.released.cases import NODES, RING, SAVED, Case
 

@@ -6,14 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from benchmarks import beamform as benchmark
-from benchmarks.beamform import beamform, decibels
 from qstream import QLMS, Frame
 from qstream.errors import InputError, RefusalError, StateMismatchError
 from qstream.migration import beamform as migration
 from qstream.stages.beamform import Beamform
 from qstream.stages.counters import Flag
 from sensors.array import AntennaArray, Source
+from testbed import beamform as benchmark
+from testbed.beamform import beamform, decibels
 from tests.released import archive, cases
 from tests.stages.staged import Staged, assert_same, cut
 

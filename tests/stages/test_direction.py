@@ -7,13 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from benchmarks import beamform as benchmark
-from benchmarks.beamform import line, noise
 from qstream import Frame
 from qstream.errors import RefusalError
 from qstream.stages.counters import Flag
 from qstream.stages.direction import Direction
 from sensors.array import AntennaArray, Source
+from testbed import beamform as benchmark
+from testbed.beamform import line, noise
 from tests.stages.staged import Staged, assert_same
 
 ANTENNAS = Path(__file__).parents[3] / "shared/data/radio/four_antennas.npy"

@@ -5,10 +5,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import qstream
-from benchmarks import forecast as benchmark
-from benchmarks.load import gusty_wind
 from qstream import Flag, InputError
 from sensors.wind import Wind
+from testbed import forecast as benchmark
+from testbed.load import gusty_wind
 
 WIND = gusty_wind(6000)
 WARM, SETTLED = 8, 100

@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import qstream
-from benchmarks import stations
 from qstream import Flag, InputError
+from testbed import stations
 from tests.stages.weather import DT, LAG, START, intermittent, records
 
 MAST, UPWIND = records(20_000)

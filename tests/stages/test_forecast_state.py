@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from benchmarks import forecast as benchmark
-from benchmarks.load import gusty_wind
 from qstream import Frame
 from qstream.cli import feeds
 from qstream.cli.live.showcase import STAGES
@@ -15,6 +13,8 @@ from qstream.formats import checkpoint
 from qstream.pipeline.router import Router
 from qstream.stages.registry import read_task
 from sensors.squall import Squalls
+from testbed import forecast as benchmark
+from testbed.load import gusty_wind
 from tests.stages.weather import DT, START, records
 
 WIND = {"wind": gusty_wind(6000)}

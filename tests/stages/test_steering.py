@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from benchmarks import beamform as benchmark
-from benchmarks.beamform import line, noise, output_sinr
 from qstream import Pipeline
 from qstream.stages.counters import Flag
+from testbed import beamform as benchmark
+from testbed.beamform import line, noise, output_sinr
 from tests.stages.staged import Staged
 
 LINE = {"spacing": 0.5}

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.signal import lfilter
 
-from benchmarks.stations import Record
+from testbed.stations import Record
 
 START, DT, LAG = 1715644800.0, 600.0, 3
 """The upwind station has the weather `LAG` rows sooner."""

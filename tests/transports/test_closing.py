@@ -13,8 +13,6 @@ import numpy as np
 import pytest
 import zmq
 
-from benchmarks.live import LiveDaemon
-from benchmarks.load import connected
 from qstream import Frame
 from qstream.daemon import ports as module
 from qstream.daemon.ports import Inlet, Outlet, Ports
@@ -25,6 +23,8 @@ from qstream.transports.csv_files import CsvSink
 from qstream.transports.link import Link
 from qstream.transports.rotation import Volume
 from qstream.transports.zeromq import ZeroMQSink, read_parts
+from testbed.live import LiveDaemon
+from testbed.load import connected
 from tests.transports.instruments import configured
 from tests.transports.test_carriers import post, speeds
 from tests.transports.test_mqtt import reading, source

@@ -9,12 +9,12 @@ from types import SimpleNamespace
 import pytest
 import zmq
 
-from benchmarks.live import free_port
-from benchmarks.load import connected
 from qstream.settings import Limits
 from qstream.transports import connections, socket_peers, sockets
 from qstream.transports.link import Link
 from qstream.transports.tasks import running
+from testbed.live import free_port
+from testbed.load import connected
 from tests.transports.instruments import opened
 from tests.transports.waiting import take, until
 

@@ -17,8 +17,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from benchmarks.live import LiveDaemon, wait_until
-from benchmarks.readers import Webhook
+from testbed.live import LiveDaemon, wait_until
+from testbed.readers import Webhook
 from tests.cli.calls import breeze, call, read_table, stamps, write_wind
 from tests.transports.instruments import (
     Cable,

@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from benchmarks.live import LiveDaemon, wait_until
 from qstream.daemon.ports import Inlet
 from qstream.errors import InputError
 from qstream.formats import message
@@ -21,6 +20,7 @@ from qstream.settings import Limits
 from qstream.stages.counters import Flag
 from qstream.transports.link import Link
 from qstream.transports.mqtt import MqttSink, MqttSource
+from testbed.live import LiveDaemon, wait_until
 from tests.transports.test_file_sinks import tables
 from tests.transports.waiting import alarm, offering, take, until
 

@@ -12,13 +12,13 @@ import pytest
 import zmq
 from pydantic import ValidationError
 
-from benchmarks.live import wait_until
 from qstream import Frame, InputError, Publisher, Subscriber
 from qstream.settings import Limits
 from qstream.transports import keys
 from qstream.transports.client import pace
 from qstream.transports.link import Link
 from qstream.transports.zeromq import ZeroMQSink, ZeroMQSource, read_parts
+from testbed.live import wait_until
 from tests.transports.waiting import alarm, offering, said, take, until
 
 SAMPLE = [b"s", msgpack.packb({"fields": {"x": 1}})]

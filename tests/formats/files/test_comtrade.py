@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from qstream.errors import InputError
-from tests.formats.files.writers import T0, cff, comtrade_cfg, comtrade_dat, three_phases, zipped
+from testbed.writers import T0, cff, comtrade_cfg, comtrade_dat, three_phases, zipped
 
 STEPS = three_phases(40)
 VOLTS = np.array(STEPS) / 2

@@ -16,8 +16,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from qstream.errors import InputError
-from tests.formats.files import writers
-from tests.formats.files.writers import T0, comtrade_cfg, comtrade_dat, npy, stamp, wind, zipped
+from testbed import writers
+from testbed.writers import T0, comtrade_cfg, comtrade_dat, npy, stamp, wind, zipped
 
 MUTATIONS = int(os.environ.get("QSTREAM_MUTATIONS", "25"))
 WIND, STEPS = wind(12), writers.three_phases(12)

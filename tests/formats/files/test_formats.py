@@ -15,8 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from qstream.errors import InputError
 from qstream.settings import Limits
-from tests.formats.files import writers
-from tests.formats.files.writers import START, T0, npy, sigmf_meta, stamp, toa5, wav, wind, zipped
+from testbed import writers
+from testbed.writers import START, T0, npy, sigmf_meta, stamp, toa5, wav, wind, zipped
 
 WIND = wind(50)
 TEXT = "\n".join(writers.table(np.arange(50) / 10)).encode()

@@ -5,7 +5,7 @@ import openpyxl
 import pytest
 
 from qstream import InputError
-from tests.formats.files.writers import comtrade_cfg, comtrade_dat, three_phases
+from testbed.writers import comtrade_cfg, comtrade_dat, three_phases
 
 ONE_PM = 1715691600.0
 """On 2024-05-14, in UTC."""

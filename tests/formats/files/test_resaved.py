@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from qstream.errors import InputError
-from tests.formats.files.writers import START, T0, wind, zipped
+from testbed.writers import START, T0, wind, zipped
 
 SPELLINGS = [
     *("%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%SZ", "%Y-%m-%dT%H:%M:%S.000+00:00", "%Y%m%d%H%M%S"),

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from qstream.cli.reading import split
 from qstream.errors import InputError
-from tests.formats.files.writers import START, T0, stamp
+from testbed.writers import START, T0, stamp
 
 COUNT = 24
 SPEED = (5 + 2 * np.sin(np.arange(COUNT))).round(1)

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from qstream.errors import InputError
-from tests.formats.files.writers import T0, stamp, table, toa5, wind
+from testbed.writers import T0, stamp, table, toa5, wind
 
 MIDNIGHT = T0 + 14 * 3600
 

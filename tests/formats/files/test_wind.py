@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from qstream.errors import InputError
-from tests.formats.files.writers import stamp, toa5
+from testbed.writers import stamp, toa5
 
 
 def flagged(name, words):

@@ -4,13 +4,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from benchmarks import frequency as benchmark
 from qstream.errors import RefusalError
 from qstream.frame import Frame
 from qstream.stages.counters import Flag
 from qstream.stages.frequency import Frequency
 from qstream.stages.frequency.median import Median
 from sensors.grid import Grid, Jump, Ramp, Sag
+from testbed import frequency as benchmark
 from tests.stages.frequency.stage import RATE, Run, record
 
 

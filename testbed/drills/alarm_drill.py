@@ -1,7 +1,7 @@
 """Storms and dead sensors amid faults of a daemon, a cluster and their servers. No reader may say
 `cleared` for longer than docs/alarms.md allows, and after each round all must come to the truth.
 
-python -m benchmarks.alarm_drill [--rounds 200] [--parts 5] [--seed 0] [--code OTHER_CHECKOUT]
+python -m testbed.drills.alarm_drill [--rounds 200] [--parts 5] [--seed 0] [--code OTHER_CHECKOUT]
 """
 
 import argparse
@@ -21,11 +21,11 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from benchmarks import alarm_listeners as listeners
-from benchmarks import fleet
-from benchmarks.alarm_judge import GROUP, Cause, Fault, Record, Sensor, Verdict, Weather
-from benchmarks.live import LiveDaemon, free_port, wait_until
-from benchmarks.readers import CALM, STORM, GustFeed, Relay, Webhook, WrongClock
+from testbed import fleet
+from testbed.drills import alarm_listeners as listeners
+from testbed.drills.alarm_judge import GROUP, Cause, Fault, Record, Sensor, Verdict, Weather
+from testbed.live import LiveDaemon, free_port, wait_until
+from testbed.readers import CALM, STORM, GustFeed, Relay, Webhook, WrongClock
 
 DAEMON_FAULTS = (
     *("none", "kill -9", "restart", "short freeze", "long freeze"),

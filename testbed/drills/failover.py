@@ -1,6 +1,6 @@
 """Three workers and 200 streams go through a kill, a pause, a join, a server's death and a stop.
 
-python -m benchmarks.failover [--short] [--servers 3]
+python -m testbed.drills.failover [--short] [--servers 3]
 
 It exits with 0 if every result is on NATS once, equal to the bit to a single process's, and each
 takeover took under 5 s. A lone server is killed and started again; one of three stays dead.
@@ -21,16 +21,15 @@ from typing import NamedTuple
 
 import zmq
 
-from benchmarks import fleet
-from benchmarks.live import LiveDaemon
-from benchmarks.load import connected, gusty_wind
-from benchmarks.measure import Row, at_most, show
 from qstream import Frame
 from qstream.config import load
 from qstream.formats import message
 from qstream.settings import Limits
 from qstream.transports.sockets import Socket
 from qstream.transports.zeromq import write_parts
+from testbed import fleet
+from testbed.live import LiveDaemon
+from testbed.load import connected, gusty_wind
 
 STREAMS, PARTITIONS, DT = 200, 16, 0.05
 TAKEOVER_SECONDS, LEASE = 5.0, 2.0
@@ -61,6 +60,11 @@ class Outcome(NamedTuple):
     """Results that are missing, repeated, out of order or different."""
     outages: dict[str, float]
     """From each event until every stream had a result for a sample taken after it."""
+
+    @property
+    def longest_takeover(self) -> float:
+        """The outage of the server is the time without one, and no takeover."""
+        return max(seconds for event, seconds in self.outages.items() if event != "server")
 
 
 class Sensors:
@@ -200,18 +204,6 @@ def _outages(stored: dict[str, list[fleet.Stored]], times: dict[str, float]) -> 
     return worst
 
 
-def rows(outcome: Outcome) -> list[Row]:
-    exact = f"{outcome.wrong} wrong of {outcome.results}"
-    table = [at_most("Results once and to the bit", "0 wrong", exact, outcome.wrong, 0)]
-    for event, seconds in outcome.outages.items():
-        work, measured = f"Fresh results after: {event}", f"{seconds:.2f} s"
-        if event == "server":  # That is the time without a server, and no takeover.
-            table.append(Row(work, "", measured, 1.0, seconds < float("inf")))
-        else:
-            table.append(at_most(work, "5 s", measured, seconds, TAKEOVER_SECONDS))
-    return table
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--short", action="store_true")
@@ -221,6 +213,8 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)  # The producer's retries are part of the plan.
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
-        table = rows(asyncio.run(run(folder, short=options.short, server_count=options.servers)))
-    show(table)
-    sys.exit(not all(row.met for row in table))
+        outcome = asyncio.run(run(folder, short=options.short, server_count=options.servers))
+    print(f"{outcome.wrong} of {outcome.results} results are missing, repeated or different")
+    for event, seconds in outcome.outages.items():
+        print(f"Fresh results {seconds:.2f} s after: {event}")
+    sys.exit(outcome.wrong > 0 or outcome.longest_takeover > TAKEOVER_SECONDS)

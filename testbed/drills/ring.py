@@ -1,6 +1,6 @@
 """A ring of node processes beside the same ring in one process; then one node dies and returns.
 
-python -m benchmarks.ring
+python -m testbed.drills.ring
 """
 
 import math
@@ -15,14 +15,14 @@ from typing import NamedTuple
 import numpy as np
 import zmq
 
-from benchmarks.fleet import Server
-from benchmarks.live import PULL_AND_PUSH, LiveDaemon, wait_until
-from benchmarks.load import connected
 from qstream import Frame, IncAAPA
 from qstream.arrays import Complexes
 from qstream.settings import Limits
 from qstream.transports.zeromq import read_parts, write_parts
 from sensors.network import Network
+from testbed.fleet import Server
+from testbed.live import PULL_AND_PUSH, LiveDaemon, wait_until
+from testbed.load import connected
 
 ROUNDS, BLOCK = 100, 10
 STEP = 0.05

@@ -14,7 +14,6 @@ from urllib.parse import unquote
 
 import psutil
 
-from benchmarks.live import LiveDaemon, free_port, wait_until
 from qstream import Frame
 from qstream.config import Config
 from qstream.daemon.cluster.layout import PartitionLogs, logs_of
@@ -23,6 +22,7 @@ from qstream.pipeline.router import Router
 from qstream.transports.nats.connection import connected, retry_request
 from qstream.transports.nats.log import JetStreamLog, subject_token
 from qstream.transports.nats.placement import Partitioning
+from testbed.live import LiveDaemon, free_port, wait_until
 
 
 class Server:

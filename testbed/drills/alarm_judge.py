@@ -12,8 +12,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from benchmarks.alarm_listeners import Kind, Mqtt, Reader
-from benchmarks.readers import INTERVAL
+from testbed.drills.alarm_listeners import Kind, Mqtt, Reader
+from testbed.readers import INTERVAL
 
 GROUP = "site"
 

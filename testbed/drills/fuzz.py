@@ -1,6 +1,6 @@
 """Mutated messages, checkpoints and files, beside a good stream, under caps on memory and time.
 
-python -m benchmarks.fuzz [MESSAGES [SEED]]
+python -m testbed.drills.fuzz [MESSAGES [SEED]]
 """
 
 import dataclasses
@@ -25,16 +25,16 @@ import pandas as pd
 import zmq
 
 import qstream
-from benchmarks.live import FORECAST, PULL_AND_PUSH, LiveDaemon, wait_until
-from benchmarks.load import connected, gusty_wind
-from benchmarks.mutations import mutate_bytes, mutate_message
 from qstream import Frame, InputError, Subscriber
 from qstream.arrays import Floats
 from qstream.cli import feeds
 from qstream.formats.options import Options
 from qstream.formats.recording import open_recording
 from qstream.transports.zeromq import write_parts
-from tests.formats.files import writers
+from testbed import writers
+from testbed.drills.mutations import mutate_bytes, mutate_message
+from testbed.live import FORECAST, PULL_AND_PUSH, LiveDaemon, wait_until
+from testbed.load import connected, gusty_wind
 
 MOST_BYTES, MOST_SECONDS = 2**30, 60
 """The daemon's memory, and the time for one file or between two of the good stream's results."""

@@ -16,7 +16,7 @@ import msgpack
 import numpy as np
 import zmq
 
-from benchmarks.load import Socket, connected
+from testbed.load import Socket, connected
 
 CALM, STORM = 4.0, 25.0
 INTERVAL = 0.25

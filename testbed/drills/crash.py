@@ -1,6 +1,6 @@
 """Kill a busy daemon at random moments, and see what it starts from.
 
-python -m benchmarks.crash [KILLS]
+python -m testbed.drills.crash [KILLS]
 """
 
 import random
@@ -13,11 +13,11 @@ from typing import Any
 
 import zmq
 
-from benchmarks.live import FORECAST, PULL_AND_PUSH, LiveDaemon, wait_until
-from benchmarks.load import connected, gusty_wind, waiting
 from qstream import Frame
 from qstream.daemon.store import Store
 from qstream.transports.zeromq import write_parts
+from testbed.live import FORECAST, PULL_AND_PUSH, LiveDaemon, wait_until
+from testbed.load import connected, gusty_wind, waiting
 
 INTERVAL, STREAMS = 0.5, 20
 

@@ -20,9 +20,9 @@ import numpy as np
 import paho.mqtt.client as mqtt
 import zmq
 
-from benchmarks.live import LiveDaemon
-from benchmarks.load import connected
-from benchmarks.readers import Relay, Webhook, WrongClock
+from testbed.live import LiveDaemon
+from testbed.load import connected
+from testbed.readers import Relay, Webhook, WrongClock
 
 _STATUS = {1: "raised", 0: "cleared", -1: "unknown"}
 _POLL_SECONDS = 0.2
