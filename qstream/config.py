@@ -34,6 +34,7 @@ LARGEST_FILE = 2**22
 
 class MetricsSettings(TokenSettings):
     listen: str = "127.0.0.1:9464"
+    """The address of the live page, `/api`, `/metrics`, `/healthz` and `/readyz`."""
 
     @model_validator(mode="after")
     def _check_listen(self) -> Self:
@@ -43,14 +44,18 @@ class MetricsSettings(TokenSettings):
 
 class StateSettings(Section):
     enabled: bool = True
+    """Whether to keep anything through a restart."""
     directory: LocalPath = Field(default=Path("state"), validate_default=True)
+    """The state folder. It must be on a local file system."""
     interval: Seconds = Field(default=60.0, gt=0)
     """The most learning that a crash may cost."""
 
 
 class LogSettings(Section):
     format: Literal["plain", "json"] = "plain"
+    """`plain` text or `json` lines, on standard error."""
     level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least severe kind of line to log."""
 
 
 def _chosen_by(key: str, classes: Mapping[str, str]) -> PlainValidator:

@@ -126,17 +126,24 @@ class Limits(Section):
     """What the daemon refuses, so that no input can exhaust it."""
 
     message_bytes: int = Field(default=16 * 2**20, ge=1024)
+    """The largest message. At four times this, ZeroMQ cuts the connection."""
     queue_bytes: int = Field(default=64 * 2**20, ge=1024)
-    """For each source and each sink."""
+    """The size of the queue of each source, sink and ring."""
     nesting: int = Field(default=16, ge=4, le=200)
+    """The deepest JSON."""
     fields: int = Field(default=64, ge=1)
+    """The most fields in a message."""
     name_bytes: int = Field(default=256, ge=1)
+    """The longest name of a stream."""
     streams: int = Field(default=10_000, ge=1)
+    """The most streams in memory. Those with saved alarms may take it to twice this."""
     filter_bytes: int = Field(default=64 * 2**20, ge=1024)
-    """The state of one group."""
+    """The most memory for one stage on one stream."""
     unpacked_bytes: int = Field(default=16 * 2**30, ge=1024)
+    """The most that a compressed recording may hold."""
     idle: Seconds = 3600.0
-    """A stream leaves memory after this silence, or ten of its own intervals if that is longer."""
+    """The silence, at least ten sampling intervals, after which a stream leaves memory. It resumes
+    from its checkpoint."""
 
 
 def share_a_name(pattern: str, other: str) -> bool:

@@ -12,9 +12,10 @@ from qstream.settings import Names, Section, compile_patterns, share_a_name
 
 class GroupSettings(Section):
     alarms: Names
-    """Its members, by name or pattern. No pattern matches a group."""
+    """Its members, such as `"gusts/quay/*/alarms/red"` or `"groups/alarms/crane1"`. A pattern
+    matches no group, and counts a stream from its first sample until you forget it."""
     need: int | None = Field(default=None, ge=1)
-    """The members that must be cleared for it to clear; otherwise all."""
+    """How many members must be cleared for the group to clear; by default, all."""
 
     def describe(self) -> str:
         return f"cleared by {self.need or 'all'} of {', '.join(self.alarms) or 'no alarms'}"

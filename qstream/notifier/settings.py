@@ -18,7 +18,7 @@ from qstream.transports.link import Context, TransportSettings
 
 class AlarmSink(TransportSettings):
     streams: Names = ("*",)
-    """The alarms and groups to take, by name."""
+    """The alarms and groups to take, such as `"*/alarms/red"`."""
 
     def attach(self, context: Context) -> None:
         for pattern in self.streams:
@@ -30,10 +30,13 @@ class AlarmSink(TransportSettings):
 
 
 class CommandSink(AlarmSink):
+    """Runs a program at each alarm's first state and at each change."""
+
     type: Literal["command"]
     command: Names = Field(min_length=1)
     """The program and its arguments. No shell reads them."""
     timeout: Seconds = Field(default=30.0, gt=0)
+    """A longer run is killed. A run that fails is made again after 5 s."""
     repeat: Seconds | None = Field(default=None, gt=0)
     """How often to run it again while the daemon works, as a watchdog relay needs."""
 
@@ -59,11 +62,16 @@ class CommandSink(AlarmSink):
 
 
 class NotifySink(AlarmSink):
+    """Tells people of alarms, by any service that Apprise knows."""
+
     type: Literal["notify"]
     urls_env: str | None = None
+    """The environment variable that holds the URLs."""
     urls_file: LocalPath | None = None
+    """Or a file with a URL on each line. SIGHUP reads it again."""
     summary: Seconds = Field(default=600.0, gt=0)
-    """How often an alarm that flaps is summed up."""
+    """After three messages within this time, an alarm's further changes wait and come as one. A
+    worse state never waits."""
 
     @model_validator(mode="after")
     def _check_urls(self) -> Self:

@@ -32,13 +32,24 @@ class FilterChoice(BaseModel):
     )
 
     type: str
+    """A filter of the library in lower case, or your own as `package:Class`."""
     taps: int | None = None
+    """The length of the regressor."""
     order: int | None = None
+    """The samples in an affine projection; by default 2. More converges faster, to a higher MSD."""
     mu: float | None = None
+    """The step size; by default 0.001 for LMS, 1 for GNGD, 0.2 for incAAPA and its kin, and
+    otherwise 0.1. A normalised rule needs 0 to 2."""
     delta: float | None = None
+    """The regulariser; by default 1% of the regressor's power, or 1 for GNGD. RLS only starts from
+    it."""
     forgetting: float | None = None
+    """RLS remembers about 1 / (1 − this) samples; by default 0.999."""
     leakage: float | None = None
+    """The share by which each update first shrinks the weights. RLS has `bounded = true` instead,
+    which keeps its regulariser for good."""
     frozen: bool = False
+    """Gives outputs, but learns nothing."""
 
     @model_validator(mode="before")
     @classmethod

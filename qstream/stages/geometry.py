@@ -40,6 +40,7 @@ class ArrayTask(Task):
     roles: ClassVar[str] = "array"
 
     input: str = "x"
+    """The field of snapshots."""
     spacing: float | None = Field(default=None, gt=0)
     """Between the sensors of an even line."""
     positions: tuple[Position, ...] = ()
@@ -47,6 +48,7 @@ class ArrayTask(Task):
     wavelength: float = Field(default=1.0, gt=0)
     """In the unit of `spacing` or `positions`."""
     elevation: float = Field(default=0.0, ge=-90, le=90)
+    """The sources' elevation, in degrees."""
     calibration: tuple[Gain, ...] = ()
     """Each channel's complex gain, by which its samples are divided."""
 

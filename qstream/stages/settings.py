@@ -36,18 +36,23 @@ class AlarmSettings(Section):
     """A `[stages.STAGE.alarms.NAME]` table."""
 
     field: str | None = None
+    """The field of the results to watch; by default `speed`, `upper` for gusts, `frequency_hz`,
+    `sources`, `output` or `error`. A complex field counts by its magnitude."""
     component: int | None = Field(default=None, ge=0)
     """Which of a field's values to watch, from 0; otherwise the worst of them."""
     above: float | str | None = None
+    """The threshold: a number in the field's unit, or text such as `"40 knots"` or `"2%"`."""
     below: float | str | None = None
+    """The threshold, for an alarm on low values."""
     clear: float | str | None = None
     """The level at which a raised alarm clears; otherwise the threshold."""
     hold: Seconds = 0.0
     """How long the threshold must stay crossed before the alarm is raised."""
     clear_hold: Seconds | None = None
-    """The same for clearing; otherwise `hold`."""
+    """How long it must stay back before the alarm clears; otherwise `hold`."""
     stale: Seconds | None = Field(default=None, gt=0)
-    """The time without usable evidence after which the state is unknown."""
+    """The time without usable samples after which the alarm is unknown; by default 30 s, or three
+    sampling intervals if longer."""
 
     @model_validator(mode="after")
     def _check_side(self) -> Self:
@@ -87,9 +92,9 @@ class HistorySettings(ReaderOptions):
     """Recordings to learn from first."""
 
     files: LocalPath
-    """A path, in which `*` stands for any text."""
+    """The recordings. `*` stands for any text."""
     stream: str | None = None
-    """The live stream that they are of, or a prefix for those of `by`; otherwise any."""
+    """The live stream that they belong to, or a prefix for those of `by`; otherwise any."""
 
 
 def _as_tables(value: object) -> object:
@@ -101,17 +106,26 @@ class StageSettings(Section):
     """Which streams a stage takes, and its alarms."""
 
     task: str = ""
+    """A built-in task, or your own as `package:Class`."""
     streams: Names = ("*",)
+    """The streams to take, by name or pattern. `"beam/*"` takes the results of the stage `beam`;
+    `"*"` takes no results."""
     ring: Names = ()
-    """Streams that form one ring, in order. Their fields reach the task as (n, nodes, ...)."""
+    """In place of `streams`: the streams that form one network, in order. Its results are
+    `<stage>/ring`."""
     align: Literal["time", "seq"] | None = None
-    """By default `seq` where frames have one but lack `t` or `dt`, and otherwise time."""
+    """Whether a ring matches samples by `time` or by `seq`. The default is time, unless frames lack
+    `t` or `dt`. Time is safer when a node restarts."""
     wait: Seconds = 1.0
-    """How long a row waits for a late node of its ring, or for a side stream."""
+    """How long to wait for a late node or input. After that it is skipped until it sends again."""
     rate: Annotated[float, BeforeValidator(_as_rate), Field(gt=0)] | None = None
-    """Samples a second, or their interval as a duration, for streams that state no `dt`."""
+    """Samples a second, or an interval such as `"10min"`, for streams that send no `dt`. Otherwise
+    it is measured from their times, which works up to 200 Hz."""
     history: Annotated[tuple[HistorySettings, ...], BeforeValidator(_as_tables)] = ()
+    """Recordings to learn from at each start, for streams with no checkpoint: a path, or a list of
+    tables. Their results are not published. Not in a cluster."""
     alarms: dict[str, AlarmSettings] = Field(default_factory=dict)
+    """A table for each alarm."""
 
     @model_validator(mode="after")
     def _check_ring(self) -> Self:

@@ -33,13 +33,21 @@ class Credentials(Section):
     """The keys that MQTT and NATS share."""
 
     username: str | None = None
+    """The name to log in with."""
     password_env: str | None = None
+    """The environment variable that holds the password."""
     password_file: LocalPath | None = None
+    """Or the file that holds it, read at each connection."""
     tls: bool = False
+    """Encrypts, and checks the server's certificate and name."""
     ca_file: LocalPath | None = None
+    """The authority to trust, as PEM; otherwise the system's."""
     cert_file: LocalPath | None = None
+    """A client certificate, as PEM."""
     key_file: LocalPath | None = None
+    """Its key, with no passphrase."""
     trusted_network: bool = False
+    """Allows a password to go to another machine without TLS."""
 
     def check_credentials(self, hosts: Iterable[str]) -> None:
         """Raise a `ValueError` unless they are whole, and safe to show to `hosts`."""

@@ -74,6 +74,8 @@ def _pieces(batches: list[Batch]) -> Iterator[Piece]:
 
 
 class CsvSink(FileSink):
+    """Writes tables, as `DIRECTORY/<stage>/<stream>/20240305T100000Z.csv`."""
+
     type: Literal["csv"]
     volume = _Table
 

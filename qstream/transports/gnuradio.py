@@ -22,15 +22,22 @@ log = logging.getLogger(__name__)
 
 
 class GnuRadioSource(Endpoint, SourceSettings):
+    """Reads a ZMQ sink block. Turn Pass Tags on there, so that losses are counted."""
+
     type: Literal["gnuradio"]
     socket: Literal["sub", "pull"] = "sub"
+    """`sub` for a PUB Sink, which drops what is not taken; `pull` for a PUSH Sink, which waits."""
     item: Literal["complex", "float", "int", "short", "byte"]
+    """The block's type. Integers are signed, and not scaled."""
     length: int = Field(ge=1)
+    """The block's vector length."""
     fields: dict[str, int | list[int] | list[list[int]]] = Field(min_length=1)
-    """Each field's places in a vector, in the field's own shape."""
+    """Each field's places in the vector, from 0. A crossed dipole is four floats in the order Re x,
+    Re y, Im x, Im y."""
     stream: str | None = Field(default=None, min_length=1)
-    """The source's name, unless given."""
+    """The stream's name; otherwise the source's."""
     rate: float | None = Field(default=None, gt=0)
+    """Vectors a second."""
 
     @model_validator(mode="after")
     def _check_places(self) -> Self:
@@ -71,9 +78,13 @@ class GnuRadioSource(Endpoint, SourceSettings):
 
 
 class GnuRadioSink(Endpoint, SinkSettings):
+    """Feeds one result stream to a ZMQ source block that has Pass Tags off."""
+
     type: Literal["gnuradio"]
     socket: Literal["pub", "push"] = "pub"
+    """`pub` for a SUB Source; `push` for a PULL Source, which keeps it aligned with the input."""
     field: str = "output"
+    """The field to send, as complex numbers or floats."""
     takes_repeats = False
 
     @model_validator(mode="after")

@@ -23,10 +23,15 @@ _TIMEOUT_SECONDS = 10.0
 
 
 class HeartbeatSink(SinkSettings):
+    """Sends a GET while the daemon works, as Healthchecks and Uptime Kuma expect."""
+
     type: Literal["heartbeat"]
     url_env: str | None = None
+    """The environment variable that holds the URL."""
     url_file: LocalPath | None = None
+    """Or the file that holds it."""
     every: Seconds = Field(default=60.0, gt=0)
+    """The time between requests."""
     streams: Names = Field(default=(), max_length=0)
     """It takes no results."""
 

@@ -124,9 +124,9 @@ class SinkSettings(TransportSettings):
     """A `[sinks.NAME]` table, unless the notifier serves it."""
 
     streams: Names = ("*",)
-    """The results to take, by their name `<stage>/<stream>`."""
+    """The results to take, by name or pattern."""
     every: Seconds = 0.0
-    """If not zero, send only each stream's latest row, this often."""
+    """If not zero, send only each stream's latest row, this often. Alarms still go at once."""
     takes_repeats: ClassVar[bool] = True
     """Whether it is told an alarm's state again, or only the changes."""
 

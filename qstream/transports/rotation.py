@@ -89,8 +89,11 @@ _VolumeKind: TypeAlias = type[Volume]  # In a sink, `type` is a key.
 
 class FileSink(SinkSettings):
     directory: LocalPath
+    """The folder to write in."""
     rotate: Seconds = Field(default=86400.0, gt=0)
+    """A new file begins at each multiple of this, in UTC."""
     max_bytes: int = Field(default=2**30, ge=1024)
+    """A new file begins once this size is passed."""
     keep: Seconds | None = Field(default=None, gt=0)
     """A stream's files that are older than this are deleted when it starts a new one."""
     volume: ClassVar[_VolumeKind]

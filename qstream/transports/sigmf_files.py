@@ -77,8 +77,11 @@ def _channels(values: Array) -> Array:
 
 
 class SigmfSink(FileSink):
+    """Writes SigMF recordings. Each gap begins a capture."""
+
     type: Literal["sigmf"]
     field: str = "output"
+    """The field to record, as `cf32_le` or `rf32_le`. A quaternion is two complex channels."""
     volume = _Recording
 
     def describe(self) -> str:

@@ -45,13 +45,17 @@ class Endpoint(Section):
     """The keys that every ZeroMQ source and sink has."""
 
     bind: str | None = None
+    """A `tcp://` or `ipc://` address to listen on."""
     connect: str | None = None
+    """Or one to connect to."""
     secret_key: LocalPath | None = None
+    """This end's CURVE key, from `qstream keygen`."""
     allowed_keys: tuple[LocalPath, ...] = ()
     """With `bind`: the public keys of the clients to admit."""
     server_key: LocalPath | None = None
     """With `connect`: the other end's public key."""
     trusted_network: bool = False
+    """Allows a `bind` that other machines can reach, with no authentication."""
 
     @model_validator(mode="after")
     def _check_access(self) -> Self:

@@ -15,8 +15,11 @@ from qstream.settings import LocalPath, Section
 
 class TokenSettings(Section):
     token_env: str | None = None
+    """The environment variable that holds a token, which clients must show."""
     token_file: LocalPath | None = None
+    """Or the file that holds it. SIGHUP reads it again."""
     trusted_network: bool = False
+    """Lets other machines in without a token."""
 
     @model_validator(mode="after")
     def _check_token(self) -> Self:

@@ -41,8 +41,11 @@ def write_messages(frames: Sequence[Frame]) -> list[Parts]:
 
 
 class ZeroMQSource(Endpoint, SourceSettings):
+    """Receives qstream's own messages."""
+
     type: Literal["zeromq"]
     socket: Literal["sub", "pull"] = "sub"
+    """With `pull` a producer waits for the daemon; with `sub` a plain one discards."""
 
     def describe(self) -> str:
         return f"ZeroMQ {self.socket.upper()} {super().describe()}"
@@ -58,8 +61,11 @@ class ZeroMQSource(Endpoint, SourceSettings):
 
 
 class ZeroMQSink(Endpoint, SinkSettings):
+    """Sends results as qstream's own messages."""
+
     type: Literal["zeromq"]
     socket: Literal["pub", "push"] = "pub"
+    """`pub` serves any number of readers; `push` queues for one."""
 
     def describe(self) -> str:
         return f"ZeroMQ {self.socket.upper()} {super().describe()}"

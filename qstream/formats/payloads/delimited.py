@@ -33,10 +33,14 @@ _CHARACTERS_ABOVE = 2**17
 
 
 class Delimited(ReaderOptions, Payload):
+    """Lines of a Gill or a Young, known by their checksums; or a table such as CSV or TOA5."""
+
     names: Commas = ()
-    """The header, for a sender that has none."""
+    """The header, for a sender that has none or sends it only once."""
     separator: str | None = Field(default=None, min_length=1, max_length=1)
+    """By default the first found of tab, semicolon, bar, comma and space."""
     field: str = "wind"
+    """The field to make. `"voltage"` finds its columns; any other but wind needs `columns`."""
 
     @model_validator(mode="after")
     def _check_columns(self) -> Self:

@@ -63,12 +63,20 @@ class WindPaths(Section):
     """A field that is wind: components, or a speed or a gust with what else is measured."""
 
     components: Queries = ()
+    """The paths of u, v and w."""
     speed: Query | None = None
+    """The path of the mean speed."""
     gust: Query | None = None
+    """The path of the gust."""
     direction: Query | None = None
+    """The path of the direction that the wind comes from."""
     deviation: Query | None = None
+    """The path of the speed's standard deviation."""
     vertical: Query | None = None
+    """The path of the upward speed. With it, the result is components."""
     unit: Template | None = None
+    """Such as `"mph"`, or `"{SpeedUnit}"` to read it from the message. Otherwise what the key's
+    name states, or m/s and degrees."""
 
     @model_validator(mode="after")
     def _check_form(self) -> Self:
@@ -102,27 +110,40 @@ class DeviceMapping(ReaderOptions):
     """How to read a device's messages. With no `fields`, their keys are a table's columns."""
 
     fields: dict[str, FieldMapping] = Field(default_factory=dict)
+    """Each field's path, list of paths, or table of wind. Without it, keys are read as a table's
+    columns."""
     payload: str = Field(default="json", pattern="^(json|form)$")
+    """`json`, or `form` for `key=value&key=value`."""
     payload_bytes: int = Field(default=2**20, ge=1)
-    """Text is slow to parse, and all else waits meanwhile, so it has a lower limit of its own."""
+    """The longest document. Text is slow to parse, and all else waits meanwhile."""
     stream: Template = "{topic}"
+    """The stream's name. Braces hold `topic` or a path."""
     where: Query | None = None
-    """Which records are samples at all."""
+    """A condition, such as `"type == 'rapid_wind'"`. Other messages are skipped."""
     valid: Query | None = None
-    """Which samples are sound; the others are missing."""
+    """A condition. Samples that fail it are missing."""
     missing: Commas = ("-9999", "-99999")
+    """Numbers that mean "no value"."""
     time: Annotated[Names, Field(max_length=1)] = ()
+    """The path of the sample's time; otherwise its arrival."""
     seq: Query | None = None
+    """The path of a record number. Without this or `time`, a message that comes twice counts
+    twice."""
     records: Query | None = None
+    """The path of a list of samples. Other paths look in the record, then in the message."""
     columns: ColumnNames | Commas = ()  # type: ignore[assignment]
+    """`{ names = PATH, values = PATH }` names the values of each record from a list."""
     join: dict[str, str] = Field(default_factory=dict)
-    """The endings of topics whose payloads make one record, by the key that each gets in it."""
+    """For MQTT: `{ s = "speed", d = "direction" }` joins the topics `mast/speed` and
+    `mast/direction` into one record of the stream `mast`. A part has at most 1,024 bytes."""
     join_within: Seconds = 0.5
+    """How long a part waits for the others. Keep it under half the sampling interval."""
     hold: Names = ()
-    """Keys that a device sends only when they change."""
+    """Keys that are sent only when they change. Their last value goes with later samples."""
     hold_for: Seconds = 3600.0
+    """How long a held value stands, since a dead sensor is silent too."""
     repeat_within: Seconds = 0.0
-    """The same values again within this time are the same reading."""
+    """Equal values within this time are one reading."""
 
     @model_validator(mode="after")
     def _check_fields(self) -> Self:

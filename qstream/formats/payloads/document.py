@@ -20,6 +20,8 @@ _MOST_KEYS = 1000
 
 
 class Document(DeviceMapping, Payload):
+    """One document in each line, datagram or request. A path is a JMESPath expression."""
+
     def parser(self, limits: Limits, warn: Warn) -> Parser:
         return (_Joiner if self.join else _Documents)(self, limits, warn)
 

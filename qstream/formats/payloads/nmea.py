@@ -43,13 +43,17 @@ _MOST_TALKERS = 16
 
 
 class Nmea(Payload):
+    """NMEA 0183. Times come from a stamp before the `$`, a recent GPS fix, or else arrival."""
+
     wind: WindKind | None = None
-    """Otherwise the most preferred of those that are sent."""
+    """The one wind to read: `apparent` or `true` (MWV), `VWR`, `VWT`, `MWD` or `MDA`. By default
+    the first of these that is sent. Only the last two are measured from true north."""
     talker: str | None = Field(default=None, pattern="^[A-Z0-9]{2}$")
-    """Otherwise each that sends this wind."""
+    """Read only this talker, such as `"WI"`; otherwise each is a stream."""
     checksum: Literal["required", "optional"] = "required"
+    """`optional` reads sentences that lack the `required` checksum."""
     timezone: str = "UTC"
-    """Of a logger's stamps that state none."""
+    """For a logger's stamps that state no zone."""
 
     @model_validator(mode="after")
     def _check_zone(self) -> "Nmea":

@@ -86,7 +86,10 @@ class Payload(Section, ABC):
     """The keys of a source that say how to read its bytes."""
 
     payload: str
+    """The format of the bytes."""
     stream: str = Field(default="{topic}", min_length=1)
+    """The stream's name. `{topic}` is the MQTT topic or the source's name, followed with `bind` by
+    `/` and the sender's address. `{address}` is a Gill's or Young's."""
     payload_bytes: int = Field(default=2**16, ge=1)
     """The longest line."""
 

@@ -18,13 +18,18 @@ _LONGEST_HEADER = 4096
 
 
 class Raw(Payload):
+    """Interleaved binary samples, with or without a WAV header. Not for a serial port."""
+
     rate: float = Field(gt=0)
+    """Samples a second. A frequency is only as accurate as the sender's clock."""
     format: Literal[
         "u8", "s8", "s16_le", "s16_be", "s32_le", "s32_be", "float_le", "float_be", "float64_le"
     ] = "s16_le"
-    """As ALSA names it."""
+    """The type of number."""
     channels: int = Field(default=1, ge=1, le=4096)
+    """Values in each sample."""
     field: str = "voltage"
+    """The field to make."""
     scale: float = 1.0
     """The value of full scale."""
 

@@ -90,6 +90,7 @@ class Beamform(ArrayTask):
     side_width: ClassVar[int] = 2 * MOST_SOURCES
 
     reference: str = "d"
+    """The field of the wanted waveform."""
     min_coherence: float = Field(default=0.2, ge=0, lt=1)
     """The least share of the reference's power that the array must explain."""
     look: float | str | None = Field(default=None, union_mode="left_to_right")
@@ -105,9 +106,11 @@ class Beamform(ArrayTask):
     main: int | None = Field(default=None, ge=0)
     """The channel, from 0, that holds the wanted signal."""
     taps: int | None = Field(default=None, ge=1)
+    """Taps for each sensor; by default 1, or 16 with `main`."""
     delay: int | None = Field(default=None, ge=0)
     """Samples by which the reference, main beam or main channel is held back."""
     filter: FilterChoice = FilterChoice(type="rls")
+    """The adaptive filter. The published one is `{ type = "qlms", mu = 1e-6 }`."""
 
     run = staticmethod(loop.run)
 

@@ -67,11 +67,17 @@ class Forecast(Task):
 
     task: str = "forecast"
     input: str = "wind"
+    """The field of wind components."""
     horizon: Horizons = (2,)
-    """A count of samples or a duration, or a list of them."""
+    """How far ahead: a count of samples, a duration, or a list of up to 16. It is rounded to whole
+    samples."""
     target: Literal["wind", "gust"] = "wind"
+    """The `wind` at the horizon, or the peak `gust` within it."""
     filter: Chosen = "default"
+    """`default`, `persistence`, `mean`, or a filter as `NAME`, `anchored-NAME` or
+    `increments-NAME`. In a table, write `anchored = true` or `increments = true`."""
     coverage: float = Field(default=0.9, gt=0, lt=1)
+    """The share of outcomes that the bounds should hold."""
     levels: Levels = ()
     """Speeds, for each of which `probability` is the chance of passing it within the horizon."""
     inputs: Names = Field(default=(), max_length=_MOST_INPUTS)
@@ -79,6 +85,7 @@ class Forecast(Task):
     screen: bool = True
     """Whether spikes and stuck readings are kept from the weights."""
     axes: Axes = "east-north"
+    """Where a positive first and second component blow to, such as `"north-west"`."""
     north_offset: float = 0.0
     """The true bearing of the sensor's north, in degrees."""
 

@@ -70,6 +70,7 @@ class Frequency(Task):
 
     task: str = "frequency"
     input: str = "voltage"
+    """The field of voltages."""
     window: Seconds | None = Field(default=None, gt=0, le=10)
     """The longest time that an estimate spans; otherwise 0.2 s, or ten cycles of another grid."""
     invert: Names = ()

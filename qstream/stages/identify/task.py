@@ -74,12 +74,16 @@ class Identify(Task):
     }
 
     input: str = "x"
+    """The field of inputs."""
     reference: str = "d"
+    """The field of responses."""
     filter: NetworkChoice = NetworkChoice(type="incaapa")
+    """Any filter, with the keys of a network. incAAPA has 4 taps unless told."""
     noise_variance: Variance | Annotated[tuple[Variance, ...], Field(min_length=1)] | None = None
-    """Of the reference: one value, or one for each node. With it, the MSD is predicted too."""
+    """The noise in the responses: one value, or one for each node. With it, the MSD is predicted
+    too."""
     weights: bool = False
-    """Whether each row of results also has the weights after that round."""
+    """Whether the results also have the weights, `h` and `g`."""
 
     run = staticmethod(loop.run)
 

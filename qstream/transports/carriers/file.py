@@ -25,9 +25,11 @@ _POLL_SECONDS = 0.1
 
 
 class FileSource(Carrier):
+    """Follows a logger's growing file. Not in a cluster."""
+
     type: Literal["file"]
     path: LocalPath
-    """In its name, `*` stands for the date or number by which a logger tells its files apart."""
+    """The file. `*` stands for the date or number in a logger's changing names."""
     is_live: ClassVar[bool] = False
     _folder: Path | None = None
 

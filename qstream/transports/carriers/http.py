@@ -24,8 +24,11 @@ _OF_A_BROWSER = ("Origin", "Referer", "Sec-Fetch-Site")
 
 
 class HttpSource(TokenSettings, Carrier):
+    """Takes a POST or PUT of up to 1 MiB on any path, and a `form` by GET too."""
+
     type: Literal["http"]
     bind: Address
+    """`HOST:PORT` to listen on."""
     acknowledges: ClassVar[bool] = True
     _token: bytes | None = None
 

@@ -27,9 +27,13 @@ _LONGEST_RETRY = 1.0
 
 
 class SerialSource(Carrier):
+    """Reads a serial port."""
+
     type: Literal["serial"]
     port: LocalPath
+    """The device, such as `/dev/ttyUSB0`."""
     baud: int = Field(default=9600, ge=50, le=12_000_000)
+    """Its speed."""
     bits: str = Field(default="8N1", pattern="^[5-8][NEO][12]$")
     """Data bits, parity and stop bits."""
 

@@ -19,6 +19,8 @@ _unfinished = bytearray()
 
 
 class StdinSource(Carrier):
+    """Reads standard input. When that ends, the daemon stays up and its alarms turn unknown."""
+
     type: Literal["stdin"]
 
     def describe(self) -> str:

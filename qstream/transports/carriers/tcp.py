@@ -37,10 +37,16 @@ _KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 
 class TcpSource(Carrier):
+    """Reads TCP connections."""
+
     type: Literal["tcp"]
     connect: Address | None = None
+    """`HOST:PORT` of a sensor. It reconnects after 20 s of silence, or three usual pauses. Not in a
+    cluster."""
     bind: Address | None = None
+    """Or `HOST:PORT` to listen on."""
     trusted_network: bool = False
+    """Allows a `bind` that other machines can reach, with no authentication."""
 
     @model_validator(mode="after")
     def _check_address(self) -> Self:

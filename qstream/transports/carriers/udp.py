@@ -27,9 +27,13 @@ _MEMINFO = struct.Struct("=8I I")
 
 
 class UdpSource(Carrier):
+    """Reads datagrams. On Linux, `net.core.rmem_max` caps its 8 MiB buffer."""
+
     type: Literal["udp"]
     bind: Address
+    """`HOST:PORT` to listen on."""
     trusted_network: bool = False
+    """Allows a `bind` that other machines can reach, with no authentication."""
     share: bool = False
     """Lets other programs bind the port. Each gets a broadcast, but only one any other datagram."""
 

@@ -22,6 +22,8 @@ from qstream.transports.outbox import Outbox
 class MqttCarrier(Broker, Carrier):
     type: Literal["mqtt"]
     topics: Annotated[Names, Field(min_length=1), AfterValidator(check_filters)]
+    """The topics, with `+` and `#` as wildcards. One that is named in full has its alarms from the
+    start."""
     has_topics: ClassVar[bool] = True
     _is_shared: bool = False
 
@@ -54,7 +56,7 @@ class MqttCarrier(Broker, Carrier):
 
 
 class MqttSource(MqttCarrier, Document):
-    """With neither `payload` nor `fields`, it takes only qstream's own messages."""
+    """Subscribes by MQTT 3.1.1. Without `payload` or `fields`, it takes qstream's own messages."""
 
     @classmethod
     def for_table(cls, table: Mapping[str, Any]) -> builtins.type[SourceSettings]:
@@ -70,6 +72,8 @@ class MqttSource(MqttCarrier, Document):
 
 
 class MqttSink(SinkKeys):
+    """Publishes each result on the topic `<stage>/<stream>`."""
+
     def sending(self, outbox: Outbox) -> AbstractAsyncContextManager[None]:
         from qstream.transports.mqtt.sink import publishing
 

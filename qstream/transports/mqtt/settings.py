@@ -15,14 +15,21 @@ from qstream.transports.mqtt.topics import check_prefix, check_topic, topic_of
 class SinkKeys(Broker, SinkSettings):
     type: Literal["mqtt"]
     format: Literal["msgpack", "json"] = "msgpack"
+    """`msgpack` blocks, or a flat `json` object for each row."""
     prefix: Annotated[str, AfterValidator(check_prefix)] = ""
+    """Levels to put before each topic."""
     retain: bool = False
+    """Has the broker keep each topic's last result."""
     retain_alarms: bool = True
+    """Has the broker keep each alarm's state."""
     status_topic: Annotated[str, AfterValidator(check_topic)] | None = None
-    """Says `online` or `offline`. An empty one is none."""
+    """Keeps `online` or `offline`; `""` turns it off. By default `<prefix>/qstream/<name>/status`,
+    where the name is `client_id` or `<host>-<sink>`."""
     discovery: bool = False
-    """Whether to announce the results to Home Assistant."""
+    """Announces results and alarms to Home Assistant, 2025.4 or later, and sends JSON. Set `every`
+    too, or it records each row."""
     discovery_prefix: Annotated[str, AfterValidator(check_prefix)] = "homeassistant/"
+    """Where Home Assistant looks for announcements."""
     _outputs: dict[str, dict[str, Output]] = PrivateAttr(default={})
     """Those of each stage."""
 

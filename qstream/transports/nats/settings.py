@@ -39,10 +39,11 @@ class NatsSettings(Credentials):
     """The keys that workers and nodes share."""
 
     servers: Names = Field(default=("nats://127.0.0.1:4222",), min_length=1)
+    """The NATS servers, with JetStream on."""
     name: str = Field(default="qstream", pattern=r"^[A-Za-z0-9_]{1,32}$")
     """Begins every subject and stream, so that clusters can share servers."""
     replicas: int | None = Field(default=None, ge=1, le=5)
-    """By default 3 if that many servers are listed, and otherwise 1."""
+    """The copies that NATS keeps; by default 3 if that many servers are listed, else 1."""
 
     @model_validator(mode="after")
     def _check_access(self) -> Self:
@@ -74,8 +75,9 @@ class ClusterSettings(NatsSettings):
     lease: Seconds = Field(default=2.0, ge=0.5)
     """The silence after which a worker loses its partitions."""
     retention: Seconds = Field(default=86400.0, ge=1)
+    """How long NATS keeps frames and results."""
     retention_bytes: int = Field(default=2**32, le=2**60)
-    """For frames and results together, shared evenly among the partitions."""
+    """How much of them it keeps, shared evenly among the partitions."""
 
     @model_validator(mode="after")
     def _check_room(self) -> Self:
