@@ -8,7 +8,9 @@ import numpy as np
 from testbed.beamform import (
     ANGLES,
     cancelled,
+    echo_errors,
     following,
+    ghosts,
     looking,
     microphones,
     published,
@@ -43,6 +45,14 @@ def main() -> None:
     print("Following a moving source, worst of 5 runs: dB short of the best SINR")
     for snr, inr in [(0, 20), (10, 30), (20, 20), (20, 10)]:
         print(f"  SNR {snr}, INR {inr}: {max(following(snr, inr, seed) for seed in range(5)):.2f}")
+    print("Five antennas at 20 dB and an echo of 0.7, 1,000 runs: bearings within 10 degrees")
+    for error in (0, 5, 10):
+        print(f"  phase errors of {error} degrees: {np.mean(echo_errors(1000, error) < 10):.1%}")
+    print("Five antennas and only noise: rows with a bearing")
+    for offset in (0.5, 5):
+        print(f"  DC offsets of {offset} x the noise: {ghosts(500, 10, offset=offset):.2%}")
+    for band in (0.2, 0.05, 0.02, 0.01, 0.003):
+        print(f"  filtered to {band:.1%} of the band: {ghosts(20, 200, band=band):.2%}")
     print("Noise of 300 to 3,400 Hz, 4 microphones, 16 kHz, looking at 40 degrees: output in dB")
     for angle in (40, -40):
         print(f"  from {angle}: {microphones(4, 16_000, 40, angle)[0]:.2f}")

@@ -45,11 +45,6 @@ from qstream.stages.filtering import column as column
 from qstream.stages.filtering import for_numbers as for_numbers
 from qstream.stages.filtering import wiener_gauges as wiener_gauges
 from qstream.stages.gauges import Gauge as Gauge
-from qstream.stages.geometry import ANGLES as ANGLES
-from qstream.stages.geometry import ArrayTask as ArrayTask
-from qstream.stages.geometry import path_leads as path_leads
-from qstream.stages.geometry import steer as steer
-from qstream.stages.geometry import whole_degrees as whole_degrees
 from qstream.stages.outputs import COMPONENT as COMPONENT
 from qstream.stages.outputs import NODE as NODE
 from qstream.stages.outputs import Axis as Axis
@@ -57,14 +52,6 @@ from qstream.stages.outputs import Column as Column
 from qstream.stages.outputs import Output as Output
 from qstream.stages.settings import AlarmSettings as AlarmSettings
 from qstream.stages.settings import read_level as read_level
-from qstream.stages.snapshots import HELD as HELD
-from qstream.stages.snapshots import MISSING as MISSING
-from qstream.stages.snapshots import POWER_SAMPLES as POWER_SAMPLES
-from qstream.stages.snapshots import SPIKE as SPIKE
-from qstream.stages.snapshots import accumulate as accumulate
-from qstream.stages.snapshots import add_held as add_held
-from qstream.stages.snapshots import despike as despike
-from qstream.stages.snapshots import power as power
 from qstream.stages.summary import Figure as Figure
 from qstream.stages.summary import Summary as Summary
 from qstream.stages.task import LARGEST_SAMPLE as LARGEST_SAMPLE

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.signal import lfilter
+from scipy.signal import firwin, lfilter
 
 from qstream import Pipeline
 from qstream.arrays import Array, Complexes, Floats
-from qstream.stages.beamform import Beamform
-from qstream.stages.beamform.report import pattern
-from qstream.stages.direction import Direction
+from qstream.stages.array.beamform import Beamform
+from qstream.stages.array.beamform.report import pattern
+from qstream.stages.array.direction import Direction
 from qstream.stages.task import Stream
 from sensors.array import PUBLISHED_SOURCES, AntennaArray, Source
 
@@ -183,3 +183,50 @@ def microphones(sensors: int, rate: int, look: float, angle: float) -> tuple[flo
     wanted = np.roll(sound[:, 0], beam.figures()["latency"])[rate // 4 :]
     level, rest = decibels(np.var([output, output - wanted], axis=1) / wanted.var())
     return level, rest
+
+
+KRAKEN = 0.35 * np.array([[np.cos(a), np.sin(a)] for a in np.radians(72 * np.arange(5))])
+"""Five antennas on a circle, in wavelengths."""
+
+
+def circle(angles: Any) -> Complexes:
+    """The steering vectors of `KRAKEN`."""
+    a = np.radians(angles)
+    return np.asarray(np.exp(2j * np.pi * np.stack([-np.sin(a), np.cos(a)], -1) @ KRAKEN.T))
+
+
+def apart(first: Any, second: Any) -> Any:
+    return np.abs((first - second + 180) % 360 - 180)
+
+
+def bearings(x: Complexes, **keys: Any) -> dict[str, Array]:
+    """The rows of a direction stage on `KRAKEN`."""
+    task = Direction(positions=KRAKEN.tolist(), **keys)
+    return Pipeline({"finder": task}).run({"x": x})["finder/stream"].fields
+
+
+def echo_errors(runs: int, phase_error: float = 0.0) -> Floats:
+    """The first bearing's error in degrees: at 20 dB, with an echo of 0.7 from a random angle."""
+    errors = []
+    for seed in range(runs):
+        random = np.random.default_rng(seed)
+        angles, echo = random.uniform(-180, 180, 2), 0.7 * np.exp(2j * np.pi * random.random())
+        x = 10 * noise(random, 500, 1) * ([1, echo] @ circle(angles)) + noise(random, 500, 5)
+        x *= np.exp(1j * np.radians(phase_error) * random.standard_normal(5))
+        errors.append(apart(bearings(x, every=500)["directions"][0, 0], angles[0]))
+    return np.array(errors)
+
+
+def ghosts(runs: int, rows: int, offset: float = 0.0, band: float = 1.0) -> float:
+    """The share of rows with any bearing, flagged or not, when there is only noise.
+
+    It fills this share of the `band`. Each channel has a DC `offset` of this size, in any phase.
+    """
+    found = []
+    for seed in range(runs):
+        random = np.random.default_rng(seed)
+        x = noise(random, 100 * rows + 256, 5)
+        x = lfilter(firwin(257, band), 1, x, axis=0) if band < 1 else x
+        x = x[256:] + offset * np.exp(2j * np.pi * random.random(5))
+        found.append(np.isfinite(bearings(x)["directions"][:, 0]))
+    return float(np.mean(found))

@@ -13,8 +13,8 @@ from qstream.stages.task import Task
 # Named by path, so that a process loads only the tasks that it runs.
 TASKS = {
     "forecast": "qstream.stages.forecast:Forecast",
-    "beamform": "qstream.stages.beamform:Beamform",
-    "direction": "qstream.stages.direction:Direction",
+    "beamform": "qstream.stages.array.beamform:Beamform",
+    "direction": "qstream.stages.array.direction:Direction",
     "identify": "qstream.stages.identify:Identify",
     "frequency": "qstream.stages.frequency:Frequency",
 }

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from qstream import QLMS, Frame
 from qstream.errors import InputError, RefusalError, StateMismatchError
 from qstream.migration import beamform as migration
-from qstream.stages.beamform import Beamform
+from qstream.stages.array.beamform import Beamform
 from qstream.stages.counters import Flag
 from sensors.array import AntennaArray, Source
 from testbed import beamform as benchmark

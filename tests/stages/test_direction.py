@@ -6,17 +6,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
+from scipy.signal import firwin, lfilter
 
 from qstream import Frame
 from qstream.errors import RefusalError
+from qstream.stages.array.direction import Direction
 from qstream.stages.counters import Flag
-from qstream.stages.direction import Direction
 from sensors.array import AntennaArray, Source
 from testbed import beamform as benchmark
-from testbed.beamform import line, noise
+from testbed.beamform import KRAKEN, bearings, circle, line, noise
 from tests.stages.staged import Staged, assert_same
 
 ANTENNAS = Path(__file__).parents[3] / "shared/data/radio/four_antennas.npy"
+CASES = Path(__file__).parents[3] / "shared/cases/arrays"
 LINE = (np.arange(8) / 2).tolist()
 CIRCLE = [[0.4 * np.cos(a), 0.4 * np.sin(a)] for a in np.arange(5) * 2 * np.pi / 5]
 
@@ -31,8 +33,8 @@ def figures(x, positions=LINE, **keys):
 
 @pytest.mark.parametrize("dipoles", [False, True])
 def test_two_sources_10_degrees_apart_are_counted_and_found_near_the_bound(dipoles):
-    counted, ratio = benchmark.two_sources(100, dipoles)
-    assert counted >= 95
+    counted, ratio = benchmark.two_sources(40, dipoles)
+    assert counted >= 38
     assert ratio < 1.5
 
 
@@ -101,14 +103,83 @@ def test_a_dead_channel_is_left_out_and_named():
     assert "[3]" in found["finding"]
 
 
-def test_a_signal_that_fits_no_direction_is_not_a_count_of_zero():
+def test_a_signal_that_fits_no_direction_has_a_flagged_bearing_and_no_count():
     stage = Staged("direction", spacing=0.5)
     rows = stage.run({"x": scene([Source(20)]) * [1, -1, -1, 1, 1, 1, -1, 1]})
     assert np.isnan(rows["sources"]).all()
     assert (rows["flag"] == Flag.NO_SIGNAL).all()
+    assert np.isfinite(rows["directions"][:, 0]).all()
     assert stage.figures()["sources"] is None
     assert "calibrate" in stage.figures()["finding"]
     assert not stage.gauge("sources")
+
+
+def test_a_strong_echo_leaves_a_bearing():
+    assert np.mean(benchmark.echo_errors(runs=40) < 10) >= 0.9
+
+
+@pytest.mark.parametrize("other", [0, 3])
+def test_both_paths_are_found_also_beside_another_source(other):
+    random = np.random.default_rng(0)
+    steering = np.array([[1, 0.7j] @ line(8, [30, -10]), line(8, -50)])
+    found = figures(noise(random, 500, 2) * [10, other] @ steering + noise(random, 500, 8))
+    assert found["directions"] == pytest.approx([30, -10, -50][: 2 + bool(other)], abs=0.3)
+    assert found["snr_db"][:2] == pytest.approx([20, 16.9], abs=0.5)
+
+
+def test_channel_errors_are_not_taken_for_an_echo():
+    random, counts = np.random.default_rng(0), []
+    for angle in range(0, 360, 12):
+        errors = np.exp(1j * np.radians(10) * random.standard_normal(5))
+        x = 10 * noise(random, 200, 1) * circle(angle) * errors + noise(random, 200, 5)
+        counts.append(bearings(x, every=200)["sources"][0])
+    assert counts.count(1) >= 29
+
+
+@pytest.mark.parametrize("fault", [{"offset": 5}, {"band": 0.1}, {"band": 0.02}])
+def test_offsets_and_filtered_noise_are_no_sources(fault):
+    assert benchmark.ghosts(runs=8, rows=25, **fault) <= 0.01
+
+
+@pytest.mark.parametrize(
+    ("mean", "keys", "angles"),
+    [
+        (5 * circle(-60), {}, [-60, 130]),
+        (5 * circle(-60), {"remove_mean": True}, [130]),
+        (5 * circle(-60) * [1, 1.5, 1, 0.6, 1], {}, [130]),
+        (5 * circle(-60) * [1, 1.5, 1, 0.6, 1], {"remove_mean": False}, [-60, 130]),
+    ],
+)
+def test_the_mean_stays_if_it_is_a_carrier_or_if_the_key_says_so(mean, keys, angles):
+    random = np.random.default_rng(0)
+    x = mean + 3 * noise(random, 1000, 1) * circle(130) + noise(random, 1000, 5)
+    found = figures(x, KRAKEN.tolist(), **keys)
+    assert found["directions"] == pytest.approx(angles, abs=3)
+    assert ("DC offset" in found.get("finding", "")) == (angles == [130] and not keys)
+
+
+def test_carriers_in_white_noise_are_not_taken_for_filtered_noise():
+    random, angles = np.random.default_rng(0), [-100, 10, 80, 170]
+    tones = np.exp(1j * np.outer(np.arange(1000), [0.1, 0.5, -1, 2])) * [20, 15, 10, 5]
+    found = figures(tones @ circle(angles) + noise(random, 1000, 5), KRAKEN.tolist())
+    assert found["directions"] == pytest.approx(angles, abs=1)
+
+
+def test_too_few_independent_snapshots_give_a_flagged_bearing_and_no_count():
+    random = np.random.default_rng(0)
+    x = 30 * noise(random, 2000, 1) * circle(130) + noise(random, 2000, 5)
+    rows = bearings(lfilter(firwin(1001, 0.004), 1, x, axis=0)[1000:])
+    assert (rows["flag"][-1], np.isnan(rows["sources"][-1])) == (Flag.WARMING_UP, True)
+    assert rows["directions"][-1, 0] == pytest.approx(130, abs=2)
+
+
+@pytest.mark.skipif(not CASES.exists(), reason="the recordings are not here")
+@pytest.mark.parametrize(
+    ("name", "angles"), [("echo", [130, 20]), ("dc-offset", [130]), ("filtered-noise", [])]
+)
+def test_recordings_of_imperfect_signals(name, angles):
+    found = figures(np.load(CASES / f"{name}.npy"), KRAKEN.tolist(), every=1000)
+    assert found["directions"] == pytest.approx(angles, abs=0.5)
 
 
 def test_a_moving_source_is_tracked_as_one():

@@ -7,13 +7,19 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from qstream.stages.direction.music import Estimate, Music, search_step
-from qstream.stages.direction.summary import DirectionSummary
-from qstream.stages.direction.tracker import PROGRESS, Sums, Tracker, gather
+from qstream.stages.array.direction.music import (
+    FEWEST_A_SENSOR,
+    Estimate,
+    Moments,
+    Music,
+    search_step,
+)
+from qstream.stages.array.direction.summary import DirectionSummary
+from qstream.stages.array.direction.tracker import LATEST, PROGRESS, Sums, Tracker, gather
+from qstream.stages.array.geometry import ArrayTask, whole_degrees
+from qstream.stages.array.snapshots import HELD, polarisations
 from qstream.toolkit import (
-    HELD,
     RESTART,
-    ArrayTask,
     Axis,
     Column,
     Columns,
@@ -26,7 +32,6 @@ from qstream.toolkit import (
     Output,
     Panel,
     Segment,
-    whole_degrees,
 )
 
 MOST_ALIASES = 4
@@ -42,11 +47,19 @@ class Finder(NamedTuple):
     music: Music
     gains: Complexes
 
-    def estimate(self, sums: Sums) -> Estimate | None:
+    def estimate(self, sums: Sums, tracker: Tracker) -> Estimate | None:
         """None while the snapshots are too few to tell signal from noise."""
-        if sums.snapshots < 2 * len(self.gains):
+        if sums.snapshots < FEWEST_A_SENSOR * len(self.gains):
             return None
-        return self.music.estimate(sums.covariance(self.gains), sums.snapshots, self.task.sources)
+        moments = self.moments(sums, tracker)
+        return self.music.estimate(moments, self.task.sources, self.task.remove_mean)
+
+    def moments(self, sums: Sums, tracker: Tracker) -> Moments:
+        means, latest = (
+            polarisations(floats, len(self.gains)) / self.gains
+            for floats in (sums.total / sums.weights[0], tracker.latest_in_order())
+        )
+        return Moments(sums.covariance(self.gains), means, latest, sums.snapshots)
 
 
 class Direction(ArrayTask):
@@ -63,6 +76,9 @@ class Direction(ArrayTask):
     """Snapshots from one row of results to the next."""
     memory: int | None = Field(default=None, ge=1)
     """Snapshots after which one counts 1/e as much."""
+    remove_mean: bool | None = None
+    """Whether to take each channel's DC offset off. By default it stays only if it fits a
+    direction, as a carrier tuned to 0 Hz does."""
     known_angle: float | None = Field(default=None, ge=-360, le=360)
     """That of the one source in a recording from which `replay` is to learn the calibration."""
 
@@ -113,6 +129,7 @@ class Direction(ArrayTask):
             "aliases": Column((most, MOST_ALIASES)),
             "spectrum": Column(whole_degrees(self._places(sensors)).shape),
             "block": Column((sensors, sensors), complex, published=False),
+            "total": Column((sensors * parts,), published=False),
             "snapshots": Column(published=False),
             "seq": Column(dtype=int),
             "t": Column(),
@@ -129,12 +146,14 @@ class Direction(ArrayTask):
         sensors = int(layout[0])
         points = math.ceil(360 / search_step(self._places(sensors)))
         peaks = points // 16
-        return 16 * (3 * sensors**2 + 2 * points * sensors + peaks**2)
+        return 16 * (3 * sensors**2 + 2 * points * sensors + peaks**2 + 2 * LATEST * sensors)
 
     def start(self, layout: Layout) -> Tracker:
         sensors, parts = layout
         held = np.zeros((sensors * parts, HELD))
-        return Tracker(Sums.empty(sensors), held, Sums.empty(sensors), np.zeros(1, PROGRESS))
+        sums = Sums(np.zeros((sensors, sensors), complex), np.zeros(len(held)), np.zeros(2))
+        latest = np.zeros((LATEST, len(held)))
+        return Tracker(sums, held, sums.copy(), latest, np.zeros(1, PROGRESS))
 
     def example(self) -> Frame:
         sensors = self.listed_sensors or (self.sources or 1) + 1
@@ -149,17 +168,19 @@ class Direction(ArrayTask):
         if segment.gap >= RESTART:
             tracker.block.scale(0.0)
             tracker.held.fill(0.0)
-        arrays = *tracker.block, tracker.held, tracker.progress, segment.counters
+        arrays = *tracker.block, tracker.held, tracker.latest, tracker.progress, segment.counters
         rows = first = 0
         while first < len(x):
             last = min(first + max(every - progress["pending"], 1), len(x))
             gather(x[first:last], every, arrays)
             if progress["pending"] >= every:
-                *found, block, snapshots, seq, t = (output[rows] for output in segment.outputs)
+                *found, block, total, snapshots, seq, t = (
+                    output[rows] for output in segment.outputs
+                )
                 block[:] = tracker.block.lower.view(np.float64).ravel()
-                snapshots[0] = tracker.block.weights[0]
+                total[:], snapshots[0] = tracker.block.total, tracker.block.weights[0]
                 usable = tracker.close_block(memory)
-                estimate = finder.estimate(tracker.recent) if usable else None
+                estimate = finder.estimate(tracker.recent, tracker) if usable else None
                 seq[0], t[0] = progress["rows"], segment.t[last - 1]
                 if estimate is None:
                     segment.flag[rows] = Flag.WARMING_UP if usable else Flag.MISSING
@@ -201,13 +222,11 @@ def _write(
     aliases: Floats,
     spectrum: Floats,
 ) -> int:
-    """Fill in one row, and give its flag. A signal that fits no direction is no count of 0."""
+    """Fill in one row, and give its flag."""
     spectrum[:] = estimate.spectrum
-    if estimate.unexplained:
-        return Flag.NO_SIGNAL
-    count[0] = len(estimate.sources)
+    count[0] = math.nan if estimate.flag else len(estimate.sources)
     for k, source in enumerate(estimate.sources):
         directions[k], snr_db[k] = source.angle, 10 * math.log10(source.snr)
         named = source.aliases[:MOST_ALIASES]
         aliases[k * MOST_ALIASES :][: len(named)] = named
-    return 0
+    return estimate.flag

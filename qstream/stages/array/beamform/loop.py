@@ -11,25 +11,27 @@ from typing import Any
 import numba
 import numpy as np
 
-from qstream.stages.beamform.follow import follow
-from qstream.stages.beamform.solver import is_due, solve
-from qstream.stages.beamform.state import NO_MAIN, Beam, Constants
-from qstream.toolkit import (
+from qstream.stages.array.beamform.follow import follow
+from qstream.stages.array.beamform.solver import is_due, solve
+from qstream.stages.array.beamform.state import NO_MAIN, Beam, Constants
+from qstream.stages.array.snapshots import (
     HELD,
     MISSING,
     POWER_SAMPLES,
     SPIKE,
+    accumulate,
+    despike,
+    power,
+)
+from qstream.toolkit import (
     Complexes,
     Flag,
     Floats,
     Segment,
-    accumulate,
     adapt,
     clear,
     compiled,
     compiled_as,
-    despike,
-    power,
     predict,
     push,
     recent,

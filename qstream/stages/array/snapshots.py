@@ -3,10 +3,9 @@
 A crossed dipole's quaternion holds two complex numbers, in its parts (0, 2) and (1, 3).
 """
 
-from qstream.arrays import Complexes, Floats
-from qstream.compiler import compiled
-from qstream.stages.counters import Flag
-from qstream.stages.task import LARGEST_SAMPLE
+import numpy as np
+
+from qstream.toolkit import LARGEST_SAMPLE, Complexes, Flag, Floats, compiled
 
 MISSING, SPIKE = int(Flag.MISSING), int(Flag.SPIKE)
 POWER_SAMPLES = 256
@@ -14,6 +13,12 @@ HELD = 32
 """Snapshots that join a covariance at once, which is three times as fast as one by one."""
 # One wild sample would rule a least-squares fit for many times its memory.
 _SPIKE_POWER, _LONGEST_SPIKE = 1e6, 3
+
+
+def polarisations(floats: Floats, sensors: int) -> Complexes:
+    """Snapshots (..., floats) as complex numbers, (polarisations, ..., sensors)."""
+    parts = floats.reshape(*floats.shape[:-1], sensors, 2, floats.shape[-1] // sensors // 2)
+    return np.moveaxis(parts[..., 0, :] + 1j * parts[..., 1, :], -1, 0)
 
 
 @compiled

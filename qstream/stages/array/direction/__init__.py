@@ -1,5 +1,5 @@
 """The `direction` task: how many sources an array hears, and from where."""
 
-from qstream.stages.direction.task import Direction
+from qstream.stages.array.direction.task import Direction
 
 __all__ = ["Direction"]

@@ -1,5 +1,5 @@
 """An array's wanted signal: by a reference, a look direction or a main channel."""
 
-from qstream.stages.beamform.task import Beamform
+from qstream.stages.array.beamform.task import Beamform
 
 __all__ = ["Beamform"]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from qstream.stages.beamform.state import MOST_SOURCES, Following
+from qstream.stages.array.beamform.state import MOST_SOURCES, Following
 from qstream.toolkit import Complexes, Floats, allocating, compiled
 
 _GATE = 10.0

@@ -5,46 +5,50 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qstream.toolkit import (
+from qstream.stages.array.snapshots import (
     HELD,
     MISSING,
     SPIKE,
-    Array,
-    Complexes,
-    Floats,
     accumulate,
     add_held,
     despike,
-    kernel,
     power,
 )
+from qstream.toolkit import Array, Complexes, Floats, kernel
 
+LATEST = 512
+"""Snapshots that are kept as they came, to measure the bandwidth of their noise."""
 PROGRESS = np.dtype(
     [
         ("rows", np.int64),
         ("pending", np.int64),  # Snapshots since the last row, usable or not.
+        ("kept", np.int64),  # Snapshots that have entered `latest`.
         ("level", np.float64, 2),  # See `despike`.
     ]
 )
 
 
 class Sums(NamedTuple):
-    """A weighted sum of snapshots' outer products, before calibration."""
+    """Weighted sums over snapshots, before calibration."""
 
     lower: Complexes
+    """Of their outer products, in the lower triangle."""
+    total: Floats
+    """Of their floats."""
     weights: Floats
-    """The sum of the weights, and of their squares."""
-
-    @classmethod
-    def empty(cls, sensors: int) -> "Sums":
-        return cls(np.zeros((sensors, sensors), np.complex128), np.zeros(2))
+    """Of the weights, and of their squares."""
 
     def add(self, other: "Sums") -> None:
         self.lower[...] += other.lower
+        self.total[...] += other.total
         self.weights[...] += other.weights
+
+    def copy(self) -> "Sums":
+        return Sums(self.lower.copy(), self.total.copy(), self.weights.copy())
 
     def scale(self, factor: float) -> None:
         self.lower[...] *= factor
+        self.total[...] *= factor
         self.weights[...] *= factor, factor**2
 
     @property
@@ -54,17 +58,19 @@ class Sums(NamedTuple):
         return float(total**2 / squares) if squares else 0.0
 
     def covariance(self, gains: Complexes) -> Complexes:
-        """The whole Hermitian matrix, calibrated, up to a factor."""
-        whole = self.lower + self.lower.conj().T - np.diag(self.lower.diagonal())
-        return np.asarray(whole / np.outer(gains, gains.conj()))
+        """The whole Hermitian matrix, calibrated. The mean is still in it."""
+        whole = np.tril(self.lower) + np.tril(self.lower, -1).conj().mT
+        return np.asarray(whole / (np.outer(gains, gains.conj()) * self.weights[0]))
 
 
 class Tracker(NamedTuple):
     block: Sums
     """Since the last row."""
     held: Floats
-    """Snapshots that are in its weights, and have yet to join its sum."""
+    """Snapshots that are in its weights, and have yet to join its `lower`."""
     recent: Sums
+    latest: Floats
+    """A ring of snapshots."""
     progress: Array
 
     def close_block(self, memory: int) -> bool:
@@ -81,21 +87,31 @@ class Tracker(NamedTuple):
         if self.recent.weights[0] < 1:  # Less than one snapshot is left.
             self.recent.scale(0.0)
 
+    def latest_in_order(self) -> Floats:
+        kept = int(self.progress["kept"][0])
+        return np.roll(self.latest[:kept], -(kept % LATEST), axis=0)
+
 
 @kernel
-def gather(x: Floats, every: int, arrays: tuple[Complexes, Floats, Floats, Any, Any]) -> None:
+def gather(x: Floats, every: int, arrays: tuple[Any, ...]) -> None:
     """Add snapshots to a block, which is whole after `every`. Those that are silent say nothing."""
-    lower, weights, held, progress, counters = arrays
+    lower, total, weights, held, latest, records, counters = arrays
+    progress = records[0]
     for n in range(len(x)):
         energy = power(x[n])
-        flag = despike(energy, progress[0]["level"])
+        flag = despike(energy, progress["level"])
         if flag:
             counters[0]["missing"] += flag == MISSING
             counters[0]["spike"] += flag == SPIKE
         elif energy > 0:
             accumulate(lower, held, int(weights[0]) % HELD, x[n])
+            place = progress["kept"] % LATEST
+            for i in range(len(total)):
+                total[i] += x[n, i]
+                latest[place, i] = x[n, i]
+            progress["kept"] += 1
             weights[0] += 1
             weights[1] += 1
-    progress[0]["pending"] += len(x)
-    if progress[0]["pending"] >= every:
+    progress["pending"] += len(x)
+    if progress["pending"] >= every:
         add_held(lower, held)

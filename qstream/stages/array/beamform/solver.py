@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from qstream.stages.beamform.follow import null_others
-from qstream.stages.beamform.state import Beam, Constants
-from qstream.toolkit import Complexes, add_held, allocating, compiled
+from qstream.stages.array.beamform.follow import null_others
+from qstream.stages.array.beamform.state import Beam, Constants
+from qstream.stages.array.snapshots import add_held
+from qstream.toolkit import Complexes, allocating, compiled
 
 FIRST_INTERVAL, LONGEST_INTERVAL = 32, 1024
 _MARGIN = 8.0

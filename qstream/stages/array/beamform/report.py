@@ -7,23 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qstream.stages.beamform import steering
-from qstream.stages.beamform.loop import LOADING
-from qstream.toolkit import (
-    ANGLES,
-    Curve,
-    Figure,
-    Flag,
-    Floats,
-    Frame,
-    InputError,
-    Stream,
-    Summary,
-    whole_degrees,
-)
+from qstream.stages.array.beamform import steering
+from qstream.stages.array.beamform.loop import LOADING
+from qstream.stages.array.geometry import ANGLES, whole_degrees
+from qstream.toolkit import Curve, Figure, Flag, Floats, Frame, InputError, Stream, Summary
 
 if TYPE_CHECKING:
-    from qstream.stages.beamform.task import Beamform
+    from qstream.stages.array.beamform.task import Beamform
 
 _FREQUENCIES = 32
 _DEEPEST_NULL = 1e-7

@@ -5,19 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from qstream.stages.direction.music import Estimate, Source, live_channels
-from qstream.stages.direction.tracker import Sums
-from qstream.toolkit import (
-    ANGLES,
-    Complexes,
-    Curve,
-    Figure,
-    Floats,
-    Frame,
-    Stream,
-    Summary,
-    add_held,
-)
+from qstream.stages.array.direction.music import Estimate, Source, live_channels
+from qstream.stages.array.direction.tracker import Sums
+from qstream.stages.array.geometry import ANGLES
+from qstream.stages.array.snapshots import add_held
+from qstream.toolkit import Complexes, Curve, Figure, Flag, Floats, Frame, Stream, Summary
 
 _DOMINANT = 4.0
 """To calibrate, the largest eigenvalue must be this many times the next."""
@@ -37,9 +29,10 @@ class DirectionSummary(Summary):
         self._last = np.zeros((0, 0))
 
     def add(self, results: Frame, alarms: dict[str, Frame], events: Frame | None) -> None:
-        rows = Sums(
-            results.fields["block"].sum(axis=0), np.full(2, results.fields["snapshots"].sum())
+        lower, total, count = (
+            results.fields[n].sum(axis=0) for n in ("block", "total", "snapshots")
         )
+        rows = Sums(lower, total, np.full(2, count))
         if self._sums and self._sums.lower.shape == rows.lower.shape:
             rows.add(self._sums)
         self._sums = rows
@@ -52,16 +45,16 @@ class DirectionSummary(Summary):
 
     def whole(self, stream: Stream) -> Sums:
         """With the snapshots since the last row."""
-        sums = Sums.empty(stream.layout[0])
-        for each in filter(None, (self._sums, stream.state.block)):
-            sums.add(each)
+        sums: Sums = stream.state.block.copy()
+        if self._sums:
+            sums.add(self._sums)
         add_held(sums.lower, stream.state.held.copy())
         return sums
 
     def estimate(self, stream: Stream) -> Estimate | None:
         """Of the whole; but of its end if a source moved, since its path would count as several."""
-        whole: Estimate | None = stream.constants.estimate(self.whole(stream))
-        last: Estimate | None = stream.constants.estimate(stream.state.recent)
+        whole: Estimate | None = stream.constants.estimate(self.whole(stream), stream.state)
+        last: Estimate | None = stream.constants.estimate(stream.state.recent, stream.state)
         if whole and last and 0 < len(last.sources) < len(whole.sources):
             scatter = _SCATTERS * self._steps / max(self._rows, 1)
             apart = _apart(_angles(last)[:, None], _angles(whole)).min(axis=1)
@@ -75,7 +68,7 @@ class DirectionSummary(Summary):
         if (
             estimate := self.estimate(stream)
             if self._sums
-            else finder.estimate(stream.state.recent)
+            else finder.estimate(stream.state.recent, stream.state)
         ):
             marks = [("Source", source.angle) for source in estimate.sources]
             marks += [("Alias", alias) for source in estimate.sources for alias in source.aliases]
@@ -89,31 +82,38 @@ class DirectionSummary(Summary):
             few = f"{whole.snapshots:.0f} usable snapshots are too few: {2 * sensors} are needed"
             yield Figure("refusal", few)
             return
-        sources, raw = estimate.sources, whole.covariance(np.ones(sensors, complex))
-        yield Figure("sources", None if estimate.unexplained else len(sources), "d")
+        sources, moments = estimate.sources, finder.moments(whole, tracker)
+        yield Figure("sources", None if estimate.flag else len(sources), "d")
         yield Figure("directions", [each.angle for each in sources], text=_describe(sources))
         yield Figure("snr_db", [10 * float(np.log10(each.snr)) for each in sources])
         yield Figure("aliases", [each.aliases for each in sources])
 
         findings = []
-        last = finder.estimate(tracker.recent)
+        last = finder.estimate(tracker.recent, tracker)
         final = [each.angle for each in last.sources] if last else []
         yield Figure("final_directions", final)
-        if dead := np.flatnonzero(~live_channels(whole.covariance(finder.gains))).tolist():
+        if dead := np.flatnonzero(~live_channels(moments.centred)).tolist():
             findings.append(f"the channels {dead}, counted from 0, are silent and were left out")
+        if estimate.offset > 1 and finder.task.remove_mean is None:
+            findings.append("a DC offset was removed: if it is a carrier, set 'remove_mean' false")
         if (known := finder.task.known_angle) is not None:
             if len(sources) > 1 and np.argmin(_apart(_angles(estimate), known)) > 0:
                 other = f"the one at {sources[0].angle:.0f}° is stronger than the known one"
                 yield Figure("refusal", f"calibrating takes one source, and {other}")
+            # The beacon may be a carrier at 0 Hz, which fits no direction until it is calibrated.
+            raw = moments.centred if estimate.offset and sources else moments.covariance
+            raw = raw * np.outer(finder.gains, finder.gains.conj())
             yield _calibration(raw, finder.music.steer(np.array([known]))[0])
-        elif estimate.unexplained:
+        elif estimate.flag == Flag.WARMING_UP:
+            findings.append("the noise is so narrow that too few snapshots are independent")
+        elif estimate.flag:
             findings.append(
-                "a signal arrives that fits no direction: check the geometry, 'wavelength' and "
-                "'elevation', and calibrate with 'known_angle'"
+                "the signal fits no direction, so this is only the nearest: check the geometry, "
+                "'wavelength' and 'elevation', and calibrate with 'known_angle'"
             )
         elif estimate.moved:
             findings.append("a source moves, so these are the directions at the end")
-        elif last and not last.unexplained and _differ(_angles(estimate), _angles(last)):
+        elif last and not last.flag and _differ(_angles(estimate), _angles(last)):
             ended = ", ".join(f"{angle:.1f}°" for angle in final) or "none"
             findings.append(f"the directions change, and at the end were: {ended}")
         if findings:

@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 from pydantic import Field, field_validator, model_validator
 
 from qstream.filters import Filter
-from qstream.stages.beamform import loop, report, steering
-from qstream.stages.beamform.follow import turn
-from qstream.stages.beamform.solver import FIRST_INTERVAL, LONGEST_INTERVAL
-from qstream.stages.beamform.state import (
+from qstream.stages.array.beamform import loop, report, steering
+from qstream.stages.array.beamform.follow import turn
+from qstream.stages.array.beamform.solver import FIRST_INTERVAL, LONGEST_INTERVAL
+from qstream.stages.array.beamform.state import (
     AIM,
     MOST_SOURCES,
     NO_MAIN,
@@ -24,14 +24,14 @@ from qstream.stages.beamform.state import (
     Constants,
     Following,
 )
+from qstream.stages.array.geometry import ArrayTask, path_leads
+from qstream.stages.array.snapshots import HELD
 from qstream.toolkit import (
     DEVIATION_GAUGES,
-    HELD,
     NUMBERS,
     SIDE,
     TRUTH,
     Array,
-    ArrayTask,
     Column,
     Columns,
     Complexes,
@@ -48,7 +48,6 @@ from qstream.toolkit import (
     Stream,
     column,
     for_numbers,
-    path_leads,
     read_field,
     recent,
     wiener_gauges,
@@ -174,6 +173,8 @@ class Beamform(ArrayTask):
         angles, snr_db = (read_field(frame, name) for name in ("directions", "snr_db"))
         for place, found in enumerate((angles, 10 ** (snr_db / 10))):
             values[:, place, : found.shape[1]] = found[:, :MOST_SOURCES]
+        if "flag" in frame.fields:  # A beam would cancel a signal that its bearing does not fit.
+            values[frame.fields["flag"].reshape(len(frame)) == Flag.NO_SIGNAL] = np.nan
         return values.reshape(len(frame), self.side_width)
 
     def example(self) -> Frame:

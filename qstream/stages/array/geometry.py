@@ -11,10 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from qstream.arrays import Complexes, Floats
-from qstream.errors import RefusalError
-from qstream.frame import Frame
-from qstream.stages.task import Task, read_field
+from qstream.toolkit import Complexes, Floats, Frame, RefusalError, Task, read_field
 
 ANGLES = "Degrees anticlockwise from straight ahead"
 

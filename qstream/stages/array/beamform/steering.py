@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from qstream.filters import Filter
-from qstream.toolkit import Array, Complexes, Floats, steer
+from qstream.stages.array.geometry import steer
+from qstream.toolkit import Array, Complexes, Floats
 
 _FAINT = 0.0025
 """The share of a signal near the look direction that may leak past the blocking, in one shape."""

@@ -1,0 +1,1 @@
+"""The tasks for sensor arrays, `beamform` and `direction`, and what they share."""
