@@ -8,8 +8,9 @@ import signal
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import zmq
 
@@ -32,41 +33,57 @@ def feed(daemon: LiveDaemon, seconds: float) -> None:
             time.sleep(0.005)
 
 
-def saved_counters(folder: Path) -> list[dict[str, Any]]:
+class Kill(NamedTuple):
+    """What a `kill -9` left, and what the next start made of it."""
+
+    checkpoints: int
+    damaged: int
+    saved_samples: int
+    resumed_samples: float
+    age: float
+    """The seconds of work that it cost."""
+
+    @property
+    def is_sound(self) -> bool:
+        is_whole = self.checkpoints == STREAMS and not self.damaged
+        return is_whole and self.resumed_samples == self.saved_samples
+
+
+def saved_counters(folder: Path) -> tuple[list[dict[str, Any]], int]:
+    """Those of each checkpoint, and the count of checkpoints or files that are damaged."""
     with Store(folder) as store:
-        saved = [store.load(key) for key in store.find()]
-    if store.counts.damaged:
-        raise AssertionError(f"{store.counts.damaged} checkpoints or files are damaged")
-    return [member["counters"] for each in saved if each for member in each["members"].values()]
+        saved = list(filter(None, map(store.load, store.find())))
+    members = (member for each in saved for member in each["members"].values())
+    return [member["counters"] for member in members], store.counts.damaged
 
 
-def checkpoint_ages(folder: Path, kills: int) -> list[float]:
-    """The seconds of work that each kill cost. Raises if a start missed a checkpoint."""
-    daemon = LiveDaemon(folder, f"{PULL_AND_PUSH}{FORECAST}[state]\ninterval = {INTERVAL}")
-    moments, ages, saved_samples = random.Random(0), [], 0
-    for kill in range(kills + 1):
-        with daemon:
-            wait_until(lambda n=saved_samples: daemon.total("received_samples_total") == n)
-            began = time.time()
-            if kill == kills:
-                break
-            while not kill and len(saved_counters(daemon.state)) < STREAMS:
-                feed(daemon, INTERVAL)
-            feed(daemon, moments.uniform(0, 3) * INTERVAL)
-            killed = time.time()
-            daemon.stop(signal.SIGKILL)
-        counters = saved_counters(daemon.state)
-        if len(counters) != STREAMS or "damaged" in daemon.log:
-            raise AssertionError(f"kill {kill} left {len(counters)} checkpoints:\n{daemon.log}")
-        saved_samples = sum(each["received"] for each in counters)
-        ages.append(killed - max(min(each["last_seen"] for each in counters), began))
-    return ages
+def drill(folder: Path, kills: int) -> list[Kill]:
+    toml, moments = f"{PULL_AND_PUSH}{FORECAST}[state]\ninterval = {INTERVAL}", random.Random(0)
+    with LiveDaemon(folder, toml) as daemon:
+        while len(saved_counters(daemon.state)[0]) < STREAMS:
+            feed(daemon, INTERVAL)
+        return [_kill(daemon, moments.uniform(0, 3) * INTERVAL) for _ in range(kills)]
+
+
+def _kill(daemon: LiveDaemon, after: float) -> Kill:
+    began = time.time()
+    feed(daemon, after)
+    killed = time.time()
+    daemon.stop(signal.SIGKILL)
+    counters, damaged = saved_counters(daemon.state)
+    saved = sum(each["received"] for each in counters)
+    oldest = min((each["last_seen"] for each in counters), default=began)
+    daemon.start()
+    with suppress(TimeoutError):
+        wait_until(lambda: daemon.total("received_samples_total") == saved)
+    resumed = daemon.total("received_samples_total")
+    return Kill(len(counters), damaged, saved, resumed, killed - max(oldest, began))
 
 
 if __name__ == "__main__":
-    kills = int(sys.argv[1]) if sys.argv[1:] else 100
-    with tempfile.TemporaryDirectory() as folder:
-        oldest = max(checkpoint_ages(Path(folder), kills))
-    print(f"{kills} kills, every start from sound checkpoints")
-    print(f"oldest checkpoint: {oldest:.2f} s, with an interval of {INTERVAL} s")
-    sys.exit(oldest > INTERVAL)
+    with tempfile.TemporaryDirectory() as scratch:
+        outcome = drill(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 100)
+    sound, age = sum(each.is_sound for each in outcome), max(each.age for each in outcome)
+    print(f"after {sound} of {len(outcome)} kills, it resumed every stream from a sound checkpoint")
+    print(f"oldest checkpoint: {age:.2f} s, with an interval of {INTERVAL} s")
+    sys.exit(sound < len(outcome) or age > INTERVAL)

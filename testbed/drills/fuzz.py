@@ -90,11 +90,22 @@ def sound_messages() -> Iterator[tuple[bytes, bytes]]:
         yield from ((frame.stream.encode(), write_parts(frame)[1]) for frame in frames)
 
 
-def fuzz_daemon(folder: Path, messages: int, seed: int) -> Iterator[str]:
-    """Two lives of a daemon, with its checkpoints mutated in between. Raises on any harm."""
+@dataclasses.dataclass
+class Outcome:
+    refused_messages: float = 0
+    megabytes: float = 0
+    set_aside: int = 0
+    """Mutated checkpoints that it found."""
+    forecasts: int = 0
+    harm: list[str] = dataclasses.field(default_factory=list)
+
+
+def fuzz_daemon(folder: Path, messages: int, seed: int) -> Outcome:
+    """Two lives of a daemon, with its checkpoints mutated in between."""
     chance, sound, bursts = random.Random(seed), sound_messages(), messages // BURST // 2
     wind, forecasts = gusty_wind(2 * bursts * GOOD_ROWS, seed=1), list[Floats]()
     daemon, damaged = LiveDaemon(folder, CONFIG), set[bytes]()
+    outcome = Outcome()
     for life in range(2):
         with daemon, connected(zmq.PUSH, daemon.source) as push, Subscriber(daemon.sink) as results:
             daemon.process.rlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
@@ -106,23 +117,24 @@ def fuzz_daemon(folder: Path, messages: int, seed: int) -> Iterator[str]:
                 while sum(map(len, forecasts)) < seq + GOOD_ROWS:  # A busy daemon cuts frames.
                     forecasts.append(results.receive(timeout=MOST_SECONDS).fields["forecast"])
             wait_until(lambda: daemon.total("source_messages_total") == bursts * (BURST + 1))
-            assert daemon.imbalance() == 0
-            refused, used = daemon.total("rejected_messages_total"), daemon.total("samples_total")
-            yield (
-                f"{bursts * BURST:,} messages: {refused:,.0f} refused; {used:,.0f} samples used "
-                f"so far; {daemon.megabytes:.0f} MB"
-            )
-            assert daemon.stop() == 0
+            outcome.refused_messages += daemon.total("rejected_messages_total")
+            outcome.megabytes = max(outcome.megabytes, daemon.megabytes)
+            if imbalance := daemon.imbalance():
+                outcome.harm.append(f"the counts of samples are out by {imbalance}")
+            if status := daemon.stop():
+                outcome.harm.append(f"it exited with {status}")
         damaged = damaged or _damage_checkpoints(daemon.state, chance)
 
-    assert "Traceback" not in daemon.log, daemon.log[daemon.log.index("Traceback") - 200 :][:3000]
+    outcome.harm += [text[:3000] for text in daemon.log.split("Traceback")[1:]]
     aside = {path.read_bytes() for path in daemon.state.glob("*.damaged-*")}
     # A checkpoint is not opened if its stream never returns and it is not among the most recent.
     unopened = damaged & {data for *_, data in _checkpoints(daemon.state)}
-    assert aside and aside | unopened == damaged
-    yield f"{len(aside)} of {len(damaged)} mutated checkpoints set aside, {len(unopened)} unopened"
-    assert np.array_equal(np.concatenate(forecasts), qstream.forecast(wind, horizon=2).forecast)
-    yield f"the good stream's {len(wind):,} forecasts are bit-identical"
+    if aside | unopened != damaged:
+        outcome.harm.append("the checkpoints that were set aside are not those that were mutated")
+    if not np.array_equal(np.concatenate(forecasts), qstream.forecast(wind, horizon=2).forecast):
+        outcome.harm.append("the good stream's forecasts differ from the library's")
+    outcome.set_aside, outcome.forecasts = len(aside), sum(map(len, forecasts))
+    return outcome
 
 
 def _checkpoints(folder: Path) -> list[tuple[Path, int, str, bytes]]:
@@ -194,6 +206,6 @@ if __name__ == "__main__":
     seed = int(sys.argv[2]) if sys.argv[2:] else 0
     resource.setrlimit(resource.RLIMIT_DATA, (2 * MOST_BYTES, 2 * MOST_BYTES))
     with tempfile.TemporaryDirectory() as folder:
-        for line in fuzz_daemon(Path(folder), messages, seed):
-            print(line, flush=True)
+        print(outcome := fuzz_daemon(Path(folder), messages, seed), flush=True)
         print(fuzz_files(Path(folder), messages // 100, seed))
+    sys.exit(bool(outcome.harm))

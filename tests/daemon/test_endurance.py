@@ -8,14 +8,19 @@ from testbed.drills.alarm_judge import Verdict
 
 
 def test_mutated_messages_and_checkpoints_leave_a_good_stream_bit_identical(tmp_path):
-    *_, verdict = fuzz.fuzz_daemon(tmp_path, messages=10_000, seed=0)
-    assert "320 forecasts are bit-identical" in verdict
+    outcome = fuzz.fuzz_daemon(tmp_path, messages=10_000, seed=0)
+    assert outcome.harm == []
+    assert outcome.forecasts == 320
+    assert outcome.refused_messages > 1000
+    assert outcome.set_aside > 0
 
 
 def test_after_kill_9_it_starts_from_sound_checkpoints(tmp_path):
     # Their age depends on the machine's load, so the full script judges that.
-    ages = crash.checkpoint_ages(tmp_path, kills=2)
-    assert len(ages) == 2
+    first, second = crash.drill(tmp_path, kills=2)
+    assert first.is_sound, first
+    assert second.is_sound, second
+    assert 0 < first.saved_samples <= second.saved_samples
 
 
 def test_through_faults_no_reader_is_falsely_cleared_and_all_end_on_the_truth(tmp_path, program):
