@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 import soundfile
 
+from qstream.cli.init.sniffing import attempt
 from testbed.live import LiveDaemon, wait_until
 from testbed.readers import Webhook
 from tests.cli.calls import breeze, call, read_table, stamps, write_wind
@@ -237,16 +238,22 @@ def test_init_has_other_recordings_sent(tmp_path):
     assert initialised(tmp_path, path)["sources"]["sensor"]["type"] == "zeromq"
 
 
-def test_init_finds_the_wind_on_a_topic(tmp_path, mosquitto):
+@pytest.mark.parametrize(
+    "message",
+    [
+        '{"id": 3, "roof-top": {"wind_avg_km_h": 18, "wind_max_km_h": 30, "wind_dir_deg": 90}}',
+        '{"uplink": {"decoded": {"speed": 5, "direction": 90}}}',
+        "windspeedkmh=18&winddir=90",
+    ],
+)
+def test_init_finds_the_wind_on_a_topic(tmp_path, mosquitto, message):
     mosquitto.start()
-    message = (
-        '{"id": 3, "roof-top": {"wind_avg_km_h": 18, "wind_max_km_h": 30, "wind_dir_deg": 90}}'
-    )
-    with repeating(lambda text: mosquitto.publish("rtl/1", text), [message], 10):
+    with repeating(lambda text: mosquitto.publish("rtl/1", text), [message], 20):
         tables = initialised(tmp_path, f"mqtt://127.0.0.1:{mosquitto.port}", "--topic", "rtl/#")
-    paths = {"speed": "wind_avg_km_h", "gust": "wind_max_km_h", "direction": "wind_dir_deg"}
-    wanted = {role: f'"roof-top".{key}' for role, key in paths.items()} | {"unit": "km/h"}
-    assert tables["sources"]["sensor"]["fields"]["wind"] == wanted
+    keys = tables["sources"]["sensor"]
+    keys = {key: keys[key] for key in keys.keys() - {"type", "host", "port", "topics"}}
+    ((_, frame),) = attempt(keys, [(0.0, message.encode())]).samples
+    assert (frame.fields["speed"][0], frame.fields["direction"][0]) == pytest.approx((5, 90))
 
 
 @pytest.mark.parametrize(

@@ -49,10 +49,11 @@ def look(address: str, topic: str, units: str | None, seconds: float) -> Found:
             bare = {"speed": "@", "unit": units or "m/s"}
             guesses.append({"payload": "json", "fields": {"wind": bare}})
         for keys in guesses:
-            if samples := attempt(keys, heard if "fields" in keys else _lines(heard)).samples:
+            messages = heard if keys["payload"] == "json" else _lines(heard)
+            if samples := attempt(keys, messages).samples:
                 fields = list(samples[-1][1].fields)
                 summary = f"{keys['payload']} with {', '.join(fields)} on {name}"
-                advice = "Check the unit. If the device sends a time, name it: see docs/devices.md."
+                advice = "Check the unit: with none in a key's name, a speed is taken as m/s."
                 dt = interval_of([arrival for arrival, _ in samples])
                 return Found(summary, source | keys, fields, dt, advice=advice)
     heard_of = f"in {', '.join(list(topics)[:5])}; see docs/devices.md" if topics else ""

@@ -1,9 +1,7 @@
 """Which payload some messages are, found by reading them as a source would."""
 
-import json
 import logging
 import pkgutil
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
@@ -14,12 +12,11 @@ from qstream.errors import InputError
 from qstream.formats.delivery import Delivery
 from qstream.formats.feed import Feed
 from qstream.formats.payloads import PAYLOADS
-from qstream.formats.payloads.json_text import parse_form, parse_json
+from qstream.formats.payloads.json_text import flatten, parse_json
 from qstream.formats.payloads.nmea import WINDS
 from qstream.formats.payloads.payload import Payload
 from qstream.formats.roles import wind
 from qstream.formats.roles.names import Column
-from qstream.formats.roles.role import NotFoundError
 from qstream.frame import Frame
 from qstream.settings import Limits
 from qstream.transports.link import Received
@@ -59,30 +56,14 @@ def attempt(keys: dict[str, Any], heard: Heard) -> Guess:
 
 
 def documents(heard: Heard, units: str | None) -> Iterator[dict[str, Any]]:
-    """The keys of a source, for each JSON or form message in which names show a wind."""
-    for _, message in heard[-20:]:
+    """The keys of a source of JSON or forms: as the mapper reads them unaided, and then with the
+    columns named, since the levels above a key may only obscure its name."""
+    for payload in ("json", "form"):
+        yield {"payload": payload, "units": units}
+    for message in (each for _, each in heard[-20:] if each.lstrip().startswith(b"{")):
         with suppress(InputError):
-            text = message.decode(errors="replace").strip()
-            is_json = text.startswith("{")
-            paths = list(_paths(parse_json(text, Limits()) if is_json else parse_form(text)))
-            try:
-                roles = wind.assign([Column("_".join(path)) for path in paths], units=units)
-            except NotFoundError:  # The levels above a key may only obscure its name.
-                roles = wind.assign([Column("".join(path[-1:])) for path in paths], units=units)
-            chosen = {role.name: ".".join(map(_quoted, paths[role.column])) for role in roles}
-            field: dict[str, Any] = {"components": [*chosen.values()]} if "u" in chosen else chosen
-            unit = units or (roles[0].unit.name if roles[0].unit else "m/s")
-            payload = "json" if is_json else "form"
-            yield {"payload": payload, "fields": {"wind": field | {"unit": unit}}}
-
-
-def _paths(document: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
-    if isinstance(document, dict):
-        for key, value in document.items():
-            yield from _paths(value, (*above, key))
-    else:
-        yield above
-
-
-def _quoted(key: str) -> str:
-    return key if re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII) else json.dumps(key)
+            document = parse_json(message.decode(errors="replace"), Limits())
+            names = [name for name, _ in flatten(document)]
+            roles = wind.assign([Column(name.rpartition(".")[2]) for name in names], units=units)
+            columns = [f"{role.name}={names[role.column]}" for role in roles]
+            yield {"payload": "json", "columns": columns, "units": units}
