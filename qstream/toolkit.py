@@ -2,6 +2,9 @@
 import nothing else of qstream, so a task of your own can do whatever they do."""
 
 from qstream import named as named
+from qstream.alarms.state import CLEARED as CLEARED
+from qstream.alarms.state import RAISED as RAISED
+from qstream.alarms.state import UNKNOWN as UNKNOWN
 from qstream.arrays import Array as Array
 from qstream.arrays import Complexes as Complexes
 from qstream.arrays import Floats as Floats

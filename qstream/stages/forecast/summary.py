@@ -10,13 +10,24 @@ from qstream.stages.forecast.intervals import BASELINE, COVERED, ERROR, SQUARED
 from qstream.stages.forecast.measure import GUST, SPEED
 from qstream.stages.forecast.settings import write_duration
 from qstream.stages.forecast.verification import Verification
-from qstream.toolkit import Array, Figure, Flag, Floats, Frame, Span, Stream, Summary, alarms_of
+from qstream.toolkit import (
+    RAISED,
+    UNKNOWN,
+    Array,
+    Figure,
+    Flag,
+    Floats,
+    Frame,
+    Span,
+    Stream,
+    Summary,
+    alarms_of,
+)
 
 if TYPE_CHECKING:
     from qstream.stages.forecast.task import Forecast
 
 _FALSE_START = Flag.RESET | Flag.WARMING_UP
-_RAISED, _UNKNOWN = 1, -1
 _TOTALS = 7
 _SHARES = (0.7, 0.8, 0.9, 1.0)
 """Of a limit: the triggers that are tried."""
@@ -60,7 +71,7 @@ class ForecastSummary(Summary):
             self._peak = measured[row], t[row]
         for name, alarm in self._alarms.items():
             if alarm:
-                alarm.add(results, alarms.get(name))
+                alarm.add(results, measured, alarms.get(name))
 
     def figures(self, stream: Stream, node: int | None) -> Iterator[Figure]:
         horizons, task = stream.layout.horizons, self._task
@@ -124,10 +135,9 @@ class AlarmScores:
     """An alarm against its limit, beside the other triggers that could have guarded that limit."""
 
     def __init__(self, task: "Forecast", limit: float, column: int | None) -> None:
-        self.limit, self._column, self._gusts = limit, column, task.target == "gust"
-        self.own, self._unknown = Verification(), Verification()
-        """The second is given the times that the alarm was unknown, for their sum."""
-        bound = "upper" if self._gusts else "speed_upper"
+        self.limit, self._column = limit, column
+        self.own = Verification()
+        bound = "upper" if task.target == "gust" else "speed_upper"
         triggers = [(field, share * limit) for field in (bound, "recent peak") for share in _SHARES]
         self._level = next(
             (k for k, each in enumerate(task.speeds) if math.isclose(each, limit)), None
@@ -137,7 +147,7 @@ class AlarmScores:
         self._recent: dict[float, float] = {}
         """For each trigger on the recent peak, when it was last passed."""
         self._raised = dict.fromkeys(triggers, False)
-        self._was_unknown = False
+        self._is_unknown, self._seconds_unknown, self._now = False, 0.0, math.nan
 
     @classmethod
     def of(cls, task: "Forecast", name: str) -> "AlarmScores | None":
@@ -153,51 +163,55 @@ class AlarmScores:
             return cls(task, min(task.speeds), None)
         return cls(task, task.speeds[column % len(task.levels)], column // len(task.levels))
 
-    def add(self, results: Frame, changes: Frame | None) -> None:
-        fields, t, n = results.fields, results.times(), len(results)
-        spans = fields["valid_time"].reshape(n, -1)[-1] - t[-1]
+    def add(self, results: Frame, measured: Floats, changes: Frame | None) -> None:
+        """`measured` is each row's highest measured value."""
+        t = results.times()
+        spans = results.fields["valid_time"].reshape(len(t), -1)[-1] - t[-1]
         column = int(np.argmax(spans)) if self._column is None else self._column
-        horizon = float(np.nan_to_num(spans[column]))
-        slack = (results.dt or 1e-3) / 4
-        measured = _worst(fields["measured_gust" if self._gusts else "measured_speed"])
+        horizon, slack = float(np.nan_to_num(spans[column])), (results.dt or 1e-3) / 4
         gusts = t[measured > self.limit]
         times, states = (changes.times(), changes.fields["state"]) if changes else (t[:0], t[:0])
-        self.own.add(gusts, times, states == _RAISED, t[-1], horizon, slack)
-        self._unknown.add(t[:0], times, states == _UNKNOWN, t[-1], horizon, slack)
+        self.own.add(gusts, times, states == RAISED, t[-1], horizon, slack)
 
+        unknown = np.append(self._is_unknown, states == UNKNOWN)
+        self._seconds_unknown += float(np.diff(np.r_[self._now, times, t[-1]])[unknown].sum())
+        self._is_unknown, self._now = bool(unknown[-1]), t[-1]
         # Where the alarm was unknown, so would any trigger have been.
-        unknown = np.append(self._was_unknown, states == _UNKNOWN)
-        self._was_unknown = bool(unknown[-1])
-        when = np.concatenate([t, lapses := times[states == _UNKNOWN]])
-        order = np.argsort(when, kind="stable")
         known = ~unknown[np.searchsorted(times, t, side="right")]
-
-        flags = fields["flag"].reshape(n, -1)
-        usable = flags & ~Flag.BAD_VANE == 0
+        when = np.concatenate([t, lapses := times[unknown[1:]]])
+        order = np.argsort(when, kind="stable")
         for (field, level), trial in self._trials.items():
             if field == "recent peak":
-                passed = np.where(measured > level, t, self._recent.get(level, -math.inf))
-                passed = np.maximum.accumulate(passed)
-                self._recent[level], raised = passed[-1], t - passed < horizon - slack
+                raised = self._by_recent_peak(level, t, measured, horizon - slack)
             else:
-                values = fields[field].reshape(*flags.shape, len(spans), -1)[:, :, column]
-                values = _worst(
-                    np.where(
-                        usable, values[..., self._level if field == "probability" else 0], np.nan
-                    )
-                )
-                past = (values > level) | (
-                    measured > (self.limit if field == "probability" else level)
-                )
-                # Without evidence, an alarm stays as it was.
-                last = np.maximum.accumulate(np.where(past | np.isfinite(values), np.arange(n), -1))
-                raised = np.append(past, self._raised[field, level])[last]
-                self._raised[field, level] = raised[-1]
+                values = self._forecasts(results, field, column, len(spans))
+                raised = self._by_forecast(field, level, values, measured)
             raised = np.append(raised & known, np.zeros(len(lapses), bool))
             trial.add(gusts, when[order], raised[order], t[-1], horizon, slack)
 
+    def _by_recent_peak(self, level: float, t: Floats, measured: Floats, hold: float) -> Array:
+        passed = np.where(measured > level, t, self._recent.get(level, -math.inf))
+        passed = np.maximum.accumulate(passed)
+        self._recent[level] = passed[-1]
+        return np.asarray(t - passed < hold)
+
+    def _forecasts(self, results: Frame, field: str, column: int, horizons: int) -> Floats:
+        """Each row's highest usable value at one horizon."""
+        flags = results.fields["flag"].reshape(len(results), -1)
+        values = results.fields[field].reshape(*flags.shape, horizons, -1)[:, :, column]
+        values = values[..., self._level if field == "probability" else 0]
+        return _worst(np.where(flags & ~Flag.BAD_VANE == 0, values, np.nan))
+
+    def _by_forecast(self, field: str, level: float, values: Floats, measured: Floats) -> Array:
+        past = (values > level) | (measured > (self.limit if field == "probability" else level))
+        # Without evidence, an alarm stays as it was.
+        rows = np.where(past | np.isfinite(values), np.arange(len(values)), -1)
+        raised: Array = np.append(past, self._raised[field, level])[np.maximum.accumulate(rows)]
+        self._raised[field, level] = raised[-1]
+        return raised
+
     def figures(self) -> Iterator[Figure]:
-        scores = self.own.scores() | {"hours_unknown": self._unknown.scores()["hours_raised"]}
+        scores = self.own.scores() | {"hours_unknown": self._seconds_unknown / 3600}
         for name, value in scores.items():
             yield Figure(name, value, text=_SCORES.format_map(scores) if name == "gusts" else "")
         rows: list[dict[str, Any]] = [
