@@ -5,6 +5,12 @@ from typing import Any
 from qstream.migration import forecast_2
 
 _RENAMED = {"pace": "dt_estimate", "measured": "dt_settled", "trouble": "flags"}
+_RENAMED_IN_ALARMS = {
+    "heard": "received_at",
+    "newest_heard": "newest_received_at",
+    "bypass_heard": "bypass_received_at",
+    "blind": "evidence_age",
+}
 _UPLOADS = ("upload_began", "pause", "covered", "covered_before")
 
 
@@ -21,6 +27,9 @@ def _upgrade(snapshot: dict[str, Any]) -> None:
         learned["state"] = forecast_2.migrate(learned["meaning"], learned["state"])
     alarms = snapshot.get("alarms", {}).values()
     uploads = {name: each[name] for each in alarms for name in _UPLOADS if name in each}
+    for alarm in alarms:
+        for old in _RENAMED_IN_ALARMS.keys() & alarm.keys():
+            alarm[_RENAMED_IN_ALARMS[old]] = alarm.pop(old)
     for member in snapshot.get("members", {}).values():
         member["order"] = _renamed(member["order"]) | uploads
     queue, unrated = snapshot.get("queue") or {}, snapshot.get("unrated") or {}

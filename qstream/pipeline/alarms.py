@@ -92,7 +92,7 @@ class Alarm:
             field = measured  # The rows may lack the field, by whose shape a component is chosen.
         values, flag = _as_floats(rows, field, nodes), rows.fields["flag"].reshape(len(rows.t), -1)
         if not (bypassed or self._warned):
-            self._warn_if_blind(rows, values.shape[2])
+            self._warn_if_absent(rows, values.shape[2])
         changes = np.empty(2 * len(flag), CHANGE)
         columns = rows.t, values, _as_floats(rows, measured, nodes), flag
         records = self._slots.arrays
@@ -104,7 +104,7 @@ class Alarm:
             event = self._event(segment["slot"], changes[start:first].tolist(), repeat=False)
             results.events.append(event._replace(origin=int(segment["origin"]), cause=cause))
 
-    def _warn_if_blind(self, rows: Batch, each: int) -> None:
+    def _warn_if_absent(self, rows: Batch, each: int) -> None:
         component = self.settings.component
         if each <= (component or 0):
             self._warned = True
@@ -114,30 +114,35 @@ class Alarm:
 
     def tick(self, now: float, results: Results) -> None:
         """Let stale evidence expire by the driver's clock, and repeat the states that are due."""
-        alarms, stale = self._slots.arrays, self.settings.stale
-        patience = stale or np.maximum(STALE_SECONDS, judge.STALE_INTERVALS * alarms["interval"])
-        used, expires = alarms["in_use"] != 0, alarms["heard"] + patience
-        known = used & (alarms["state"] != UNKNOWN)
-        awaited = known | (used & (alarms["reason"] == _RESTARTED))
-        for slot in np.flatnonzero(awaited & (now > expires)).tolist():
+        alarms = self._slots.arrays
+        stale = judge.stale_after(self._rule[0], alarms["interval"])
+        stale = np.broadcast_to(stale, len(alarms))
+        self._expire(now, stale, results)
+        self._repeat_due(now, stale, results)
+
+    def _expire(self, now: float, stale: Floats, results: Results) -> None:
+        alarms = self._slots.arrays
+        awaited = (alarms["state"] != UNKNOWN) | (alarms["reason"] == _RESTARTED)
+        expired = (alarms["in_use"] != 0) & awaited & (now > alarms["received_at"] + stale)
+        for slot in np.flatnonzero(expired).tolist():
             alarm = alarms[slot]
-            silent = not 0 <= now - self._last_seen[slot]() < (now - alarm["heard"]) / 2
-            since = alarm["last_time"] - alarm["blind"] + expires[slot] - alarm["heard"]
+            silent = not 0 <= now - self._last_seen[slot]() < (now - alarm["received_at"]) / 2
+            since = alarm["last_time"] - alarm["evidence_age"] + stale[slot]
             self.withdraw(slot, SILENT if silent else UNUSABLE, now, results, since)
 
-        overdue = now - alarms["announced"] >= np.minimum(patience / 3, LONGEST_SILENCE)
-        # A sensor can also die while its stage warms up, which would then never end.
-        for slot in self._in_order(used & overdue & (alarms["reason"] == judge.WARMING_UP)):
-            if now - self._last_seen[slot]() > judge.patience(
-                self._rule[0], alarms[slot]["interval"]
-            ):
-                alarms[slot]["reason"] = judge.SILENT
-        renewed = known & (alarms["expires"] < np.minimum(now + 1, expires))
-        urgent = renewed & (now > alarms["announced"])
-        due = self._in_order(used & overdue & ~urgent)[:_REPEATS_AT_ONCE]
-        for slot in self._in_order(urgent) + due:
+    def _repeat_due(self, now: float, stale: Floats, results: Results) -> None:
+        alarms = self._slots.arrays
+        used, age = alarms["in_use"] != 0, now - alarms["announced"]
+        renewed = alarms["expires"] < np.minimum(now + 1, alarms["received_at"] + stale)
+        urgent = used & (alarms["state"] != UNKNOWN) & renewed & (age > 0)
+        due = used & ~urgent & (age >= np.minimum(stale / 3, LONGEST_SILENCE))
+        for slot in self._in_order(urgent) + self._in_order(due)[:_REPEATS_AT_ONCE]:
+            alarm = alarms[slot]
+            # A sensor can also die while its stage warms up, which would then never end.
+            if alarm["reason"] == judge.WARMING_UP and now - self._last_seen[slot]() > stale[slot]:
+                alarm["reason"] = judge.SILENT
             results.events.append(event := self.repeat(slot, now))
-            alarms[slot]["announced"], alarms[slot]["expires"] = now, event.states[0].expires
+            alarm["announced"], alarm["expires"] = now, event.states[0].expires
 
     def _in_order(self, chosen: Any) -> list[int]:
         """Slots by their keys, since their numbers differ between a run and its replay."""
@@ -172,9 +177,9 @@ class Alarm:
         alarm = self.state(slot)
         t = now if math.isnan(alarm["changed"]) else alarm["changed"]
         value, since = (
-            (math.nan, now) if alarm["state"] == UNKNOWN else (alarm["value"], alarm["heard"])
+            (math.nan, now) if alarm["state"] == UNKNOWN else (alarm["value"], alarm["received_at"])
         )
-        stale = judge.patience(self._rule[0], alarm["interval"])
+        stale = float(judge.stale_after(self._rule[0], alarm["interval"]))
         codes = alarm["events"] - 1, alarm["state"], alarm["reason"], alarm["measured"]
         return self._event(slot, [(0, *codes, t, value, since + stale, stale)], repeat=repeat)
 
@@ -224,8 +229,8 @@ class Alarm:
         machine with no clock of its own starts with the time at which it stopped.
         """
         alarm = self._slots.arrays[slot]
-        is_timed = boot_time <= alarm["heard"] <= now
-        is_stale = now - alarm["heard"] > judge.patience(self._rule[0], alarm["interval"])
+        is_timed = boot_time <= alarm["received_at"] <= now
+        is_stale = now - alarm["received_at"] > judge.stale_after(self._rule[0], alarm["interval"])
         # Not by its uploads: a fast sensor's backlogs after earlier outages look like those.
         is_slow = judge.STALE_INTERVALS * alarm["row_interval"] > STALE_SECONDS
         if alarm["state"] == UNKNOWN:
@@ -237,7 +242,7 @@ class Alarm:
         if not is_timed:
             alarm["newest"] = alarm["bypass_raised"] = np.nan
         if is_stale or not (holds and is_timed):
-            alarm["heard"] = now  # The sensor has its `stale` from now.
+            alarm["received_at"] = now  # The sensor has its `stale` from now.
         if holds:
             results.events.append(self.repeat(slot, now))
         else:

@@ -45,11 +45,11 @@ ALARM = np.dtype(
         ("latch", np.int64),  # The last state that was known.
         ("value", np.float64),  # The latest evidence,
         ("measured", np.int64),  # 1 if it is measured, 0 if it is the field's, or else −1;
-        ("heard", np.float64),  # when it arrived,
-        ("blind", np.float64),  # and the stream's own time since then.
+        ("received_at", np.float64),  # when it arrived,
+        ("evidence_age", np.float64),  # and the stream's own time since then.
         ("last_time", np.float64),
         ("newest", np.float64),  # The latest stamp on any evidence,
-        ("newest_heard", np.float64),  # and when that arrived.
+        ("newest_received_at", np.float64),  # and when that arrived.
         ("row_interval", np.float64),  # How far apart the rows with evidence are,
         ("interval", np.float64),  # and how often they are due, if they come in batches.
         # A field that only some rows have: the rows without it, between the last two with it, and
@@ -66,7 +66,7 @@ ALARM = np.dtype(
         ("bypass_crossed", np.float64),
         ("bypass_time", np.float64),
         ("bypass_raised", np.float64),  # The time of the last that raised it, and its arrival.
-        ("bypass_heard", np.float64),
+        ("bypass_received_at", np.float64),
         # The last announcement, and when it said that the state expires.
         ("announced", np.float64),
         ("expires", np.float64),
@@ -76,7 +76,14 @@ CHANGE = np.dtype(
     [(name, np.int64) for name in ("segment", "number", "state", "reason", "measured")]
     + [(name, np.float64) for name in ("t", "value", "expires", "stale")]
 )
-ARRIVALS = ("heard", "newest_heard", "crossed", "bypass_crossed", "bypass_heard", "expires")
+ARRIVALS = (
+    "received_at",
+    "newest_received_at",
+    "crossed",
+    "bypass_crossed",
+    "bypass_received_at",
+    "expires",
+)
 """The fields of `ALARM` that go by the driver's clock."""
 _WARMING_UP, _NO_SIGNAL = int(Flag.WARMING_UP), int(Flag.NO_SIGNAL)
 _CLOCK_SLACK = 1.0
@@ -132,7 +139,7 @@ def judge(
             if bypassed:
                 state = _bypass(rule, alarm, seen, t[row], step, gap, now)
             else:
-                state = _weigh(rule, alarm, value, seen, t[row], step, now)
+                state = _update_state(rule, alarm, value, seen, t[row], step, now)
                 if value == -math.inf and state != RAISED and flags & (_WARMING_UP | _NO_SIGNAL):
                     state, alarm.reason = UNKNOWN, NO_SIGNAL if flags & _NO_SIGNAL else WARMING_UP
             if state != alarm.state:
@@ -150,22 +157,23 @@ def _is_past(rule: Any, alarm: Any, worst: float) -> bool:
 
 @compiled
 def _is_outdated(rule: Any, alarm: Any, segment: Any, t: float, gap: int, worst: float) -> bool:
-    """Whether a row is from before a storm that still stands, as in a logger's backlog.
+    """Whether a row is older than the sample that raised the alarm, as in a logger's backlog.
 
     A clock that was set back is believed once the newer evidence is stale. A replay has no clock
     to wait for, and believes it at once.
     """
     now = segment.arrival
-    fresh = now - alarm.newest_heard <= patience(rule, alarm.interval) if now else gap < RESTART
+    age = now - alarm.newest_received_at
+    fresh = age <= stale_after(rule, alarm.interval) if now else gap < RESTART
     if fresh and segment.stamps > NO_TIMES and t < alarm.newest - _CLOCK_SLACK:
         return bool(alarm.latch == RAISED and not (worst > rule.clear and alarm.state != RAISED))
     if worst > -math.inf:
-        alarm.newest, alarm.newest_heard = t, now
+        alarm.newest, alarm.newest_received_at = t, now
     return False
 
 
 @compiled
-def _weigh(
+def _update_state(
     rule: Any, alarm: Any, value: float, seen: float, t: float, step: float, now: float
 ) -> int:
     """The state after a row, given the field's value and the measured one, or −∞ for none."""
@@ -181,10 +189,10 @@ def _weigh(
         if seen > -math.inf and not alarm.by_field:
             alarm.held = math.nan
         return int(alarm.state)
-    if raised and not past and t <= alarm.bypass_raised and now <= alarm.bypass_heard:
+    if raised and not past and t <= alarm.bypass_raised and now <= alarm.bypass_received_at:
         return int(alarm.state)  # It is older than what raised the alarm.
     alarm.value, alarm.measured = rule.sign * worst, seen >= value
-    alarm.heard, alarm.blind = now, 0.0
+    alarm.received_at, alarm.evidence_age = now, 0.0
     if past != raised:
         if math.isnan(alarm.held):
             alarm.held, alarm.crossed = 0.0, now
@@ -209,10 +217,10 @@ def _bypass(rule: Any, alarm: Any, seen: float, t: float, step: float, gap: int,
         lagging = now - alarm.bypass_crossed >= rule.hold + _CLOCK_SLACK
         if alarm.bypass_held + 1e-6 >= rule.hold or lagging:
             alarm.latch, alarm.held = RAISED, math.nan
-            alarm.bypass_raised, alarm.bypass_heard = t, now
+            alarm.bypass_raised, alarm.bypass_received_at = t, now
             ahead = t - alarm.last_time  # The task's next row will count from its last.
-            alarm.value, alarm.measured, alarm.heard = rule.sign * seen, True, now
-            alarm.blind = -ahead if ahead > 0 else 0.0
+            alarm.value, alarm.measured, alarm.received_at = rule.sign * seen, True, now
+            alarm.evidence_age = -ahead if ahead > 0 else 0.0
             return RAISED
     elif seen > -math.inf:
         alarm.bypass_held = math.nan
@@ -220,11 +228,11 @@ def _bypass(rule: Any, alarm: Any, seen: float, t: float, step: float, gap: int,
 
 
 @compiled
-def _overdue(rule: Any, alarm: Any, pace: float, step: float) -> float:
+def _overdue(rule: Any, alarm: Any, dt: float, step: float) -> float:
     """By how much of the stream's own time the evidence has gone stale, as a replay sees it."""
-    alarm.blind += step
-    overdue: float = alarm.blind - patience(rule, pace * (alarm.rows_apart + 1)) - 1e-6
-    if overdue <= 0 or not (pace or rule.stale):
+    alarm.evidence_age += step
+    overdue: float = alarm.evidence_age - stale_after(rule, dt * (alarm.rows_apart + 1)) - 1e-6
+    if overdue <= 0 or not (dt or rule.stale):
         return 0.0
     # After a jump of the clock, only our own may end a hold.
     alarm.held = math.nan if alarm.latch == RAISED or math.isnan(alarm.held) else -step
@@ -232,9 +240,9 @@ def _overdue(rule: Any, alarm: Any, pace: float, step: float) -> float:
 
 
 @compiled
-def patience(rule: Any, interval: float) -> float:
-    """The time without evidence after which the state is unknown."""
-    return float(rule["stale"] or max(STALE_SECONDS, STALE_INTERVALS * interval))
+def stale_after(rule: Any, interval: Any) -> Any:
+    """The time without evidence after which a state is unknown, for one interval or an array."""
+    return rule["stale"] or np.fmax(STALE_SECONDS, STALE_INTERVALS * interval)
 
 
 @compiled
@@ -262,8 +270,8 @@ def _change(
 ) -> None:
     alarm.reason = alarm.reason if state == UNKNOWN else KNOWN
     alarm.state, alarm.changed, alarm.announced = state, t, now
-    change.stale = patience(rule, alarm.interval)
-    alarm.expires = (now if state == UNKNOWN else alarm.heard) + change.stale
+    change.stale = stale_after(rule, alarm.interval)
+    alarm.expires = (now if state == UNKNOWN else alarm.received_at) + change.stale
     change.segment, change.number, change.t = segment, alarm.events, t
     change.state, change.reason, change.expires = state, alarm.reason, alarm.expires
     change.value = math.nan if state == UNKNOWN else alarm.value
