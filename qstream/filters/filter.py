@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from qstream.arrays import Array, Floats, State
 from qstream.errors import InputError, StateMismatchError
-from qstream.filters import format_1, loading, models
+from qstream.filters import loading, models
 from qstream.filters.deviation import Deviation, deviation
 from qstream.filters.driver import Driver, Result
 from qstream.filters.layout import HELD, FilterConstants, FilterState, Layout
@@ -20,6 +20,7 @@ from qstream.filters.parameters import SIZES, Parameter, declared, signature
 from qstream.filters.rule import PADDED, check_update
 from qstream.filters.samples import SampleShapes, as_numbers, in_form_of, require_shape
 from qstream.filters.topology import Topology
+from qstream.migration.filters import convert_pickle
 from qstream.native import LANES
 
 _PICKLE_FORMAT = 3
@@ -409,7 +410,7 @@ class Filter:
 
     def __setstate__(self, pickled: Any) -> None:
         if isinstance(pickled, tuple):
-            pickled = format_1.convert_pickle(type(self), pickled)
+            pickled = convert_pickle(type(self), pickled)
         elif pickled["format"] > _PICKLE_FORMAT:
             raise InputError("this filter was pickled by a newer qstream")
         self._configure(pickled["parameters"])

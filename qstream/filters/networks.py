@@ -1,10 +1,6 @@
 """Affine projection on a network, where each node has samples of its own."""
 
-import numpy as np
-from numpy.typing import ArrayLike
-
-from qstream.arrays import Array, Complexes, Floats
-from qstream.errors import InputError
+from qstream.arrays import Complexes
 from qstream.filters import models
 from qstream.filters.apa import APA
 
@@ -16,21 +12,6 @@ class Network(APA):
 
     networked = True
     _leading = ("nodes", "taps", "order", "mu", "delta")
-
-    def relay(self, weights: ArrayLike, x: ArrayLike, d: ArrayLike) -> tuple[Floats, Array]:
-        """Be a part of a larger ring for one sample: take its weights, learn, and pass them on.
-
-        `weights` is the real array that the part before gave; the very first is `state["weights"]`.
-        `x` and `d` have no axis of time, and need none of nodes if there is one node. Gives the new
-        weights and the error. Parts that relay in turn match the whole ring to the bit.
-        """
-        own, weights = self.state["weights"], np.asarray(weights)
-        if weights.shape != own.shape or not np.isfinite(weights).all():
-            raise InputError(f"weights must be finite, of shape {own.shape}, got {weights.shape}")
-        own[...] = weights
-        at = (None, None) if np.ndim(d) == 0 else (None,)
-        error = self.run(np.asarray(x)[at], np.asarray(d)[at]).error
-        return own.copy(), error[(0,) * len(at)]
 
 
 class RealIncAPA(Network):

@@ -4,12 +4,10 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-from qstream.alarms.state import STATUS
+from qstream.migration import notifications as old
 from qstream.notifier.digest import DAEMON, FAULT, Digest, Record
 from qstream.notifier.protocol import NotifySetup
 from qstream.transports.saved import Saved
-
-_STATES = {status: state for state, status in STATUS.items()}
 
 
 class Stored:
@@ -30,9 +28,10 @@ class Stored:
         return self._file.path is not None
 
     def _load(self, content: dict[str, Any], setup: NotifySetup) -> None:
-        if "waiting" in content:
-            keys = map(_key, setup.urls)
-            self._digests = {key: Digest(setup.summary, _from_0_2(content, key)) for key in keys}
+        if old.is_old(content):
+            for key in map(_key, setup.urls):
+                records = {name: Record(**each) for name, each in old.migrate(content, key).items()}
+                self._digests[key] = Digest(setup.summary, records)
         elif content:
             self.in_outage = bool(content["in_outage"])
             saved = content["destinations"].items()
@@ -65,19 +64,3 @@ class Stored:
 
 def _key(url: str) -> str:
     return hashlib.sha256(url.encode()).hexdigest()[:16]
-
-
-def _from_0_2(content: dict[str, Any], destination: str) -> dict[str, Record]:
-    """Version 0.2.0 kept a list of messages, and one memory of the alarms for all URLs."""
-    records = {}
-    for number, ((status, title, text), delivered) in enumerate(content["waiting"]):
-        if destination not in delivered:
-            message = str(status), str(title), str(text)
-            records[f"(waiting) {number}"] = Record(*message, untold=1, is_last=True)
-    for topic, alarm in content["alarms"].items():
-        status, title, text = map(str, alarm["latest"])
-        record = records[topic] = Record(status, title, text, _STATES[status])
-        record.told, record.untold = _STATES[alarm["told"]], int(bool(alarm["withheld"]))
-        record.window = record.first_untold = float(alarm["since"])
-        record.sent = int(alarm["sent"])
-    return records

@@ -179,7 +179,9 @@ def test_a_nodes_msd_is_taken_after_its_own_update():
     weights = nodes[0].state["weights"]
     for x, d in zip(*fields.values(), strict=True):
         for k, node in enumerate(nodes):
-            weights, _ = node.relay(weights, x[k], d[k])
+            node.state["weights"][...] = weights
+            node.run(x[None, None, k], d[None, None, k])
+            weights = node.state["weights"].copy()
     expected = {k: np.sum(abs(n.h - H) ** 2 + abs(n.g - G) ** 2) for k, n in enumerate(nodes)}
     assert with_truth(identify().after(fields)).gauge("msd", "truth") == pytest.approx(expected)
 

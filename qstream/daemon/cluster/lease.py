@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from nats.js.errors import KeyNotFoundError, KeyWrongLastSequenceError
 from nats.js.kv import KeyValue
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel
 
 from qstream.transports.nats.connection import TRANSIENT
 from qstream.transports.nats.membership import Membership
@@ -18,9 +18,7 @@ from qstream.transports.tasks import until
 class Assignment(BaseModel):
     """A worker's heartbeat."""
 
-    model_config = ConfigDict(populate_by_name=True)
-
-    epochs: dict[int, int] = Field(alias="tenures")
+    epochs: dict[int, int]
     """Its partitions, each with its fencing token: the record's revision when it took them."""
     feeds: dict[str, int]
     """The shared feeds that it receives, each with its term as leader, or 0."""

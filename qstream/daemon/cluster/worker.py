@@ -119,7 +119,7 @@ class Worker(Member):
 
     def _assignment(self) -> Assignment:
         return Assignment(
-            tenures={number: each.epoch for number, each in self._counts.owned.items()},
+            epochs={number: each.epoch for number, each in self._counts.owned.items()},
             feeds={name: feed.term for name, feed in self._feeds.items() if feed.link.connected},
             stages=self._digest,
         )

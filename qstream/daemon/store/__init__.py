@@ -9,7 +9,7 @@ from typing import Self
 from qstream.daemon.store.checkpoints import CheckpointStore
 from qstream.daemon.store.events import EventStore
 from qstream.daemon.store.folder import Folder, UnwritableFolderError
-from qstream.daemon.store.old_files import stem_of
+from qstream.migration.state_folder import stem_of
 from qstream.monitoring.status import CheckpointCounts
 from qstream.pipeline.snapshot import Key, Snapshot, with_event
 
@@ -39,7 +39,7 @@ class Store:
     def find(self, stream: str | None = None) -> set[Key]:
         """All that is saved, or all of one stream. Files of format 1 must be read to tell."""
         keys = {*self.checkpoints.keys(), *self.events.keys()}
-        ending = "" if stream is None else stem_of(Key("", stream))
+        ending = "" if stream is None else stem_of("", stream)
         for stem in list(self.checkpoints.unmigrated):
             if stem.endswith(ending) and (saved := self.checkpoints.load_old(stem)):
                 keys.add(Key(*saved["key"]))

@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from pathlib import Path
 
-from qstream.daemon.store import old_files
 from qstream.daemon.store.database import Database
 from qstream.daemon.store.folder import Folder, damaged_name
 from qstream.errors import InputError
 from qstream.formats import checkpoint
+from qstream.migration import state_folder
 from qstream.monitoring.status import CheckpointCounts
 from qstream.pipeline.snapshot import Key, Snapshot
 
@@ -31,12 +32,16 @@ class CheckpointStore:
     def __init__(self, folder: Folder, counts: CheckpointCounts) -> None:
         self._folder, self._counts = folder, counts
         self._files = [Database(folder, name, _TABLES, counts, bulk=True) for name in _FILES]
-        self.unmigrated = dict.fromkeys(old_files.find(folder.path))
+        self.unmigrated = dict.fromkeys(state_folder.find(folder.path))
         """The stems of format 1 that have no checkpoint here yet, newest first."""
         self._newest: dict[Key, tuple[int, float]] = {}
         """The serial and the time of each stream's newest checkpoint."""
         self._damaged: dict[tuple[Key, int], bytes | None] = {}
         """The rows to set aside, by stream and file."""
+        for stem in self.unmigrated:
+            for path in state_folder.files_of(folder.path, stem):
+                with suppress(InputError):  # `load_old` reports damage.
+                    checkpoint.refuse_newer(checkpoint.version_of(_header(path)), path, newest=1)
 
     def open(self) -> None:
         for file in self._files:
@@ -59,7 +64,7 @@ class CheckpointStore:
 
     def _mark_migrated(self, keys: Iterable[Key]) -> None:
         for key in keys if self.unmigrated else ():
-            self.unmigrated.pop(old_files.stem_of(key), None)
+            self.unmigrated.pop(state_folder.stem_of(*key), None)
 
     def keys(self) -> list[Key]:
         """The streams that have a checkpoint of today's format, the last saved first."""
@@ -68,7 +73,7 @@ class CheckpointStore:
 
     def load(self, key: Key) -> Snapshot | None:
         """A stream's newest sound checkpoint."""
-        if self.unmigrated and (stem := old_files.stem_of(key)) in self.unmigrated:
+        if self.unmigrated and (stem := state_folder.stem_of(*key)) in self.unmigrated:
             return self.load_old(stem)
         if key not in self._newest:
             return None
@@ -79,9 +84,19 @@ class CheckpointStore:
         return None
 
     def load_old(self, stem: str) -> Snapshot | None:
-        if (snapshot := old_files.load(self._folder.path, stem, self._counts)) is None:
-            self.unmigrated.pop(stem, None)
-        return snapshot
+        """The newer sound file of format 1, in today's form."""
+        for path in state_folder.files_of(self._folder.path, stem):
+            try:
+                snapshot: Snapshot = checkpoint.decode(path.read_bytes())
+                snapshot["key"][0] = state_folder.stage_of(stem)
+                if state_folder.stem_of(*snapshot["key"]) != stem:
+                    raise InputError("it is another stream's")
+                return snapshot
+            except (InputError, OSError) as error:
+                log.error("the checkpoint %s is damaged, and is passed over: %s", path, error)
+                self._counts.damaged += 1
+        self.unmigrated.pop(stem, None)
+        return None
 
     def _load_row(self, key: Key, index: int) -> Snapshot | None:
         file = self._files[index]
@@ -108,7 +123,7 @@ class CheckpointStore:
             file.prepare()
         for (key, index), data in list(self._damaged.items()):
             file = self._files[index]
-            aside = damaged_name(self._folder.path / old_files.stem_of(key))
+            aside = damaged_name(self._folder.path / state_folder.stem_of(*key))
             with suppress(OSError):
                 self._folder.create(aside)
                 aside.write_bytes(data or b"")
@@ -142,7 +157,7 @@ class CheckpointStore:
         for key in keys:
             for file in self._files:
                 file.execute(f"DELETE {_OF_KEY}", *key)
-                file.replace("forgotten", [(old_files.stem_of(key),)])
+                file.replace("forgotten", [(state_folder.stem_of(*key),)])
             self._newest.pop(key, None)
             self._mark_migrated([key])
         for file in self._files:
@@ -151,3 +166,9 @@ class CheckpointStore:
     def close(self) -> None:
         for file in self._files:
             file.close()
+
+
+def _header(path: Path) -> bytes:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(checkpoint.HEADER_BYTES)
+    return b""

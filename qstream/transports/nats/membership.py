@@ -15,7 +15,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from nats.aio.client import Client
 from nats.aio.msg import Msg
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from qstream.transports.nats.connection import TRANSIENT
 
@@ -29,7 +29,7 @@ _LONGEST_PERIOD, _SHORTEST_PERIOD = 0.2, 0.02
 class Heartbeat(BaseModel, Generic[Payload]):
     name: str
     nonce: str
-    payload: Payload | None = Field(alias="news")
+    payload: Payload | None
     """None when the member leaves."""
 
 
@@ -92,8 +92,8 @@ class Membership(Generic[Payload]):
                 del self.peers[name]
 
     async def _send(self, payload: Payload | None) -> None:
-        beat = self._form(name=self.name, nonce=self._nonce, news=payload)
-        await self._client.publish(self._subject, beat.model_dump_json(by_alias=True).encode())
+        beat = self._form(name=self.name, nonce=self._nonce, payload=payload)
+        await self._client.publish(self._subject, beat.model_dump_json().encode())
 
     async def _receive(self, message: Msg) -> None:
         try:
