@@ -48,7 +48,7 @@ class Bank:
         )
         self.most_rows = int(_MOST_FLOATS / made) if made > _MOST_GROWTH * given else sys.maxsize
         self._make_constants()
-        self._loop = _loop_for(task.run)
+        self._loop = _loop_for(task.run_for(layout))
         gauged = [o for name, o in outputs_of(task).items() if o.gauge and name in self.outputs]
         self._gauged = np.array([list(self.outputs).index(each.name) for each in gauged], np.int64)
         self._gauges = [g for each in gauged for g in gauges_of(each, self.outputs[each.name])]

@@ -1,7 +1,7 @@
 """`Task`: one class that says all that qstream needs to know about a kind of stage."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -143,6 +143,10 @@ class Task(StageSettings, ABC):
     @abstractmethod
     def run(constants: Any, state: Any, segment: Segment) -> int | None:
         """Take the next samples. Decorate it with `qstream.compiled` to have it compiled."""
+
+    def run_for(self, layout: Layout) -> Callable[[Any, Any, Segment], int | None]:
+        """The `run` for one layout. A task overrides this if only some layouts can be compiled."""
+        return self.run
 
     def example(self) -> Frame:
         """A small frame that the stage takes, on which it is compiled ahead of need."""
