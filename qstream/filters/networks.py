@@ -29,6 +29,7 @@ class IncAPA(Network):
 class IncAAPA(Network):
     """The incremental augmented affine projection algorithm: a ring with y = Σ h x + g x*.
 
+    >>> import numpy as np
     >>> x = np.random.default_rng(0).normal(size=(100, 3, 2)) @ [1, 1j]
     >>> ring = IncAAPA(nodes=3, taps=1)
     >>> ring.run(x, (1 + 2j) * x + (3 - 4j) * x.conj()).error.shape
