@@ -33,7 +33,7 @@ NO_SAMPLES, WARMING_UP, SILENT, UNUSABLE, NO_SIGNAL = (
 
 RULE = np.dtype(
     [(name, np.float64) for name in ("sign", "level", "clear", "hold", "clear_hold", "stale")]
-    + [("unusable", np.int64), ("component", np.int64)]
+    + [("longest_outage", np.float64), ("unusable", np.int64), ("component", np.int64)]
 )
 ALARM = np.dtype(
     [
@@ -114,7 +114,9 @@ def judge(
         alarm.interval = max(alarm.row_interval, segment.upload_interval)
         for row in range(segment.first, segment.first + segment.count):
             gap = segment.gap if row == segment.first else 0
-            value, seen, flags = _worst(rule, values[row], measured[row], flag[row])
+            value, seen, flags, partial = _worst(rule, values[row], measured[row], flag[row])
+            if partial and rule.longest_outage < math.inf and not _is_past(rule, alarm, value):
+                value = -math.inf
             if segment["flags"] & OLD and not _is_past(rule, alarm, max(value, seen)):
                 alarm.held = math.nan  # An old calm says nothing of the present.
                 alarm.reason = UNUSABLE if alarm.reason == NO_SAMPLES else alarm.reason
@@ -142,6 +144,8 @@ def judge(
                 state = _update_state(rule, alarm, value, seen, t[row], step, now)
                 if value == -math.inf and state != RAISED and flags & (_WARMING_UP | _NO_SIGNAL):
                     state, alarm.reason = UNKNOWN, NO_SIGNAL if flags & _NO_SIGNAL else WARMING_UP
+                elif value == -math.inf and state != UNKNOWN and alarm.blind > rule.longest_outage:
+                    state, alarm.reason = UNKNOWN, NO_SIGNAL if flags & _NO_SIGNAL else UNUSABLE
             if state != alarm.state:
                 _change(rule, alarm, changes[count], index, t[row], state, now)
                 count += 1
@@ -246,22 +250,28 @@ def stale_after(rule: Any, interval: Any) -> Any:
 
 
 @compiled
-def _worst(rule: Any, values: Floats, measured: Floats, flag: Integers) -> tuple[float, float, int]:
+def _worst(
+    rule: Any, values: Floats, measured: Floats, flag: Integers
+) -> tuple[float, float, int, bool]:
     """A row's highest signed value where its flags allow, and its highest measured one, or −∞ for
-    none; and the flags that kept any value out."""
-    value, seen, flags = -math.inf, -math.inf, 0
+    none; the flags that kept any value out; and whether any was not finite."""
+    value, seen, flags, partial = -math.inf, -math.inf, 0, False
     for node in range(len(values)):
         unusable = flag[min(node, len(flag) - 1)] & rule.unusable
         flags |= unusable
         for k in range(0 if unusable else values.shape[1]):
-            if abs(values[node, k]) < math.inf and (rule.component < 0 or rule.component == k):
+            if rule.component >= 0 and rule.component != k:
+                continue
+            if abs(values[node, k]) < math.inf:
                 value = max(value, rule.sign * values[node, k])
+            else:
+                partial = True
     every = rule.component < 0 or measured.shape[1] != values.shape[1]
     for node in range(len(measured)):
         for k in range(measured.shape[1]):
             if abs(measured[node, k]) < math.inf and (every or rule.component == k):
                 seen = max(seen, rule.sign * measured[node, k])
-    return value, seen, flags
+    return value, seen, flags, partial
 
 
 @compiled

@@ -19,6 +19,7 @@ class Evidence(NamedTuple):
     judged: str
     """and the one that is read for it."""
     unusable: int
+    longest_outage: float
     measured: str
     """The output of measured values that always raise it, if there is one."""
     measured_alike: bool
@@ -65,6 +66,7 @@ def evidence_for(alarm: AlarmSettings, outputs: Mapping[str, Output]) -> Evidenc
         field=field,
         judged=output.judged_as or field,
         unusable=output.unusable,
+        longest_outage=output.longest_outage,
         measured=measured,
         measured_alike=behind.axes == output.axes,
         threshold=threshold,

@@ -69,6 +69,9 @@ class Output(NamedTuple):
     """The flags under which it can neither raise nor clear an alarm: by default, all."""
     judged_as: str = ""
     """An output that alarms and plots take in its place."""
+    longest_outage: float = math.inf
+    """If set, an alarm needs every value that it watches in order to clear, and is unknown once
+    rows have lacked any for so many seconds."""
 
     @property
     def most_components(self) -> float:
