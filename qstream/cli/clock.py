@@ -1,7 +1,7 @@
 """How a recording's times are shown."""
 
 from enum import Enum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -43,3 +43,20 @@ class Clock(Enum):
 
     def label(self, axes: "Axes") -> None:
         axes.set_xlabel(self.value)
+
+
+class Since(NamedTuple):
+    """A plot's axis in seconds from one instant of a dated recording."""
+
+    origin: float
+    name: str
+
+    def place(self, t: Floats) -> Array:
+        return t - self.origin
+
+    def label(self, axes: "Axes") -> None:
+        when = Clock.DATES.write(self.origin)[:23].replace("T", " ")
+        axes.set_xlabel(f"seconds from {self.name}, {when} UTC")
+
+
+TimeAxis: TypeAlias = Clock | Since

@@ -27,6 +27,9 @@ class Summary:
     A figure named "refusal" says why the stage could do nothing with the recording.
     """
 
+    shows_error = True
+    """Whether the table has columns for the filter's mean squared error."""
+
     def add(self, results: Frame, alarms: dict[str, Frame], events: Frame | None) -> None:
         """Take the next results with all their columns, published or not, beside the changes
         that they caused in each alarm, and the task's own events."""

@@ -27,12 +27,25 @@ def test_an_event_that_lasts_to_the_end_is_written(tmp_path):
     ("sizes", "words", "finding"),
     [
         (np.array([1, 1, 0]), (), "phase c is dead"),
+        (np.array([1, np.nan, 1]), (), "phase b has no usable samples"),
+        (np.array([np.nan, 1, np.nan]), (), "phase c has no usable samples"),
+        (np.where(T < 0.5, 0.001, 1), (), "the line is dead until 0.5 s"),
         (np.where(T < 0.3, 0.5, 1), (), "began within a sag"),
         (1, ("--set", "nominal=400"), "divide it by √3"),
     ],
 )
 def test_a_level_that_misleads_is_named(tmp_path, sizes, words, finding):
     assert finding in replay(record(tmp_path, sizes), *GRID, *words)[0]["finding"]
+
+
+def test_the_table_has_the_grids_own_figures(tmp_path):
+    headings = call("replay", record(tmp_path, 1), *GRID).out.splitlines()[0].split()
+    assert headings[2:4] == ["samples", "frequency_hz"]
+
+
+def test_a_dead_phase_has_no_distortion(tmp_path):
+    sizes = np.where([1, 0, 1], 1, 1e-3 * np.random.default_rng(0).standard_normal(T.shape))
+    assert replay(record(tmp_path, sizes), *GRID)[0]["thd"] < 1e-3
 
 
 def test_results_are_never_text_under_another_formats_name(tmp_path):

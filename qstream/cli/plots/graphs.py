@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator, MultipleLocator, PercentFormatter
 
 from qstream.arrays import Array, Floats
-from qstream.cli.clock import Clock
+from qstream.cli.clock import TimeAxis
 from qstream.cli.plots.trace import Bins
 from qstream.cli.terminal import printable
 from qstream.stages.view import Curve, Line, Panel, Span
@@ -21,7 +21,7 @@ _CROWDED = 256
 _FORECAST_COLOUR, _MEASURED_COLOURS = "C0", ("0.2", "C1", "C2")
 
 
-def draw_panel(axes: Axes, panel: Panel, series: Sequence[Bins], clock: Clock) -> None:
+def draw_panel(axes: Axes, panel: Panel, series: Sequence[Bins], clock: TimeAxis) -> None:
     """`series` has the bins of each line. Each is drawn to its extremes, so no peak is lost."""
     has_forecast = any(line.ahead for line in panel.lines)
     colours = itertools.cycle(_MEASURED_COLOURS if has_forecast else [f"C{k}" for k in range(10)])
@@ -60,7 +60,7 @@ def _extremes(panel: Panel, line: Line, bins: Bins) -> tuple[Floats, Floats]:
     return bins.low[:, 0], bins.high[:, 1]
 
 
-def _draw_image(axes: Axes, line: Line, bins: Bins, clock: Clock) -> None:
+def _draw_image(axes: Axes, line: Line, bins: Bins, clock: TimeAxis) -> None:
     if len(bins.t) > 1:
         y = np.linspace(*axes.get_ylim(), bins.mean.shape[1])
         mesh = axes.pcolormesh(clock.place(bins.t), y, bins.mean.T, cmap="Blues", zorder=0)
@@ -69,7 +69,7 @@ def _draw_image(axes: Axes, line: Line, bins: Bins, clock: Clock) -> None:
         key.set_ylabel(printable(line.label), rotation=0, ha="right", va="center")
 
 
-def _broken(clock: Clock, t: Floats, *series: Floats) -> list[Array]:
+def _broken(clock: TimeAxis, t: Floats, *series: Floats) -> list[Array]:
     """Positions on the time axis, then each series, with NaN wherever a line should break."""
     breaks = 1 + np.flatnonzero(np.abs(np.diff(t)) > _GAP_STEPS * _usual_step(t))
     x = clock.place(np.insert(t, breaks, t[breaks]))
@@ -103,7 +103,7 @@ def spans_where(label: str, t: Floats, is_set: Array) -> list[Span]:
     return [Span(label, a - step / 2, b + step / 2) for a, b in zip(starts, stops, strict=True)]
 
 
-def draw_lanes(axes: Axes, colours: dict[str, str], spans: Sequence[Span], clock: Clock) -> None:
+def draw_lanes(axes: Axes, colours: dict[str, str], spans: Sequence[Span], clock: TimeAxis) -> None:
     """A lane for each label in `colours`. Even the shortest span gets a mark."""
     for lane, (label, colour) in enumerate(colours.items()):
         times = np.array([(each.start, each.stop) for each in spans if each.label == label])

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import SubFigure
 
-from qstream.cli.clock import Clock
+from qstream.cli.clock import Clock, TimeAxis
 from qstream.cli.plots import graphs
 from qstream.cli.plots.record import Record
 from qstream.cli.plots.trace import Bins, Trace
@@ -22,7 +22,7 @@ _ALARM_COLOUR, _EVENT_COLOUR, _FLAG_COLOUR = "C3", "goldenrod", "0.55"
 
 
 class Plot:
-    def __init__(self, record: Record, stream: Stream, clock: Clock) -> None:
+    def __init__(self, record: Record, stream: Stream, clock: TimeAxis) -> None:
         record.follow(stream)
         self._record, self._clock, self._focus = record, clock, record.focus()
         self._panels = [panel for panel in record.panels if self._has_values(panel)]

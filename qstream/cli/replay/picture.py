@@ -7,6 +7,7 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
+from qstream.cli.clock import Clock, Since, TimeAxis
 from qstream.cli.plots.plot import Plot
 from qstream.cli.plots.record import Record
 from qstream.cli.replay.playback import Playback, Writer
@@ -18,6 +19,7 @@ from qstream.stages.task import Stream
 
 MOST_PARTS = 6
 _WIDTH = 12.0
+_SHORT, _LONGEST_RECORD = 30.0, 3600.0  # Seconds.
 _STYLE: dict[Any, object] = {
     "axes.formatter.useoffset": False,
     "axes.grid": True,
@@ -54,7 +56,7 @@ class Picture(Writer):
         if len(groups := self._playback.router.groups) > MOST_PARTS:
             say(f"The plot shows the first {MOST_PARTS} of {len(groups):,} stages and streams")
         plots = {
-            "/".join(key): Plot(record, stream, self._playback.clock)
+            "/".join(key): Plot(record, stream, self._time_axis(key, record))
             for key, record in self._records.items()
             if (stream := self._stream(key))
         }
@@ -66,6 +68,16 @@ class Picture(Writer):
             for part, (title, plot) in zip(parts, plots.items(), strict=False):
                 plot.draw(part, title)
             figure.savefig(self._path, dpi=100)
+
+    def _time_axis(self, key: Key, record: Record) -> TimeAxis:
+        """Dates make poor ticks on a disturbance record, or on any that lasts only seconds."""
+        playback, t = self._playback, record.lanes.whole().t
+        if playback.clock is not Clock.DATES or not len(t):
+            return playback.clock
+        for name, found in playback.recording.records.items():
+            if playback.names[name] == key.group and abs(found.trigger - t[0]) < _LONGEST_RECORD:
+                return Since(found.trigger, "the trigger")
+        return Since(t[0], "the first row") if t[-1] - t[0] < _SHORT else playback.clock
 
     def _stream(self, key: Key) -> Stream | None:
         group = self._playback.router.groups.get(key)

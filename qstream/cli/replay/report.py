@@ -11,6 +11,7 @@ from qstream.cli.terminal import printable, say
 from qstream.errors import InputError
 from qstream.pipeline.counters import Report
 from qstream.pipeline.group import Group
+from qstream.settings import first_sensor
 from qstream.stages.summary import Figure
 from qstream.stages.task import alarms_of
 
@@ -50,7 +51,7 @@ def _why_unused(playback: Playback, group: Group) -> str | None:
         if figure.name == "refusal":
             return str(figure.value)
     reports = list(group.reports())
-    if any(report.used for report in reports):
+    if any(report.used or report.scored for report in reports):
         return None
     return str(group.refusal or f"no sample is usable ({_list_counts(reports[0].dropped)})")
 
@@ -65,7 +66,9 @@ def _entries(playback: Playback, group: Group) -> Iterator[Entry]:
     """A stream that holds several nodes has the counts of the one that used the fewest samples."""
     unread = {playback.names[name]: rows for name, rows in playback.recording.dropped.items()}
     records = playback.recording.records
-    buses = {playback.names.get(name): record.station for name, record in records.items()}
+    buses = {playback.names.get(name): record.bus for name, record in records.items()}
+    are_many = len({first_sensor(name) for name in records}) > 1
+    error_form = ".4g" if group.task.summary().shows_error else ""
     before, by_stream = playback.before.get(group.key, []), defaultdict(list)
     for node, report in enumerate(group.reports()):
         by_stream[report.stream].append(report.since(before[node]) if before[node:] else report)
@@ -76,9 +79,9 @@ def _entries(playback: Playback, group: Group) -> Iterator[Entry]:
         if bus := buses.get(stream):
             entry += [Figure("bus", bus, "s")]
         entry += [Figure("samples", worst.used, ",")]
-        entry += [Figure(name, value, ".4g") for name, value in _errors(reports).items()]
+        entry += [Figure(name, value, error_form) for name, value in _errors(reports).items()]
         own = _own_figures(playback, group, worst.node if group.task.ring else None)
-        if len(records) > 1:  # Each record's details would bury the table of them all.
+        if are_many:  # Each record's details would bury the table of them all.
             own = [each if each.name == "finding" else each._replace(text="") for each in own]
         entry += [figure for figure in own if figure.name != "refusal"]
         entry += [Figure("dropped", _Counts(dropped), "s")]

@@ -26,7 +26,8 @@ from qstream.formats.roles.names import Column
 from qstream.formats.zones import parse_zone
 
 _MISSING = {"ASCII": [99999, 999999], "BINARY": [-(2**15)], "BINARY32": [-(2**31)]}
-_MISSING_IN_1991 = {"ASCII": [999999], "BINARY": [-1]}
+_MISSING_IN_1991 = {"ASCII": [999999]}
+_NOISE_COUNTS, _LONGEST_MARKED = 16, 16
 _NO_STAMP = 2**32 - 1
 _TRACKING = 0.1
 """Rates within this share of each other are those of a recorder that follows the grid."""
@@ -76,8 +77,10 @@ class Comtrade(Table):
         self.remarks = (f"dates in {where}" if dated else "no date is stated",)
         self.remarks += ("primary values",) * any(ratio(c) != 1 for c in self._channels)
         self.remarks += ("names are not in UTF-8 (see --encoding)",) * ("\ufffd" in decoded)
+        triggered = self._cfg.trigger_timestamp
+        trigger = self._start + (triggered - start).total_seconds() if dated else np.nan
         self._start += lead
-        self.record = Record(station, self._start, np.nan, np.nan, self._cfg.frequency)
+        self.record = Record(station, self._start, np.nan, np.nan, self._cfg.frequency, trigger)
         if self._stated:
             # Each sample follows the one before it at the rate of its own segment.
             self._knots = np.r_[0, self._ends - 1].clip(0)
@@ -219,6 +222,8 @@ class Comtrade(Table):
         codes = _MISSING_IN_1991 if self._cfg.rev_year == "1991" else _MISSING
         values = raw.astype(np.float64)
         missing = np.isin(values, codes.get(self._type, [])) | ~(abs(values) < 1e38)
+        if (self._cfg.rev_year, self._type) == ("1991", "BINARY"):
+            missing |= _marked_missing(values)
         return np.where(missing, np.nan, (channel.a * values + channel.b) * ratio(channel))
 
     def _read_binary(
@@ -249,3 +254,15 @@ class Comtrade(Table):
         for cells, _, _ in table.read([0, 1, *(2 + at for at in analog)], log):
             raw = {at: as_floats(cells[2 + at]) for at in analog}
             yield as_floats(cells[0]), as_floats(cells[1]), raw
+
+
+def _marked_missing(counts: Floats) -> Array:
+    """Where −1 is the 1991 code for no sample. It is also the count of a zero crossing or a dead
+    line, so only a few in a row, between values that are far to one side of it, are taken so."""
+    edges = np.flatnonzero(np.diff(counts == -1, prepend=False, append=False))
+    padded, (starts, stops) = np.r_[0, counts, 0], edges.reshape(-1, 2).T
+    is_code = padded[starts] * padded[stops + 1] > 0
+    is_code &= np.minimum(abs(padded[starts]), abs(padded[stops + 1])) > _NOISE_COUNTS
+    marked = counts == -1
+    marked[marked] = np.repeat(is_code & (stops - starts <= _LONGEST_MARKED), stops - starts)
+    return np.asarray(marked)

@@ -59,7 +59,9 @@ def report_columns(parts: Sequence[Sheet | Table]) -> list[ColumnReport]:
                         lacking = matches(as_text(cells[at].filter(lacking)), MISSING)
                     report.rows += len(values)
                     report.missing += int(lacking.sum())
-    return list(reports.values())
+    # A record is read once for each bus, and a column has a role in only one of them.
+    in_use = {(column, twin) for (column, role, twin) in reports if role}
+    return [each for (c, role, twin), each in reports.items() if role or (c, twin) not in in_use]
 
 
 def _widen(report: ColumnReport, values: Array) -> None:

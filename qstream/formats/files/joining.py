@@ -11,10 +11,14 @@ from qstream.errors import InputError
 from qstream.formats.files.archive import File
 from qstream.formats.files.readers import is_record, open_tables
 from qstream.formats.files.sheet import Rows, Sheet
-from qstream.formats.files.table import Record
+from qstream.formats.files.table import Block, Record, Table
 from qstream.formats.mapping.header import Log
+from qstream.formats.mapping.signals import Voltage
 from qstream.formats.mapping.stamps import choose_order, likely_orders
 from qstream.formats.options import Options
+from qstream.formats.roles.role import Role
+from qstream.formats.roles.voltage import bus_name
+from qstream.settings import SECOND_SENSOR
 
 
 class Joined:
@@ -24,6 +28,7 @@ class Joined:
         self.sheets: list[Sheet] = []
         self.passed_over: list[str] = []
         """A line on each file that is not read."""
+        self._buses: dict[Table, list[Sheet]] = {}
         log, records = Log(), list(filter(is_record, files))
         if len(records) > 1:  # Each is a stream of its own, so one that is bad stops no other.
             others = (file for file in files if not is_record(file))
@@ -55,13 +60,28 @@ class Joined:
         for table in open_tables(files, options):
             with table.file.blamed():
                 if head := table.head(log):
-                    self.sheets.append(Sheet(table, head, options))
+                    self.sheets.append(sheet := Sheet(table, head, options))
+                    if table.record and isinstance(sheet.signal, Voltage):
+                        self._add_buses(sheet, head, sheet.signal.other_buses, options)
                     options = options.replace(kind=self.sheets[0].kind)
                 else:
                     self.passed_over.append(f"{table.file} has no rows")
 
+    def _add_buses(
+        self, first: Sheet, head: Block, others: Sequence[list[Role]], options: Options
+    ) -> None:
+        self._buses[first.table] = [first]
+        for roles in others:
+            columns = tuple(f"{role.name}={role.column + 1}" for role in roles)
+            self.sheets.append(Sheet(first.table, head, options.replace(columns=columns)))
+            self._buses[first.table].append(self.sheets[-1])
+
     def rows(self, log: Log) -> Iterator[Rows]:
-        files = [sheet.rows(number, log) for number, sheet in enumerate(self.sheets)]
+        # A record is read again for each further bus, and its damage is told once.
+        again = {sheet for _, *others in self._buses.values() for sheet in others}
+        files = [
+            s.rows(number, Log() if s in again else log) for number, s in enumerate(self.sheets)
+        ]
         if self.sheets[0].clock is None or self.records:
             return chain(*files)
         return _merge(deque(zip(map(self._start, self.sheets), files, strict=True)))
@@ -85,8 +105,14 @@ class Joined:
             if before and abs(record.start - records[before].stop) < record.dt:
                 sheet.stream = before.stream
             else:
-                stem = sheet.table.file.name.stem
-                names = chain([stem], (f"{stem}-{number}" for number in count(2)))
+                stem, buses = sheet.table.file.name.stem, self._buses.get(sheet.table, [sheet])
+                names: Iterator[str] = chain([stem], (f"{stem}-{number}" for number in count(2)))
+                if place := buses.index(sheet):
+                    names = (f"{buses[0].stream}{SECOND_SENSOR}{n}" for n in count(place + 1))
+                if len(buses) > 1:
+                    record = record._replace(
+                        channels=bus_name(sheet.table.columns, sheet.signal.roles)
+                    )
                 sheet.stream = next(name for name in names if name not in self.records)
                 self.records[sheet.stream] = record
             latest[recorder] = sheet

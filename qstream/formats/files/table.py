@@ -35,6 +35,13 @@ class Record(NamedTuple):
     dt: float
     nominal: float
     """The line's frequency in hertz, or 0."""
+    trigger: float
+    channels: str = ""
+    """What tells one bus's voltages from the others', in a file that has several."""
+
+    @property
+    def bus(self) -> str:
+        return ": ".join(filter(None, (self.station, self.channels)))
 
 
 class Table(ABC):

@@ -153,6 +153,9 @@ def polar_fields(field: str, roles: Sequence[str], values: Array) -> dict[str, A
 class Voltage(Signal):
     """Three phases that are alive, or one."""
 
+    other_buses: Sequence[list[Role]] = ()
+    """The further sets of voltages in a disturbance record."""
+
     def __init__(self, header: Header, head: dict[int, Cells], options: Options) -> None:
         super().__init__(header, head, options)
         numeric = numeric_columns(head)
@@ -161,8 +164,13 @@ class Voltage(Signal):
         elif header.numbered and len(numeric) in (1, 3):
             roles = [Role(*pair, ASSUMED) for pair in zip(voltage.PHASES, numeric, strict=False)]
         else:
-            roles = voltage.choose(self.columns, swings := self._swings(head, numeric))
-            if others := voltage.passed_over(self.columns, swings, roles):
+            lost = [at for at, cells in head.items() if at not in numeric and _is_blank(cells)]
+            swings = self._swings(head, sorted(numeric + lost))
+            roles = voltage.choose(self.columns, swings)
+            if roles and header.kind == "voltage":
+                self.other_buses = voltage.other_buses(self.columns, swings, roles)
+            read = [role for bus in (roles, *self.other_buses) for role in bus]
+            if others := voltage.passed_over(self.columns, swings, read):
                 option = names.spell(self.columns, others if len(others) == 3 else others[:1])
                 self.doubts = [
                     f"the live voltages {names.join(self.columns, others)} are not read, and their "
@@ -184,7 +192,13 @@ class Voltage(Signal):
     def read(self, cells: dict[int, Cells], log: Log, place: str) -> Array:
         each = [self.require_real(self.values(r, cells, log, place), r) for r in self.roles]
         volts = np.stack(each, axis=1)
-        return volts if self._to_lines is None else volts @ self._to_lines
+        if self._to_lines is None:
+            return volts
+        # A product with the whole matrix would spread one channel's NaN to every line.
+        return np.column_stack([volts[:, each != 0] @ each[each != 0] for each in self._to_lines.T])
+
+    def any_usable(self, values: Array) -> bool:
+        return bool(np.isfinite(values).any())
 
     def fields(self, values: Array) -> dict[str, Array]:
         return {self.options.field or "voltage": values}
@@ -198,8 +212,12 @@ class Voltage(Signal):
             alternates = len(values) and (len(values) < 200 or values.min() < 0 < values.max())
             # Beside waveforms it counts as dead. Alone, it may be a converter's unsigned counts.
             scale = (unit.scale if unit else 1) * (1 if alternates else 1e-12)
-            swings[at] = scale * float(np.std(values)) if len(values) else 0.0
+            swings[at] = scale * float(np.std(values)) if len(values) else voltage.LOST
         return swings
+
+
+def _is_blank(cells: Cells) -> bool:
+    return not unreadable(cells[:100], as_numbers(cells[:100]))
 
 
 def numeric_columns(head: dict[int, Cells]) -> list[int]:

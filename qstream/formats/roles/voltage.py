@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import permutations
+from itertools import permutations, zip_longest
 
 import numpy as np
 
@@ -26,6 +26,9 @@ _DERIVED = {"angle", "ang", "thd", "freq", "frequency", "mag", "magnitude", "pha
 _RESIDUAL = re.compile(r"\b[vu] ?[o0n]\b|resid|neutral")
 _ALIVE = 0.1
 """A channel is dead below this share of a stronger one's swing."""
+LOST = -1.0
+"""The swing of a channel that has no values."""
+_NO_WAVEFORM = 1e-9
 _SECONDARY = 0.01
 """Allows for a lone channel in primary volts beside a set in secondary ones."""
 
@@ -70,13 +73,43 @@ def choose(columns: Sequence[Column], swings: Mapping[int, float]) -> list[Role]
     """The first set that is alive, or else one channel. `swings` has the size of each waveform."""
     sets = list(_sets(columns, list(swings)))
     # A fault may take one phase, so a set is judged by its second strongest.
-    middles = [sorted(swings[role.column] for role in roles)[-2] for roles in sets]
+    sizes = (sorted(swings[r.column] for r in roles if swings[r.column] != LOST) for roles in sets)
+    middles = [min(each[-2:], default=LOST) for each in sizes]
     strongest = max(swings.values(), default=0.0)
     for roles, middle in zip(sets, middles, strict=True):
         rivals = [*middles, *(swings[role.column] for role in roles), _SECONDARY * strongest]
         if middle >= _ALIVE * max(rivals):
             return roles
     return [Role("a", at, NAMED) for at, size in swings.items() if size >= _ALIVE * strongest][:1]
+
+
+def other_buses(
+    columns: Sequence[Column], swings: Mapping[int, float], chosen: list[Role]
+) -> list[list[Role]]:
+    """The other sets of waveforms, whatever their level. Line voltages beside their own phases
+    are no bus."""
+    least, buses = _NO_WAVEFORM * max(swings.values()), [chosen]
+    for roles in _sets(columns, list(swings)):
+        taken = {role.column for bus in buses for role in bus}
+        name = _shared_words(columns, roles)
+        is_derived = roles[0].name in LINES and any(
+            bus[0].name in PHASES and (not name or name == _shared_words(columns, bus))
+            for bus in buses
+        )
+        is_new = not is_derived and taken.isdisjoint(role.column for role in roles)
+        if is_new and max(swings[role.column] for role in roles) > least:
+            buses.append(roles)
+    return buses[1:]
+
+
+def bus_name(columns: Sequence[Column], roles: Sequence[Role]) -> str:
+    """What its channels' names have in common, or else all of them."""
+    return _shared_words(columns, roles) or names.join(columns, (role.column for role in roles))
+
+
+def _shared_words(columns: Sequence[Column], roles: Sequence[Role]) -> str:
+    first, *others = (re.split(r"[\s_:]+", columns[role.column].name) for role in roles)
+    return " ".join(word for word in first if word and all(word in each for each in others))
 
 
 def passed_over(
@@ -90,7 +123,7 @@ def passed_over(
         for at in others
         if all(role.column != at for role in roles)
         and not _RESIDUAL.search(" ".join(names.words(columns[at].name)))
-        and not (len(roles) == 3 and roles[0].name in PHASES and _is_line(columns[at]))
+        and not (len(roles) >= 3 and roles[0].name in PHASES and _is_line(columns[at]))
     ]
 
 
@@ -152,12 +185,12 @@ def _sets(columns: Sequence[Column], voltages: list[int]) -> Iterator[list[Role]
     for letters in _ALPHABETS[:-1]:
         phase = dict(zip(letters, PHASES, strict=True))
         pairs = {a + b: phase[a] + phase[b] for a, b in permutations(letters, 2)}
-        lines: dict[frozenset[str], Role] = {}
+        lines: dict[frozenset[str], list[Role]] = {}
         for at in (at for at in voltages if labels[at] in pairs):
-            lines.setdefault(frozenset(labels[at]), Role(pairs[labels[at]], at, NAMED))
+            lines.setdefault(frozenset(labels[at]), []).append(Role(pairs[labels[at]], at, NAMED))
         paired |= bool(lines)
-        if len(lines) > 1:
-            yield list(lines.values())
+        sets = ([role for role in each if role] for each in zip_longest(*lines.values()))
+        yield from (roles for roles in sets if len(roles) > 1)
     residual = any(_RESIDUAL.search(" ".join(names.words(columns[at].name))) for at in voltages)
     if len(voltages) == 3 and not paired and not residual:
         yield [Role(*pair, ASSUMED) for pair in zip(PHASES, voltages, strict=True)]

@@ -41,6 +41,13 @@ class Band(NamedTuple):
     def length(self, dt: float) -> int:
         return round(self.seconds / dt) - 1
 
+    def longest_loss(self, dt: float) -> int:
+        """The most lost samples in a row that are interpolated: about 5 ms, and at least one.
+
+        Two values that are half a cycle apart say nothing of the sinusoid between them.
+        """
+        return int(0.39 / (self.highest * dt)) - 1
+
     def taps(self, dt: float) -> Floats:
         """A sine under a Hann window. Being odd, it has a fixed delay and no gain at 0 Hz."""
         length = self.length(dt)

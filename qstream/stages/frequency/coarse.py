@@ -21,9 +21,12 @@ def coarse_hertz(raw: Floats, newest: int, n: int, dt: float) -> float:
     choose m near a quarter of a cycle, so that no frequency is taken for its alias.
     """
     lag = max(n // max(2 * _zero_crossings(raw, newest, n), 4), 1)
-    power = cross = outer = 0.0
+    power = cross = outer = points = 0.0
     for p in range(len(raw)):
-        x = raw[p, newest:]
+        x = raw[p, newest : newest + n]
+        if math.isnan(moments(x)[0]):
+            continue
+        points += n - 3 * lag
         for k in range(n - 3 * lag):
             middle = x[k + lag] - x[k + 2 * lag]
             sides = x[k] - x[k + 3 * lag] - middle
@@ -34,7 +37,7 @@ def coarse_hertz(raw: Floats, newest: int, n: int, dt: float) -> float:
     h = cross / power
     frequency = hertz(h, lag * dt)
     # Noise can fit a few points by chance.
-    limit = min(_LARGEST_MISFIT, (len(raw) * (n - 3 * lag) / 100) ** 2)
+    limit = min(_LARGEST_MISFIT, (points / 100) ** 2)
     fits = outer / power - h * h < limit and frequency * n * dt > _FEWEST_CYCLES
     return frequency if fits else math.nan
 

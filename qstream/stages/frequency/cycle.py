@@ -34,15 +34,40 @@ def rms_window(hertz: float, highest: float, dt: float, room: int) -> tuple[floa
 
 
 @compiled
-def push(line: Floats, at: int, values: Floats) -> tuple[int, bool]:
-    """Put samples into a raw line whose newest is `at`. Gives that anew, and if all were usable."""
+def push(line: Floats, at: int, values: Floats) -> bool:
+    """Put samples into a raw line whose newest is `at`. Were they all usable?"""
     length, usable = len(line) // 2, True
     for n in range(len(values)):
         at = (at or length) - 1
         value = values[n] if abs(values[n]) <= LARGEST_SAMPLE else math.nan
         line[np.uint64(at)] = line[np.uint64(at + length)] = value
         usable &= not math.isnan(value)
-    return at, usable
+    return usable
+
+
+@compiled
+def interpolate(
+    line: Floats, newest: int, count: int, longest: int, omega: float, offset: float
+) -> int:
+    """Fill each short loss that ends in a raw line's newest `count` samples, with the sinusoid
+    through its two neighbours. Return the length of one that is short so far, but has not ended."""
+    x, length, after, unended = line[newest:], len(line) // 2, -1, 0
+    total = 0.0
+    for k in range(count + 1):
+        total += x[k]
+    for k in range(count + longest + 1 if math.isnan(total) else 0):
+        if math.isnan(x[k]):
+            continue
+        if after < 0:
+            unended = k if k <= longest else 0
+        elif k - after <= longest + 1:
+            for i in range(after + 1, k):
+                older, newer = math.sin(omega * (i - after)), math.sin(omega * (k - i))
+                value = older * (x[k] - offset) + newer * (x[after] - offset)
+                at = (newest + i) % length
+                line[at] = line[at + length] = offset + value / math.sin(omega * (k - after))
+        after = k
+    return unended
 
 
 @compiled
@@ -57,7 +82,7 @@ def measure_rms(levels: Any, p: int, x: Floats, period: float, usual: float) -> 
     variance = (variance - excess * ((x[0] - mean) ** 2 + (x[-1] - mean) ** 2)) / period
     moved = (mean - levels["mean"][p]) ** 2 > _STILL_MEAN**2 * variance
     levels["unsettled"][p] = _SETTLING_VALUES if moved else max(levels["unsettled"][p] - 1, 0)
-    if not levels["unsettled"][p]:
+    if not levels["unsettled"][p] and not math.isnan(mean):
         levels["offset"][p] = mean
     direct = min((mean - levels["offset"][p]) ** 2, max(variance, (_MOST_DIRECT * usual) ** 2))
     rms = math.sqrt(variance + direct)
@@ -120,7 +145,7 @@ def measure_phasors(
         phasor, rest = fit_cycle(x, levels["mean"][p], period, basis)
         levels["phasors"][p], levels["latest"][p] = levels["latest"][p], phasor
         levels["thd"][p] = math.sqrt(rest / (phasor.real**2 + phasor.imag**2))
-        misfit += rest
+        misfit += rest if rest > 0 else 0.0
     levels["middle"], levels["latest_middle"] = levels["latest_middle"], middle
     if not misfit > levels["misfit"]:
         levels["middle"] = middle

@@ -1,13 +1,14 @@
 """A recording's events, as `replay` lists and draws them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from qstream.stages.frequency.events import EVENT_FIELDS, KINDS, PHASES
 from qstream.stages.frequency.state import State
-from qstream.toolkit import Frame
+from qstream.toolkit import Array, Floats, Frame
 
 _KEPT = 1000
 
@@ -19,14 +20,18 @@ class Event(NamedTuple):
     phases: str
     residual: float
     node: int
+    first: str
+    """The phases that it began on."""
     open: bool
     """Whether it went on to the end of the recording, and so of its `duration`."""
 
     @classmethod
     def from_codes(cls, codes: Iterable[Any], *, is_open: bool = False) -> "Event":
-        kind, start, duration, phases, residual, node, *_ = map(float, codes)
+        kind, start, duration, phases, residual, node, _, first = map(float, codes)
         names = KINDS[int(kind)], PHASES[int(phases)]
-        return cls(names[0], start, duration, names[1], residual, int(node), is_open)
+        return cls(
+            names[0], start, duration, names[1], residual, int(node), PHASES[int(first)], is_open
+        )
 
     @property
     def severity(self) -> tuple[bool, float, float]:
@@ -35,7 +40,13 @@ class Event(NamedTuple):
 
     def __str__(self) -> str:
         length = f"{self.duration:.2f} s" if self.duration >= 1 else f"{1e3 * self.duration:.0f} ms"
-        return f"{self.kind} {self.phases} {self.residual:.0%} {'>' * self.open}{length}"
+        size = f"{self.residual:.0%} {'>' * self.open}{length}"
+        return f"{self.kind} {self.phases} {size}{self.origin}"
+
+    @property
+    def origin(self) -> str:
+        """The phases that it began on, if it spread from them."""
+        return f", {self.first} first" if self.first not in ("", self.phases) else ""
 
 
 class EventLog:
@@ -47,8 +58,7 @@ class EventLog:
 
     def add(self, events: Frame | None) -> None:
         if events is not None:
-            fields = {"node": np.zeros(len(events))} | events.fields
-            columns = [fields[name] for name in EVENT_FIELDS if name in fields]
+            columns = [events.fields.get(name, np.zeros(len(events))) for name in EVENT_FIELDS]
             self._ended += map(Event.from_codes, zip(*columns, strict=True))
         if len(self._ended) > _KEPT:
             self.unlisted += len(self._ended) - _KEPT
@@ -56,28 +66,39 @@ class EventLog:
 
     def at_end(self, state: State, node: int | None = None) -> list[Event]:
         """In order of their starts, with those that no row has carried yet."""
-        events = [*self._ended, *_unpublished(state)]
+        last = zip(*_unpublished(state), strict=True)
+        events = [
+            *self._ended,
+            *(Event.from_codes(e, is_open=bool(is_open)) for e, is_open in last),
+        ]
         return sorted((e for e in events if node in (None, e.node)), key=lambda e: e.start)
+
+
+def as_frame(table: Floats, *, is_ring: bool) -> Frame:
+    """Events with the columns `EVENT_FIELDS`, as they are published."""
+    fields = dict(zip(EVENT_FIELDS, table.T.copy(), strict=True))
+    words = {"kind": KINDS, "phases": PHASES, "first": PHASES}
+    fields |= {name: fields[name].astype(np.int64) for name in (*words, "node")}
+    if not is_ring:
+        del fields["node"]
+    seq, t = int(fields.pop("seq")[0]), fields["start"] + fields["duration"]
+    return Frame("", fields, seq, t, words=words)
 
 
 def unpublished_frame(state: State) -> Frame | None:
     """The events that no row has carried, with a column that says which are still open."""
-    if not (events := list(_unpublished(state))):
+    table, is_open = _unpublished(state)
+    if not len(table):
         return None
-    coded = (e._replace(kind=KINDS.index(e.kind), phases=PHASES.index(e.phases)) for e in events)  # type: ignore[arg-type]
-    fields = dict(zip(Event._fields, map(np.array, zip(*coded, strict=True)), strict=True))
-    if len(state.levels) == 1:
-        del fields["node"]
-    t, words = fields["start"] + fields["duration"], {"kind": KINDS, "phases": PHASES}
-    return Frame("", fields, t=t, is_event=True, words=words)
+    frame = as_frame(table, is_ring=len(state.levels) > 1)
+    return replace(frame, fields=frame.fields | {"open": is_open}, seq=None, is_event=True)
 
 
-def _unpublished(state: State) -> Iterator[Event]:
-    clock = state.clock[0]
-    yield from map(Event.from_codes, state.ended[: clock["ended"]])
-    for node, kind in np.argwhere(state.levels["phases"]):
-        start, phases, residual = (
-            state.levels[node][f][kind] for f in ("start", "phases", "residual")
-        )
-        codes = kind, start, clock["rms_time"] - start, phases, residual, node
-        yield Event.from_codes(codes, is_open=True)
+def _unpublished(state: State) -> tuple[Floats, Array]:
+    clock, levels, at = state.clock[0], state.levels, np.nonzero(state.levels["phases"])
+    columns = {name: levels[name][at] for name in ("start", "phases", "residual", "first")}
+    columns |= {"node": at[0], "kind": at[1], "seq": np.zeros(len(at[0]))}
+    columns["duration"] = clock["rms_time"] - columns["start"]
+    still_open = np.column_stack([columns[name] for name in EVENT_FIELDS])
+    table = np.vstack([state.ended[: clock["ended"]], still_open])
+    return table, np.arange(len(table)) >= clock["ended"]

@@ -1,6 +1,7 @@
 """Sags, swells and interruptions, from one-cycle RMS values as in IEC 61000-4-30.
 
 A sag or swell begins with its first phase and ends with its last. An interruption needs them all.
+A phase that has no RMS value can neither begin an event nor end one.
 """
 
 import math
@@ -15,11 +16,15 @@ KINDS = ("sag", "swell", "interruption")
 SAG, SWELL, INTERRUPTION = range(3)
 PHASES = ("", "a", "b", "ab", "c", "ac", "bc", "abc")
 """The name of each set of phases, by its bits."""
-EVENT_FIELDS = ("kind", "start", "duration", "phases", "residual", "node", "seq")
+EVENT_FIELDS = ("kind", "start", "duration", "phases", "residual", "node", "seq", "first")
 
 _THRESHOLDS, _HYSTERESIS = (0.9, 1.1, 0.1), 0.02
 _REFERENCE_SECONDS = 60.0  # The time constant of the standard's sliding reference.
 _LONGEST_EVENT = 3600.0  # Seconds, without `nominal`. Then it is the new level.
+LONGEST_UNSEEN = 1.0  # Seconds. Whether an event went on through a longer loss is not known.
+# A dead line's hum is no level to go by. It is noisy, or a small ripple on the converter's offset.
+# THD shows noise at once, and the fit's residual, which harmonics don't raise, after some cycles.
+_CLEAN_THD, _CLEAN_RESIDUAL, _RESIDUAL_FITS = 0.12, 5e-5, 25
 
 
 @compiled
@@ -31,36 +36,51 @@ def detect(c: Constants, state: State, m: int, t: float) -> bool:
     energised = _find_new_level(levels, state.meters[m], phases, t, memory)
     if not c.nominal:
         is_open[SWELL] &= ~energised
-    lowest, highest, below, above, live = math.inf, -math.inf, 0, 0, 0
+    lowest, highest, below, above, live, lost = math.inf, -math.inf, 0, 0, 0, 0
     for p in range(phases):
-        if math.isnan(rms[p]):
-            return bool(is_open[SAG] | is_open[SWELL])
         if c.nominal or reference[p] > DEAD * max(reference[0], reference[1], reference[2]):
             share = rms[p] / (c.nominal or reference[p])
+            if math.isnan(share):
+                lost |= 1 << p
+                continue
             lowest, highest, live = min(lowest, share), max(highest, share), live | 1 << p
             below |= (share < _THRESHOLDS[SAG]) << p
             above |= (share > _THRESHOLDS[SWELL]) << p
-    if not live:
+    if not live | lost:
         return False
 
     for kind in range(len(KINDS)):
         sign, extreme = (1.0, highest) if kind == SWELL else (-1.0, lowest)
         beyond = sign * ((lowest if kind == SAG else highest) - _THRESHOLDS[kind])
-        if beyond > 0:
-            if not is_open[kind]:
-                if levels["stepped"]:  # End the cycle now, so that a row tells of it at once.
-                    state.clock[0]["phase"] = max(state.clock[0]["phase"], 1.0)
-                levels["start"][kind], levels["residual"][kind] = t, extreme
-            is_open[kind] |= (below, above, live)[kind]
-            if sign * (extreme - levels["residual"][kind]) > 0:
-                levels["residual"][kind] = extreme
-        elif beyond <= -_HYSTERESIS:
+        if live and beyond > 0 and not (kind == INTERRUPTION and lost):
+            _extend(state.clock[0], levels, kind, (below, above, live)[kind], extreme, t)
+        elif live and beyond <= -_HYSTERESIS and (kind == INTERRUPTION or not is_open[kind] & lost):
             end(state, m, kind, t)
+        elif not lost or (live and kind != INTERRUPTION and beyond > -_HYSTERESIS):
+            levels["last_seen"][kind] = t
+        elif t - levels["last_seen"][kind] > LONGEST_UNSEEN:
+            end(state, m, kind, levels["last_seen"][kind])
     if is_open[SAG] | is_open[SWELL]:
         return True
     steady = state.meters[m]["flag"] == 0 and not levels["stepped"]
     _slide_reference(levels, phases, steady, memory)
     return False
+
+
+@compiled
+def _extend(clock: Any, levels: Any, kind: int, phases: int, extreme: float, t: float) -> None:
+    """Add a window that is past the threshold to its event, which may begin with it."""
+    if not levels["phases"][kind]:
+        if levels["stepped"]:  # End the cycle now, so that a row tells of it at once.
+            clock["phase"] = max(clock["phase"], 1.0)
+        levels["start"][kind], levels["residual"][kind], levels["first"][kind] = t, extreme, 0
+    # Phases that step together cross up to a window apart, by where each is in its cycle.
+    if (t - levels["start"][kind]) * clock["rms_hertz"] < 0.75:
+        levels["first"][kind] |= phases
+    levels["phases"][kind] |= phases
+    levels["last_seen"][kind] = t
+    residual = levels["residual"][kind]
+    levels["residual"][kind] = max(residual, extreme) if kind == SWELL else min(residual, extreme)
 
 
 @compiled
@@ -72,6 +92,7 @@ def end(state: State, m: int, kind: int, t: float) -> None:
         state.ended[row, 0], state.ended[row, 1], state.ended[row, 2] = kind, start, t - start
         state.ended[row, 3], state.ended[row, 4] = levels["phases"][kind], levels["residual"][kind]
         state.ended[row, 5], state.ended[row, 6] = m, clock["events"]
+        state.ended[row, 7] = levels["first"][kind]
         clock["events"] += 1
         clock["ended"], levels["phases"][kind] = row + 1, 0
 
@@ -89,9 +110,12 @@ def _find_new_level(levels: Any, meter: Any, phases: int, t: float, memory: floa
         longest = _REFERENCE_SECONDS if doubtful else _LONGEST_EVENT
         lasting |= is_open[kind] != 0 and t - levels["start"][kind] > longest
     steady = meter["flag"] == 0 and not levels["stepped"] and not is_open[INTERRUPTION]
+    quiet = meter["fits"] > _RESIDUAL_FITS and meter["noise"] < _CLEAN_RESIDUAL
     for p in range(phases):
-        risen = steady and min(rms[p], size(meter["phasors"][p])) > ENERGISED * reference[p]
-        if (first or risen or (lasting and steady)) and rms[p] >= 0:
+        least = ENERGISED * reference[p]
+        risen = steady and rms[p] > least and size(meter["phasors"][p]) > least
+        clean = (quiet or levels["thd"][p] < _CLEAN_THD) and rms[p] > DEAD * abs(levels["mean"][p])
+        if ((first or risen) and clean) or (lasting and steady and rms[p] >= 0):
             reference[p], levels["averaged"] = rms[p], 1
             energised |= risen << p
     return energised

@@ -1,7 +1,8 @@
 """One meter's estimate at the end of a cycle, and whether it can be trusted.
 
-The window grows from the end of the last trouble: the start, a gap or a disturbance. So a short
+The window grows from the end of the last trouble: the start, a loss or a disturbance. So a short
 record has a short window, and no trusted estimate rests on a disturbed sample.
+A phase whose samples were lost is left out of the fit, and has NaN for its phasor.
 """
 
 import math
@@ -28,11 +29,16 @@ _WEAK = 0.5
 
 
 @compiled
-def assess(c: Constants, state: State, m: int, newest: int, newest_hop: int, span: int) -> None:
-    """Fit meter `m`'s last `span` filtered hops, and set its flag."""
+def assess(c: Constants, state: State, m: int, newest: int, newest_hop: int) -> None:
+    """Fit meter `m`'s newest filtered hops, and set its flag."""
     meter, v, hop_seconds = state.meters[m], state.filtered[m], c.hop * c.dt
     phasors, usual = meter["phasors"], meter["usual"]
-    strong = _strong_phases(state.levels[m]["rms"], len(v))
+    longest = min(max(meter["calm"], SHORTEST_SPAN), c.longest_span)
+    strong, span = _choose_phases(v, state.levels[m]["rms"], newest_hop, longest)
+    if span < SHORTEST_SPAN:
+        if state.clock[0]["samples"] >= len(c.taps) + (SHORTEST_SPAN + 2) * c.hop:
+            lose_fit(meter)
+        return
     h, slope = fit(v, strong, newest_hop, span)
     frequency = hertz(h, hop_seconds)
     in_band = c.band.lowest <= frequency <= c.band.highest
@@ -44,8 +50,11 @@ def assess(c: Constants, state: State, m: int, newest: int, newest_hop: int, spa
     highest_usual = max(usual[0], usual[1], usual[2])
     power, offset, variance, dead, sagging = 0.0, 0.0, 0.0, True, False
     for p in range(len(v)):
-        omega = 2 * math.pi * frequency * hop_seconds
-        phasors[p] = to_rms * find_phasor(v[p, newest_hop:], span, omega)
+        omega, own_span = 2 * math.pi * frequency * hop_seconds, _span(v[p, newest_hop:], span)
+        if own_span < SHORTEST_SPAN:
+            phasors[p] = math.nan
+            continue
+        phasors[p] = to_rms * find_phasor(v[p, newest_hop:], own_span, omega)
         rms = size(phasors[p])
         dead &= rms <= DEAD * highest_usual
         sagging |= rms < _DEEP_SAG * usual[p] and usual[p] > DEAD * highest_usual
@@ -56,7 +65,8 @@ def assess(c: Constants, state: State, m: int, newest: int, newest_hop: int, spa
     meter["h"], meter["slope"], meter["span"] = h, slope, span if sinusoid else 0
 
     overdue = meter["flagged"] * hop_seconds > _LONGEST_SAG_SECONDS
-    was_trusted = meter["flag"] in (0, TRANSIENT) and not overdue
+    resumed = meter["flag"] == MISSING and state.clock[0]["locked"]
+    was_trusted = (meter["flag"] in (0, TRANSIENT) or resumed) and not overdue
     if sinusoid and overdue:  # It was no sag, but a new level.
         usual[0] = usual[1] = usual[2] = 0.0
         sagging = False
@@ -72,18 +82,40 @@ def assess(c: Constants, state: State, m: int, newest: int, newest_hop: int, spa
         meter["flag"] = meter["flagged"] = 0
         for p in range(len(v)):
             rms = size(phasors[p])
-            usual[p] += (rms - usual[p]) / (1 if rms > ENERGISED * usual[p] else _USUAL_CYCLES)
+            if not math.isnan(rms):
+                usual[p] += (rms - usual[p]) / (1 if rms > ENERGISED * usual[p] else _USUAL_CYCLES)
 
 
 @compiled
-def _strong_phases(rms: Floats, phases: int) -> int:
-    """A bit for each that is not far below another. An open pole rings at its own frequency."""
-    highest, strong = 0.0, 0
-    for p in range(phases):
+def lose_fit(meter: Any) -> None:
+    meter["flag"], meter["span"], meter["expected"] = MISSING, 0, math.nan
+    meter["steady"] = meter["dead"] = False
+
+
+@compiled
+def _choose_phases(v: Floats, rms: Floats, newest: int, longest: int) -> tuple[int, int]:
+    """A bit for each phase to fit, and their span: the longest that any has without a loss.
+
+    One far below another is left out, since an open pole rings at its own frequency.
+    """
+    highest, chosen, span = 0.0, 0, 0
+    for p in range(len(v)):
         highest = rms[p] if rms[p] > highest else highest
-    for p in range(phases):
-        strong |= (not rms[p] < _WEAK * highest) << p
-    return strong
+    for p in range(len(v)):
+        own = -1 if rms[p] < _WEAK * highest else _span(v[p, newest:], longest)
+        if own > span:
+            chosen, span = 0, own
+        chosen |= (own == span) << p
+    return chosen, span
+
+
+@compiled
+def _span(x: Floats, longest: int) -> int:
+    """That of the longest window with no lost hop."""
+    for k in range(longest + 2):
+        if math.isnan(x[k]):
+            return k - 2
+    return longest
 
 
 @compiled
@@ -94,16 +126,16 @@ def _is_disturbed(meter: Any, v: Floats, phases: int, newest: int) -> bool:
     """
     span, h, slope = meter["span"], meter["h"], meter["slope"]
     unexplained = misfit(v, phases, newest, span, h, slope)
-    surprise = (fit(v, phases, newest, SHORTEST_SPAN)[0] - meter["expected"]) ** 2
+    innovation = (fit(v, phases, newest, SHORTEST_SPAN)[0] - meter["expected"]) ** 2
     meter["expected"] = h + slope * (span - SHORTEST_SPAN) / 2
     meter["fits"] += 1
-    strays, meter["noise"] = _judge(unexplained, meter["noise"], meter["fits"])
-    surprises, meter["unrest"] = _judge(surprise, meter["unrest"], meter["fits"])
-    return strays or surprises
+    is_misfit, meter["noise"] = _test_outlier(unexplained, meter["noise"], meter["fits"])
+    is_shifted, meter["unrest"] = _test_outlier(innovation, meter["unrest"], meter["fits"])
+    return is_misfit or is_shifted
 
 
 @compiled
-def _judge(error: float, usual: float, fits: int) -> tuple[bool, float]:
+def _test_outlier(error: float, usual: float, fits: int) -> tuple[bool, float]:
     """Whether an error is unusual, and the new usual size: only what persists comes to be noise."""
     if math.isnan(error):
         return False, usual

@@ -7,7 +7,7 @@ import numpy as np
 
 from qstream.stages.frequency.bandpass import Band
 from qstream.stages.frequency.coarse import coarse_hertz
-from qstream.stages.frequency.cycle import measure_rms, push, rms_window
+from qstream.stages.frequency.cycle import interpolate, measure_rms, push, rms_window
 from qstream.stages.frequency.state import LEVELS
 from qstream.toolkit import Array, Floats, Segment, compiled
 
@@ -48,9 +48,10 @@ def start(nodes: int, phases: int, length: int) -> Readings:
 
 
 @compiled
-def run(constants: tuple[Band, float, int], state: Readings, segment: Segment) -> int:
+def run(constants: tuple[Band, float, int, int], state: Readings, segment: Segment) -> int:
     """Write a row each half cycle, and return their count."""
-    (band, dt, hop), (voltage,), progress = constants, segment.inputs, state.progress[0]
+    (band, dt, hop, longest_loss), (voltage,) = constants, segment.inputs
+    progress = state.progress[0]
     nodes, phases, length = state.raw.shape[0], state.raw.shape[1], state.raw.shape[2] // 2
     out, taken, rows = Measured(*segment.outputs), 0, 0
     if segment.gap:
@@ -58,9 +59,14 @@ def run(constants: tuple[Band, float, int], state: Readings, segment: Segment) -
     while taken < len(voltage):
         due = max(progress["rms_end"], hop) - progress["samples"]
         stop, before = min(taken + due, len(voltage)), -progress["samples"] % length
-        for k in range(nodes * phases):
-            push(state.raw[k // phases, k % phases], before, voltage[taken:stop, k])
         progress["samples"] += stop - taken
+        newest, count = -progress["samples"] % length, min(stop - taken, length - longest_loss - 1)
+        hertz = progress["rms_hertz"] if progress["rms_hertz"] < band.highest else band.centre
+        for k in range(nodes * phases):
+            line, offset = state.raw[k // phases, k % phases], state.levels[k // phases]["offset"]
+            push(line, before, voltage[taken:stop, k])
+            omega = 2 * math.pi * hertz * dt
+            interpolate(line, newest, count, longest_loss, omega, offset[k % phases])
         if stop - taken == due and _measure(band, dt, hop, state, out, rows):
             out.seq[rows, 0], out.t[rows, 0] = progress["seq"], segment.t[stop - 1]
             progress["seq"] += 1

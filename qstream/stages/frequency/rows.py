@@ -16,13 +16,14 @@ from qstream.stages.frequency.sequences import SEQUENCE_FIELDS, describe, size
 from qstream.stages.frequency.state import Constants, State
 from qstream.toolkit import Segment, compiled
 
-GROUP_FIELDS = ("seq", "t", "frequency_hz", "rocof_hz_per_s", "steady_hz", "coarse_hz", "ended")
-PHASE_FIELDS = ("rms", "magnitude", "angle", "thd", "lowest_rms", "highest_rms")
-METER_FIELDS = (*SEQUENCE_FIELDS, "mean_rms", "in_event")
-"""The output columns, in order: of the whole ring, of each phase, and of each meter."""
+_OF_GROUP = ("seq", "t", "frequency_hz", "rocof_hz_per_s", "steady_hz", "coarse_hz", "ended")
+_OF_PHASE = ("rms", "magnitude", "angle", "thd", "lowest_rms", "highest_rms")
+_OF_METER = (*SEQUENCE_FIELDS, "mean_rms", "in_event")
+COLUMNS = (*_OF_GROUP, *_OF_PHASE, *_OF_METER, "rocof_size")
+"""The outputs, in the order of the indices below."""
 _SEQ, _T, _FREQUENCY, _ROCOF, _STEADY, _COARSE, _ENDED = range(7)
 _RMS, _MAGNITUDE, _ANGLE, _THD, _LOWEST, _HIGHEST, _SEQUENCES = range(7, 14)
-_MEAN_RMS, _IN_EVENT = range(19, 21)
+_MEAN_RMS, _IN_EVENT, _ROCOF_SIZE = range(19, 22)
 
 _FURTHEST_CYCLES = 0.6
 """A row further than this from its estimate lies beside a disturbance, and is flagged."""
@@ -120,6 +121,7 @@ def _write_row(
     segment.flag[row, 0] = estimate.flag or (0 if near else TRANSIENT)
     out[_SEQ][row, 0], out[_T][row, 0] = clock["seq"], t
     out[_FREQUENCY][row, 0], out[_ROCOF][row, 0] = frequency, rocof
+    out[_ROCOF_SIZE][row, 0] = math.nan if segment.flag[row, 0] else abs(rocof)
     # While a voltage keeps stepping, rows stay ahead of the estimate, which an alarm still needs.
     out[_STEADY][row, 0] = frequency if estimate.steady and (near or ahead > 0) else math.nan
     out[_COARSE][row, 0] = math.nan
@@ -149,15 +151,16 @@ def _write_row(
                 hertz(meter["h"], c.hop * c.dt) * since_phasors - bend,
             )
         known = meter["flag"] in (0, TRANSIENT) or meter["dead"]
-        total, any_alive = 0.0, False
+        total, any_alive, usual = 0.0, False, meter["usual"]
+        least = math.inf if meter["dead"] else DEAD * max(usual[0], usual[1], usual[2])
         for p in range(phases):
             at, phasor = m * phases + p, phasors[p]
             magnitude = out[_MAGNITUDE][row, at] = size(phasor) if known else math.nan
-            alive = magnitude > DEAD * meter["usual"][p] and not meter["dead"]
+            alive = magnitude > least
             any_alive |= alive
             angle = math.atan2(phasor.imag, phasor.real) / (2 * math.pi) + turns - reference
             angle = 360 * (angle - np.rint(angle))
-            out[_ANGLE][row, at] = angle if magnitude > 0 and not meter["dead"] else math.nan
+            out[_ANGLE][row, at] = angle if alive else math.nan
             out[_RMS][row, at] = shown["rms"][p]
             out[_THD][row, at] = shown["thd"][p] if alive else math.nan
             out[_LOWEST][row, at] = levels["lowest"][p]

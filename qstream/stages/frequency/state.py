@@ -1,20 +1,22 @@
-"""What the compiled code is given, and what it keeps for each stream.
+"""What the compiled code is given, what it keeps for each stream, and how that is saved.
 
-A *position* is a count of samples since the last gap, and may have a fraction.
+A *position* is a count of samples since the last long gap, and may have a fraction.
 """
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from qstream.stages.frequency.bandpass import Band
 from qstream.stages.frequency.sequences import SEQUENCE_FIELDS
-from qstream.toolkit import Array, Flag, Floats
+from qstream.toolkit import Array, Flag, Floats, named
 
 CLOCK = np.dtype(
     [
-        ("samples", np.int64),  # Since the last gap. It places the newest entry of each line.
+        ("samples", np.int64),  # The position that has been filtered and measured.
+        ("pending", np.int64),  # The samples in the raw lines beyond it.
         ("began", np.float64),  # The time of the stream's first sample.
         ("phase", np.float64),  # The part of the present cycle that has passed.
         ("hertz", np.float64),  # The last steady estimate, its change and its weight 2 cos ω.
@@ -38,7 +40,6 @@ CLOCK = np.dtype(
 METER = np.dtype(
     [
         ("flag", np.int64),
-        ("clean", np.int64),  # Samples since one was missing.
         ("calm", np.int64),  # Hops since the last disturbance.
         ("flagged", np.int64),  # Hops since the last unflagged estimate.
         ("span", np.int64),  # Hops in the last window; 0 if it held no sinusoid.
@@ -51,9 +52,6 @@ METER = np.dtype(
         ("expected", np.float64),  # What the last fit predicts for the shortest window.
         ("noise", np.float64),  # The usual misfit, and the usual error of that prediction.
         ("unrest", np.float64),
-        ("error", np.float64),  # The squared error and signal at the last hop.
-        ("signal", np.float64),
-        ("unscored", np.int64),  # The samples since, for which they stand.
         ("coarse_hertz", np.float64),  # What was found in any band, while not locked.
         ("usual", np.float64, 3),  # Each phase's magnitude, over the last several seconds.
         ("phasors", np.complex128, 3),
@@ -79,7 +77,9 @@ LEVELS = np.dtype(
         ("averaged", np.int64),  # The windows in it.
         ("start", np.float64, 3),  # For each kind of event: when the open one began,
         ("phases", np.int64, 3),  # a bit for each of its phases (0 if none is open),
-        ("residual", np.float64, 3),  # and its extreme.
+        ("first", np.int64, 3),  # those that it began on,
+        ("residual", np.float64, 3),  # its extreme,
+        ("last_seen", np.float64, 3),  # and the last time that it was measured.
         ("lowest", np.float64, 3),  # Each phase's extremes since the last row.
         ("highest", np.float64, 3),
     ],
@@ -103,6 +103,7 @@ class Constants(NamedTuple):
     taps: Floats
     dt: float
     hop: int
+    longest_loss: int
     longest_span: int
     nominal: float
     """This and the next two are 0 if they are not set."""
@@ -143,9 +144,10 @@ def new_state(
     clock = _unknown(1, CLOCK, "began", "row_position", "report")
     clock["hertz"] = clock["rms_hertz"] = band.centre
     clock["h"] = 2 * math.cos(2 * math.pi * band.centre * band.hop(dt) * dt)
-    meters = _unknown(nodes, METER, "error", "coarse_hertz", "sequences")
+    meters = _unknown(nodes, METER, "expected", "coarse_hertz", "sequences")
     meters["flag"] = Flag.WARMING_UP
     levels = _unknown(nodes, LEVELS, "rms", "thd", "phasors", "misfit", "mean", "lowest", "highest")
+    levels["last_seen"] = np.nan
     history, shown = (
         np.zeros((windows, nodes), WINDOW),
         _unknown(nodes, WINDOW, "rms", "thd", "phasors"),
@@ -160,3 +162,51 @@ def _unknown(count: int, dtype: np.dtype[np.void], *fields: str) -> Array:
     for field in fields:
         records[field] = np.nan
     return records
+
+
+def newest_first(line: Floats, written: int) -> Floats:
+    """A view of a doubled line into which `written` values have gone."""
+    length = line.shape[2] // 2
+    return line[:, :, -written % length :][:, :, :length]
+
+
+def save(c: Constants, state: State) -> dict[str, Array]:
+    """Each buffer once, in order, and only as far as it is used."""
+    clock = state.clock[0]
+    waiting = np.arange(clock["reported"], clock["measured"]) % len(state.history)
+    filtered = newest_first(state.filtered, clock["samples"] // c.hop)
+    raw = newest_first(state.raw, clock["samples"] + clock["pending"])
+    kept = state._replace(
+        raw=raw[:, :, : len(c.taps) + max(clock["pending"] - c.hop, 0)],
+        filtered=filtered[:, :, : c.longest_span + 2],
+        history=state.history[waiting],
+        ended=state.ended[: clock["ended"]],
+    )
+    return dict(named.arrays(kept))
+
+
+def load(c: Constants, state: State, saved: Mapping[str, Array], *, lines: bool) -> None:
+    """Go on from what `save` gave, which may have been under another `window` or `reports`."""
+    for name in ("clock", "meters", "levels", "shown"):
+        named.fill(getattr(state, name), saved, name)
+    clock = state.clock[0]
+    if lines:
+        _fill_line(state.raw, saved["raw"], clock["samples"] + clock["pending"])
+        _fill_line(state.filtered, saved["filtered"], clock["samples"] // c.hop)
+
+    # Half is left free for the windows that end before the next row.
+    room = len(state.history) // 2
+    count = min(clock["measured"] - clock["reported"], room)
+    clock["reported"] = clock["measured"] - count
+    waiting = np.arange(clock["reported"], clock["measured"]) % len(state.history)
+    for field in WINDOW.names or () if count else ():
+        state.history[field][waiting] = saved[f"history.{field}"][-count:]
+    clock["ended"] = count = min(clock["ended"], len(state.ended))
+    if count:
+        state.ended[:count, : saved["ended"].shape[1]] = saved["ended"][:count]
+
+
+def _fill_line(line: Floats, values: Floats, written: int) -> None:
+    length = line.shape[2] // 2
+    places = (np.arange(min(length, values.shape[2])) - written) % length
+    line[:, :, places] = line[:, :, places + length] = values[:, :, :length]

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from qstream.stages.frequency.event_log import Event, EventLog, unpublished_frame
-from qstream.stages.frequency.median import Median
 from qstream.stages.frequency.sequences import SEQUENCE_FIELDS
 from qstream.toolkit import Array, Figure, Flag, Floats, Frame, Span, Stream, Summary
 
@@ -18,33 +17,48 @@ _LONGEST_ROW = 1.0  # Seconds. More lies across a gap.
 _YEAR = 365 * 86400
 _CYCLES_BEFORE, _CYCLES_AFTER = 3, 6
 _GRIDS = (16.7, 25, 400)
+_KEPT = 4096
+_DEAD = 0.1  # As a share of the live level.
 
 
-class _Series:
-    """The median and the extremes of one quantity, and its last value."""
+class Series:
+    """The median and the extremes of one quantity, and its last value, in bounded memory.
+
+    The median is exact up to 4,096 values. After that it rests on at least 2,048, spread evenly.
+    """
 
     def __init__(self) -> None:
-        self.median, self.low, self.high, self.last = Median(), math.nan, math.nan, math.nan
+        self.low = self.high = self.last = math.nan
+        self._count, self._stride, self._kept = 0, 1, np.empty(0)
 
     def add(self, values: Floats) -> None:
         known = values[~np.isnan(values)]
         if len(known):
-            self.median.add(known.tolist())
-            self.low, self.high = (
-                min(float(known.min()), self.low),
-                max(float(known.max()), self.high),
-            )
+            self.low = min(float(known.min()), self.low)
+            self.high = max(float(known.max()), self.high)
             self.last = float(known[-1])
+        self._kept = np.append(self._kept, known[-self._count % self._stride :: self._stride])
+        self._count += len(known)
+        while len(self._kept) > _KEPT:
+            self._kept, self._stride = self._kept[::2], 2 * self._stride
+
+    @property
+    def median(self) -> float:
+        return float(np.median(self._kept)) if self._count else math.nan
 
 
 class FrequencySummary(Summary):
+    shows_error = False
+
     def __init__(self, task: Any) -> None:
         self._task, self.events = task, EventLog()
-        self._frequency, self._coarse = _Series(), _Series()
-        self._meters: defaultdict[int, defaultdict[str, _Series]]
-        self._meters = defaultdict(lambda: defaultdict(_Series))
+        self._frequency, self._coarse = Series(), Series()
+        self._meters: defaultdict[int, defaultdict[str, Series]]
+        self._meters = defaultdict(lambda: defaultdict(Series))
         self._first_row, self._last_row, self._seconds = math.inf, math.nan, 0.0
         self._disturbed: Any = 0.0  # Seconds at each meter.
+        self._rises: defaultdict[tuple[int, str], list[tuple[float, float]]] = defaultdict(list)
+        """For each node and phase: the time and size of each RMS value that doubled the last."""
 
     def add(self, results: Frame, alarms: dict[str, Frame], events: Frame | None) -> None:
         self.events.add(events)
@@ -70,8 +84,9 @@ class FrequencySummary(Summary):
                 series[f"any_{name}"].add(at(node, name).ravel())
             for phase, rms in zip("abc", at(node, "rms").T, strict=False):
                 series[f"rms_{phase}"].add(rms)
+                _add_rises(self._rises[node, phase], t - steps, rms)
             for name in ("thd", *(SEQUENCE_FIELDS if three_phases else ["magnitude"])):
-                series[name].add(at(node, name)[unflagged].max(axis=1))
+                series[name].add(np.fmax.reduce(at(node, name)[unflagged], axis=1))
 
     def figures(self, stream: Stream, node: int | None) -> Iterator[Figure]:
         nodes = range(stream.layout.nodes) if node is None else [node]
@@ -117,7 +132,7 @@ class FrequencySummary(Summary):
 
     def _frequency_figures(self) -> Iterator[Figure]:
         series = self._frequency
-        yield Figure("frequency_hz", series.median.value, ".4f")
+        yield Figure("frequency_hz", series.median, ".4f")
         yield Figure("min_hz", series.low, ".3f")
         yield Figure("max_hz", series.high, ".3f")
 
@@ -129,7 +144,7 @@ class FrequencySummary(Summary):
         yield Figure("min_rms", low, text=extent)
         yield Figure("max_rms", high)
         for name, label in (("unbalance", "unbalance"), ("thd", "THD of the worst phase")):
-            median = float(np.fmax.reduce([meter[name].median.value for meter in meters]))
+            median = float(np.fmax.reduce([meter[name].median for meter in meters]))
             highest = float(np.fmax.reduce([meter[f"any_{name}"].high for meter in meters]))
             parts = [f"{median:.2%} (median when undisturbed)"] * (median >= 0)
             parts += [f"{highest:.2%} at most"] * (highest >= 0)
@@ -167,10 +182,11 @@ class FrequencySummary(Summary):
         band, coarse = self._task.band, self._coarse
         if not math.isnan(self._frequency.last):
             nodes = range(stream.layout.nodes) if node is None else [node]
-            findings = (f(stream, each) for each in nodes for f in (self._wiring, self._level))
+            checks = self._wiring, self._dead_phases, self._level
+            findings = (check(stream, each) for each in nodes for check in checks)
             return "; ".join(filter(None, findings))
         rate = f"if {1 / stream.layout.dt:.6g} Hz is the sampling rate"
-        if (hertz := coarse.median.value) > 0:
+        if (hertz := coarse.median) > 0:
             grid = next((grid for grid in _GRIDS if abs(hertz / grid - 1) < 0.05), round(hertz, 1))
             low, high = f"{coarse.low:.3g}", f"{coarse.high:.3g}"
             found = f"{low} to {high}" if coarse.high > 1.03 * coarse.low else f"{hertz:.3g}"
@@ -184,17 +200,35 @@ class FrequencySummary(Summary):
         seconds = band.seconds + 0.052 / band.scale
         return f"no estimate: it takes {seconds:.2g} s of steady waveform without a gap"
 
+    def _dead_phases(self, stream: Stream, node: int) -> str:
+        """The phases that have no samples, or that were dead from the start and so had no event."""
+        rms = {phase: self._meters[node][f"rms_{phase}"] for phase in "abc"[: stream.layout.phases]}
+        live = _DEAD * np.fmax.reduce([each.last for each in rms.values()] + [self._usual(node)])
+        found, began = defaultdict(list), stream.state.clock[0]["began"]
+        for phase, each in rms.items():
+            rises = self._rises[node, phase]
+            if math.isnan(each.high):
+                found["has no usable samples"].append(phase)
+            elif rises and rises[0][1] < live and not self._task.nominal:
+                t = next((t for t, volts in rises if volts >= live), None)
+                when = "throughout" if t is None else f"until {t - began:.1f} s"
+                found[f"is dead {when} (for events, set 'nominal')"].append(phase)
+        said = []
+        for what, names in found.items():
+            subjects = ["the line"] if len(names) == len(rms) else [f"phase {n}" for n in names]
+            said += [f"{subject} {what}" for subject in subjects]
+        return "; ".join(said)
+
+    def _usual(self, node: int) -> float:
+        return float(np.fmax.reduce([self._meters[node][f"rms_{p}"].median for p in "abc"]))
+
     def _level(self, stream: Stream, node: int) -> str:
         """Why the events may mislead, given the level that they go by."""
-        rms = {phase: self._meters[node][f"rms_{phase}"] for phase in "abc"}
-        usual = max(
-            each.median.value for each in rms.values() if each is rms["a"] or each.high >= 0
-        )
         if nominal := self._task.nominal:
-            if abs(usual * math.sqrt(3) / nominal - 1) < 0.1:
+            if abs(self._usual(node) * math.sqrt(3) / nominal - 1) < 0.1:
                 return "'nominal' looks like a line voltage, and these are phases: divide it by √3"
-        elif dead := [phase for phase, each in rms.items() if each.high < 0.1 * usual]:
-            return f"phase {' and '.join(dead)} is dead throughout; for events, set 'nominal'"
+        elif self._usual(node) > 0 and not stream.state.levels[node]["reference"].any():
+            return "the wave is noisy or faint, like a dead line's hum; for events, set 'nominal'"
         elif any(e.open and e.kind == "swell" for e in self.events.at_end(stream.state, node)):
             return "a swell lasts to the end; if the record began within a sag, set 'nominal'"
         return ""
@@ -204,7 +238,7 @@ class FrequencySummary(Summary):
         signs, series = self._task.signs(stream.layout)[node], self._meters[node]
         prefix = f"{node}:" if stream.layout.nodes > 1 else ""
         if len(signs) == 2:  # Line voltages 60° apart, not 120°, have an unbalance of a half.
-            if not abs(series["unbalance"].median.value - 0.5) < 0.05:
+            if not abs(series["unbalance"].median - 0.5) < 0.05:
                 return ""
             advice = f"add --set invert={prefix}b" if signs.prod() > 0 else "take 'invert' away"
             return f"the line voltages look like ab and cb, not ab and bc: if so, {advice}"
@@ -218,11 +252,16 @@ class FrequencySummary(Summary):
         return f"phase {name} is wired correctly: take 'invert' away"
 
 
+def _add_rises(rises: list[tuple[float, float]], t: Floats, rms: Floats) -> None:
+    while len(higher := np.flatnonzero(rms > (2 * rises[-1][1] if rises else -1))):
+        rises.append((float(t[higher[0]]), float(rms[higher[0]])))
+
+
 def _describe(event: Event, named: bool) -> str:
     place = f" at node {event.node}" * named
     length = f"for {event.duration:.3f} s" + ", still open at the end" * event.open
     what = f"{event.kind} of {event.phases}{place} to {event.residual:.1%}"
-    return f"{_write_time(event.start)}  {what} {length}"
+    return f"{_write_time(event.start)}  {what} {length}{event.origin}"
 
 
 def _write_time(t: float) -> str:

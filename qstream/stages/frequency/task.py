@@ -3,28 +3,33 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from qstream.stages.frequency import outputs, readings, saving
+from qstream.stages.frequency import readings
 from qstream.stages.frequency.bandpass import Band
-from qstream.stages.frequency.events import EVENT_FIELDS, KINDS, PHASES
+from qstream.stages.frequency.event_log import as_frame
+from qstream.stages.frequency.events import EVENT_FIELDS, KINDS
 from qstream.stages.frequency.model import SHORTEST_SPAN
-from qstream.stages.frequency.rows import GROUP_FIELDS, METER_FIELDS, PHASE_FIELDS
+from qstream.stages.frequency.rows import COLUMNS
 from qstream.stages.frequency.sequences import SEQUENCE_FIELDS
-from qstream.stages.frequency.state import Constants, State, new_state
+from qstream.stages.frequency.state import Constants, State, load, new_state, newest_first, save
 from qstream.stages.frequency.summary import FrequencySummary
 from qstream.stages.frequency.tracker import skip, track
 from qstream.toolkit import (
     DEVIATION_GAUGES,
+    NODE,
     AlarmSettings,
     Array,
+    Axis,
     Batch,
     Column,
     Columns,
     Deviation,
+    Flag,
     Floats,
     Frame,
     Gauge,
@@ -49,6 +54,8 @@ _FASTEST_RATE = 1e8
 _SAME_RATE = 1e-3  # A rate that is measured from times differs a little each time.
 _MOST_LIVE, _MOST_PLOTTED = 4, 10
 """Meters of a ring."""
+_LONGEST_OUTAGE = 0.6
+"""Seconds. The estimate is back sooner after any one step or loss."""
 _Volts = Annotated[float, BeforeValidator(lambda level: read_level(level, "V")), Field(gt=0)]
 _Hertz = Annotated[float, BeforeValidator(lambda level: read_level(level, "Hz"))]
 
@@ -70,6 +77,7 @@ class Frequency(Task):
 
     task: str = "frequency"
     input: str = "voltage"
+    """The field that holds one phase, three phases, or the line voltages ab and bc."""
     """The field of voltages."""
     window: Seconds | None = Field(default=None, gt=0, le=10)
     """The longest time that an estimate spans; otherwise 0.2 s, or ten cycles of another grid."""
@@ -131,7 +139,7 @@ class Frequency(Task):
 
     @property
     def output_fields(self) -> tuple[Output, ...]:
-        return outputs.declared(self.band)
+        return _declare_outputs(self.band)
 
     @property
     def _window(self) -> float:
@@ -189,11 +197,11 @@ class Frequency(Task):
         made |= {"seq": Column(dtype=int), "t": Column(), "ended": ended}
         if layout.phases == 1:
             made |= dict.fromkeys(SEQUENCE_FIELDS, Column((0,))) | {"magnitude": Column(each)}
-        ordered = {name: made[name] for name in (*GROUP_FIELDS, *PHASE_FIELDS, *METER_FIELDS)}
+        ordered = {name: made[name] for name in COLUMNS}
         inputs = {self.input: Column((layout.nodes, layout.phases))}
-        # A row comes each cycle, and more fill the lag when rows catch up with a disturbance.
+        # A row comes each cycle. More fill a short gap, and the lag when rows catch up with a step.
         most = self.reports or 2 * self.band.highest
-        rows = most * layout.dt, math.ceil(most * self._lag) + 2
+        rows = most * layout.dt, math.ceil(most * (self._lag + self.band.seconds / 2)) + 2
         return Columns(inputs, ordered, layout.nodes, rows)
 
     def prepare(self, layout: Meters, fields: dict[str, Array]) -> dict[str, Array]:
@@ -220,7 +228,8 @@ class Frequency(Task):
         band, dt = self.band, layout.dt
         optional = (self.nominal or 0.0, self.nominal_hz or 0.0, self.reports or 0.0)
         basis = np.zeros((2, band.length(dt)))
-        return Constants(band, band.taps(dt), dt, band.hop(dt), self._span(dt), *optional, basis)
+        sizes = band.hop(dt), band.longest_loss(dt), self._span(dt)
+        return Constants(band, band.taps(dt), dt, *sizes, *optional, basis)
 
     def _span(self, dt: float) -> int:
         return max(round(self._window / (self.band.hop(dt) * dt)), SHORTEST_SPAN)
@@ -228,7 +237,8 @@ class Frequency(Task):
     def _lines(self, dt: float) -> tuple[int, int]:
         """The raw samples, and the filtered hops, that each phase keeps."""
         hops = max(self._span(dt), math.ceil(recent.WINDOW / self.band.hop(dt)))
-        return self.band.length(dt), hops + 2
+        pending = 2 * self.band.hop(dt) + self.band.longest_loss(dt)
+        return self.band.length(dt) + pending, hops + 2
 
     def _events_a_row(self, layout: Meters) -> int:
         cycles = math.ceil(self.band.highest / self.reports) if self.reports else 1
@@ -253,14 +263,8 @@ class Frequency(Task):
         for index in dict.fromkeys(map(results.segment_of, rows.tolist())):
             first, count = results.segments[["first", "count"]][index].item()
             table = ended[first : first + count].reshape(-1, len(EVENT_FIELDS))
-            fields = dict(zip(EVENT_FIELDS, table[~np.isnan(table[:, 0])].T.copy(), strict=True))
-            fields |= {name: fields[name].astype(np.int64) for name in ("kind", "phases", "node")}
-            if results.fields["rms"].ndim < 3:
-                del fields["node"]
-            seq, t = int(fields.pop("seq")[0]), fields["start"] + fields["duration"]
-            words = {"kind": KINDS, "phases": PHASES}
-            stream, run = results.streams[index], results.runs[index]
-            yield index, Frame(stream, fields, seq, t, run=run, words=words)
+            frame = as_frame(table[~np.isnan(table[:, 0])], is_ring=results.fields["rms"].ndim > 2)
+            yield index, replace(frame, stream=results.streams[index], run=results.runs[index])
 
     def read_gauges(self, stream: Stream) -> Iterator[Gauge]:
         """The last steady estimate, which stands through a disturbance."""
@@ -272,7 +276,7 @@ class Frequency(Task):
     def read_slow_gauges(self, stream: Stream) -> Iterator[Gauge]:
         """The one weight, 2 cos ω, beside the recent samples' least-squares one, in Hz²."""
         state, hop = stream.state, stream.constants.hop
-        lines = saving.newest_first(state.filtered, state.clock[0]["samples"] // hop)
+        lines = newest_first(state.filtered, state.clock[0]["samples"] // hop)
         v = lines[state.meters["span"] > 0, :, : math.ceil(recent.WINDOW / hop) + 2]
         x, d = v[..., 1:-1], v[..., :-2] + v[..., 2:]
         x, d = x[np.isfinite(x + d)], d[np.isfinite(x + d)]
@@ -309,7 +313,7 @@ class Frequency(Task):
         return {"grid": [layout.nodes, layout.channels, self.band.scale], "lines": lines}
 
     def save(self, stream: Stream) -> dict[str, Array]:
-        return saving.save(stream.constants, stream.state)
+        return save(stream.constants, stream.state)
 
     def load(self, stream: Stream, saved: Mapping[str, Array], meaning: dict[str, Any]) -> None:
         now = self.meaning(stream.layout)
@@ -318,7 +322,7 @@ class Frequency(Task):
         if not math.isclose(meaning["lines"]["dt"], stream.layout.dt, rel_tol=_SAME_RATE):
             raise StateMismatchError("it was learned at another sampling rate")
         same_lines = meaning["lines"] == now["lines"]
-        saving.load(stream.constants, stream.state, saved, lines=same_lines)
+        load(stream.constants, stream.state, saved, lines=same_lines)
         if not same_lines:  # The levels stand, and the lines fill again as after a gap.
             skip(stream.constants, stream.state, 1)
 
@@ -348,8 +352,9 @@ class VoltageMeasure(Task):
     def prepare(self, layout: Meters, fields: dict[str, Array]) -> dict[str, Array]:
         return self.stage.prepare(layout, fields)
 
-    def constants(self, layout: Meters) -> tuple[Band, float, int]:
-        return self.stage.band, layout.dt, self.stage.band.hop(layout.dt)
+    def constants(self, layout: Meters) -> tuple[Band, float, int, int]:
+        band, dt = self.stage.band, layout.dt
+        return band, dt, band.hop(dt), band.longest_loss(dt)
 
     def state_bytes(self, layout: Meters) -> int:
         return 16 * layout.nodes * layout.phases * self.stage.band.length(layout.dt)
@@ -359,3 +364,55 @@ class VoltageMeasure(Task):
 
     def example(self) -> Frame:
         return self.stage.example()
+
+
+def _declare_outputs(band: Band) -> tuple[Output, ...]:
+    outage = _LONGEST_OUTAGE / min(band.scale, 1)
+    of_grid = Output("", axes=(), is_measured=True, longest_outage=outage)
+    of_meter = of_grid._replace(axes=(NODE,))
+    of_phase = of_grid._replace(axes=(NODE, Axis("phase", ("a", "b", "c"))))
+    frequency = of_grid._replace(label="frequency", unit="Hz", published=False)
+    rocof = of_grid._replace(unit="Hz/s")
+    sequence = of_meter._replace(unit="V", range=(0, math.inf), unusable=0)
+    volts = sequence._replace(axes=of_phase.axes)
+    rms = volts._replace(label="RMS voltage", published=False)
+    return (
+        frequency._replace(
+            name="frequency_hz",
+            published=True,
+            range=(band.lowest, band.highest),
+            advice=""", unless 'nominal_hz' says otherwise; for a voltage, write "207 V" or so""",
+            judged_as="steady_hz",
+            measured_high="coarse_hz",
+            measured_low="coarse_hz",
+            unusable=Flag.WARMING_UP | Flag.NO_SIGNAL,
+        ),
+        rocof._replace(name="rocof_hz_per_s", measured_high="rocof_size"),
+        rms._replace(
+            name="rms",
+            published=True,
+            gauge="voltage_rms_volts",
+            measured_high="highest_rms",
+            measured_low="lowest_rms",
+        ),
+        # An RMS value bounds a fundamental from above, and needs no frequency.
+        volts._replace(name="magnitude", measured_low="lowest_rms"),
+        of_phase._replace(name="angle", unit="°", range=(-180, 180)),
+        of_phase._replace(name="thd", unit="ratio", range=(0, math.inf)),
+        sequence._replace(name="positive_sequence", measured_low="mean_rms"),
+        sequence._replace(name="negative_sequence"),
+        sequence._replace(name="zero_sequence"),
+        sequence._replace(
+            name="unbalance", label="unbalance", unit="ratio", range=(0, 1), gauge="unbalance_ratio"
+        ),
+        of_meter._replace(name="phase_order", range=(-1, 1)),
+        of_meter._replace(name="reversed_phase", range=(0, 3), gauge="reversed_phase"),
+        Output("flag", axes=()),
+        rocof._replace(name="rocof_size", label="size of the ROCOF", published=False),
+        frequency._replace(name="steady_hz"),
+        frequency._replace(name="coarse_hz"),
+        rms._replace(name="lowest_rms"),
+        rms._replace(name="highest_rms"),
+        rms._replace(name="mean_rms", axes=(NODE,)),
+        Output("in_event", axes=(NODE,), published=False),
+    )

@@ -1,50 +1,62 @@
 """The compiled loop. It filters each hop, measures RMS each half cycle and estimates each cycle."""
 
 import math
-from typing import Any
 
 from qstream.stages.frequency.coarse import coarse_hertz
 from qstream.stages.frequency.cycle import (
     fill_basis,
+    interpolate,
     measure_phasors,
     measure_rms,
     push,
     rms_window,
 )
-from qstream.stages.frequency.events import KINDS, detect, end
-from qstream.stages.frequency.meter import MISSING, NO_SIGNAL, TRANSIENT, WARMING_UP, assess
+from qstream.stages.frequency.events import KINDS, LONGEST_UNSEEN, detect, end
+from qstream.stages.frequency.meter import NO_SIGNAL, TRANSIENT, WARMING_UP, assess, lose_fit
 from qstream.stages.frequency.model import SHORTEST_SPAN, hertz, rocof
 from qstream.stages.frequency.rows import Estimate, take_history, write_rows
 from qstream.stages.frequency.state import Constants, State
-from qstream.toolkit import LARGEST_SAMPLE, RESTART, Array, Floats, Segment, compiled, score
-
-_LONGEST_GAP_IN_EVENT = 1.0  # Seconds. Whether it went on through a longer one is not known.
+from qstream.toolkit import LARGEST_SAMPLE, RESTART, Array, Segment, compiled, score
 
 
 @compiled
 def track(constants: Constants, state: State, segment: Segment) -> int:
     """Take the next voltages, and return the count of rows written."""
-    c, clock, total, taken, rows = constants, state.clock[0], len(segment.t), 0, 0
-    if segment.gap:
+    c, clock, total, rows = constants, state.clock[0], len(segment.t), 0
+    taken = -segment.gap  # A short gap is taken as NaN samples before the first.
+    if segment.gap > len(c.taps):
         skip(c, state, segment.gap)
+        taken = 0
     while taken < total:
         if math.isnan(clock["began"]):
             clock["began"] = segment.t[0]
-        count = min(c.hop - clock["samples"] % c.hop, total - taken)
-        newest = _take(state, segment.inputs[0][taken : taken + count], segment.counters)
+        count = c.hop - (clock["samples"] + clock["pending"]) % c.hop
+        count = min(count, -taken if taken < 0 else total - taken)
+        _take(state, segment, taken, count)
         taken += count
-        if clock["samples"] % c.hop:
-            break
-        origin = segment.t[taken - 1] - (clock["samples"] - 1) * c.dt
-        newest_hop = _filter(c, state, newest, segment.counters)
-        while clock["rms_end"] <= clock["samples"] and _measure(c, state, newest, origin):
-            pass
-        clock["phase"] += clock["hertz"] * c.hop * c.dt
-        if clock["phase"] >= 1:
-            clock["phase"] -= 1
-            estimate = _estimate(c, state, newest, newest_hop)
-            rows = write_rows(c, state, estimate, segment, origin, rows)
+        received = clock["samples"] + clock["pending"]
+        if received % c.hop:
+            continue
+        origin = segment.t[max(taken - 1, 0)] + (min(taken - 1, 0) - received + 1) * c.dt
+        ready = received - _interpolate(c, state, received)
+        for position in range(clock["samples"] // c.hop * c.hop + c.hop, ready + 1, c.hop):
+            clock["samples"], clock["pending"] = position, received - position
+            rows = _take_hop(c, state, segment, origin, rows)
     return rows
+
+
+@compiled
+def _take_hop(c: Constants, state: State, segment: Segment, origin: float, rows: int) -> int:
+    clock = state.clock[0]
+    newest = -clock["samples"] % (state.raw.shape[2] // 2)
+    newest_hop = _filter(c, state, newest, segment.counters)
+    while clock["rms_end"] <= clock["samples"] and _measure(c, state, newest, origin):
+        pass
+    clock["phase"] += clock["hertz"] * c.hop * c.dt
+    if clock["phase"] < 1:
+        return rows
+    clock["phase"] -= 1
+    return write_rows(c, state, _estimate(c, state, newest, newest_hop), segment, origin, rows)
 
 
 @compiled
@@ -52,12 +64,13 @@ def skip(c: Constants, state: State, gap: int) -> None:
     """Pass over samples that never arrived."""
     clock = state.clock[0]
     take_history(state, math.inf)
-    clock["samples"], clock["rms_end"], clock["row_position"] = 0, 0.0, math.nan
+    clock["samples"] = clock["pending"] = 0
+    clock["rms_end"], clock["row_position"] = 0.0, math.nan
     if gap < RESTART:
         clock["seq"] += int(gap * c.dt * (c.reports or clock["hertz"]))
     for m in range(len(state.meters)):
         meter, levels = state.meters[m], state.levels[m]
-        _lose_fit(meter)
+        lose_fit(meter)
         state.shown[m]["in_event"] = levels["stepped"] = False
         for p in range(state.raw.shape[1]):
             state.shown[m]["rms"][p] = levels["rms"][p] = levels["mean"][p] = math.nan
@@ -70,38 +83,44 @@ def skip(c: Constants, state: State, gap: int) -> None:
                 meter["flag"], meter["usual"][p], clock["locked"] = WARMING_UP, 0.0, False
                 levels["reference"][p], levels["averaged"] = 0.0, 0
                 levels["lowest"][p] = levels["highest"][p] = math.nan
-        for kind in range(len(KINDS) if gap * c.dt > _LONGEST_GAP_IN_EVENT else 0):
+        for kind in range(len(KINDS) if gap * c.dt > LONGEST_UNSEEN else 0):
             end(state, m, kind, clock["rms_time"])
 
 
 @compiled
-def _lose_fit(meter: Any) -> None:
-    meter["flag"], meter["clean"], meter["span"], meter["error"] = MISSING, 0, 0, math.nan
-    meter["steady"], meter["dead"], meter["unscored"] = False, False, 0
+def _take(state: State, segment: Segment, first: int, count: int) -> None:
+    """Put a segment's samples into the raw lines; or before its start, as many NaN."""
+    raw, clock, voltage = state.raw, state.clock[0], segment.inputs[0]
+    phases, length = raw.shape[1], raw.shape[2] // 2
+    at = -(clock["samples"] + clock["pending"]) % length
+    for m in range(len(raw)):
+        usable = True
+        for p in range(phases):
+            if first >= 0:
+                usable &= push(raw[m, p], at, voltage[first : first + count, m * phases + p])
+            for n in range(count if first < 0 else 0):
+                k = (at - 1 - n) % length
+                raw[m, p, k] = raw[m, p, k + length] = math.nan
+        for n in range(first, first if usable else first + count):
+            for p in range(phases):
+                if not abs(voltage[n, m * phases + p]) <= LARGEST_SAMPLE:
+                    segment.counters[m]["missing"] += 1
+                    break
+    clock["pending"] += count
 
 
 @compiled
-def _take(state: State, voltage: Floats, counters: Array) -> int:
-    """Put samples into the raw lines, and return the index of the newest."""
-    raw, clock = state.raw, state.clock[0]
-    phases, length = raw.shape[1], raw.shape[2] // 2
-    at = before = -clock["samples"] % length
+def _interpolate(c: Constants, state: State, received: int) -> int:
+    """Fill the newest hop's short losses. Return the samples that must wait for one to end."""
+    raw, waiting = state.raw, 0
+    newest = -received % (raw.shape[2] // 2)
+    omega = 2 * math.pi * min(state.clock[0]["rms_hertz"], c.band.highest) * c.dt
     for m in range(len(raw)):
-        meter, usable, clean = state.meters[m], True, len(voltage)
-        for p in range(phases):
-            at, sound = push(raw[m, p], before, voltage[:, m * phases + p])
-            usable &= sound
-        for n in range(0 if usable else len(voltage)):
-            for p in range(phases):
-                if not abs(voltage[n, m * phases + p]) <= LARGEST_SAMPLE:
-                    counters[m]["missing"] += 1
-                    _lose_fit(meter)
-                    clean = len(voltage) - 1 - n
-                    break
-        meter["clean"] += clean
-        meter["unscored"] += 0 if math.isnan(meter["error"]) else clean
-    clock["samples"] += len(voltage)
-    return int(at)
+        for p in range(raw.shape[1]):
+            offset = state.levels[m]["offset"][p]
+            unended = interpolate(raw[m, p], newest, c.hop, c.longest_loss, omega, offset)
+            waiting = max(waiting, unended)
+    return waiting
 
 
 @compiled
@@ -117,13 +136,12 @@ def _filter(c: Constants, state: State, newest: int, counters: Array) -> int:
             for i in range(len(taps)):
                 value += taps[i] * line[i]
             v[m, p, k] = v[m, p, k + length] = value
-            error += (value + v[m, p, k + 2] - clock["h"] * v[m, p, k + 1]) ** 2
-            signal += value * value
-        if meter["unscored"]:
-            score(counters[m], meter["error"], meter["signal"], meter["unscored"])
-        meter["error"] = error if clock["locked"] else math.nan  # Else `h` is only a guess.
-        meter["signal"], meter["unscored"] = signal, 0
-        meter["expected"] += meter["slope"] if signal >= 0 else math.nan
+            residual = value + v[m, p, k + 2] - clock["h"] * v[m, p, k + 1]
+            if not math.isnan(residual):
+                error, signal = error + residual * residual, signal + value * value
+        if clock["locked"] and signal > 0:  # Before that, `h` is only a guess.
+            score(counters[m], error, signal, c.hop)
+        meter["expected"] += meter["slope"]
         meter["calm"] += 1
         meter["flagged"] += 1
     return int(k)
@@ -189,11 +207,7 @@ def _estimate(c: Constants, state: State, newest: int, newest_hop: int) -> Estim
     """Fit each meter's window, and pool the fits."""
     clock, meters, length = state.clock[0], state.meters, len(c.taps)
     for m in range(len(meters)):
-        meter = meters[m]
-        clean_hops = (meter["clean"] - length) // c.hop - 1
-        span = min(clean_hops, max(meter["calm"], SHORTEST_SPAN), c.longest_span)
-        if span >= SHORTEST_SPAN:
-            assess(c, state, m, newest, newest_hop, span)
+        assess(c, state, m, newest, newest_hop)
 
     flag = _shared_flag(meters)
     span, steady, h, slope = _pool(meters, flag)

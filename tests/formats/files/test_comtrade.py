@@ -248,3 +248,32 @@ def test_in_a_folder_one_bad_record_stops_no_other(read, save, tmp_path):
     reading = read(tmp_path)
     assert reading.recording.streams == ["early", "late"]
     assert [name in reading.warnings for name in ("bad", "notes", "hidden")] == [True, True, False]
+
+
+def test_in_1991_a_count_of_minus_one_on_a_dead_line_or_at_a_zero_crossing_is_a_value(pair):
+    steps = [[100, 200, 300], [-1, 150, -1], [-100, -1, -1], *[[0, -1, -1], [-1, -1, -1]] * 10]
+    steps += [[100, 200, 300]]
+    cfg = comtrade_cfg(len(steps), "BINARY", 1991, date="03/04/97")
+    assert_array_equal(pair(cfg, comtrade_dat(steps, "BINARY")).values, np.array(steps) / 2)
+
+
+@pytest.mark.parametrize("names", [("Va", "Vb", "Vc"), ("Vab", "Vbc")])
+def test_each_bus_is_a_stream_whatever_its_level(read, save, names):
+    channels = {line(f"North V{name}", unit="kV"): phase(at) for at, name in enumerate("abc")}
+    channels |= {line(f"South {name}"): phase(at) for at, name in enumerate(names)}
+    reading = read(record(save, channels, SECONDS, RATE))
+    buses = {name: each.bus for name, each in reading.recording.records.items()}
+    assert buses == {"bay": "Bay 2: North", "bay~2": "Bay 2: South"}
+    assert_allclose(reading["bay"].values, 1000 * reading["bay~2"].values, atol=2000)
+    assert reading.warnings == ""
+
+
+def test_line_voltages_beside_their_phases_are_no_second_bus(read, save):
+    lines = {line(name): phase(at) for at, name in enumerate(("Vab", "Vbc", "Vca"))}
+    assert read(record(save, lines | PHASES, SECONDS, RATE)).recording.streams == ["bay"]
+
+
+def test_a_lost_line_voltage_leaves_the_other(read, save):
+    channels = {line("Vab"): phase(0), line("Vbc"): lambda t: np.full_like(t, 99999)}
+    values = read(record(save, channels, SECONDS, RATE)).values
+    assert np.isfinite(values).all(axis=0).tolist() == [True, False, False]

@@ -105,9 +105,17 @@ def test_a_short_event_between_slow_reports_raises(retained, alarm):
 
 
 def test_a_missing_phase_hides_no_sag_of_another_and_clears_nothing():
-    voltage = record(2, events=[Sag(1, 0.2, 0.5, (0,))])
+    voltage = record(2.5, events=[Sag(1, 0.2, 0.5, (0,))])
     voltage[RATE // 2 :, 2] = np.nan
-    assert states(watch(voltage, **LOW)) == [CLEARED, RAISED]
+    assert states(watch(voltage, **LOW)) == [CLEARED, RAISED, UNKNOWN]
+    assert states(watch(voltage, component=0, **LOW)) == [CLEARED, RAISED, CLEARED]
+
+
+@pytest.mark.parametrize("slope", [-2, 2])
+def test_a_rocof_alarm_above_goes_by_size_and_one_below_by_sign(slope):
+    voltage, field = record(3, events=[Ramp(1, 1, slope)]), "rocof_hz_per_s"
+    assert states(watch(voltage, field=field, above=1)) == [CLEARED, RAISED, CLEARED]
+    assert (RAISED in states(watch(voltage, field=field, below=-1))) == (slope < 0)
 
 
 def test_a_sag_in_a_late_frame_raises():

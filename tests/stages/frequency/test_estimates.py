@@ -8,7 +8,7 @@ from qstream.errors import RefusalError
 from qstream.frame import Frame
 from qstream.stages.counters import Flag
 from qstream.stages.frequency import Frequency
-from qstream.stages.frequency.median import Median
+from qstream.stages.frequency.summary import Series
 from sensors.grid import Grid, Jump, Ramp, Sag
 from testbed import frequency as benchmark
 from tests.stages.frequency.stage import RATE, Run, record
@@ -243,7 +243,7 @@ def test_a_missing_sample_is_counted_and_reaches_no_estimate(bad):
     voltage[1600, 1] = bad
     run = Run(voltage)
     assert (run.report.used, run.report.dropped["missing"]) == (RATE - 1, 1)
-    assert run.flags(0.1, 1) == {0, Flag.MISSING}
+    assert run.flags(0.1, 1) == {0}
     assert run.worst(Grid()) < 0.005
     assert np.isfinite(run.group.nodes["error"])
 
@@ -369,11 +369,11 @@ def test_a_setting_that_cannot_be_obeyed_is_refused(options, words):
 
 def test_the_median_of_a_long_record_is_close_however_it_is_cut():
     values = np.random.default_rng(1).normal(50, 0.02, 200_000)
-    whole, cut = Median(), Median()
+    whole, cut = Series(), Series()
     whole.add(values)
     for piece in np.array_split(values, 777):
         cut.add(piece)
-    assert whole.value == cut.value == pytest.approx(np.median(values), abs=0.002)
+    assert whole.median == cut.median == pytest.approx(np.median(values), abs=0.002)
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)

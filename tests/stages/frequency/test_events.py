@@ -68,7 +68,30 @@ def test_events_are_published_once_each_with_words_and_numbers():
     ]
     first = run.events[0]
     assert first.stream == "f/grid/events"
-    assert list(first.fields) == ["kind", "start", "duration", "phases", "residual"]
+    assert list(first.fields) == ["kind", "start", "duration", "phases", "residual", "first"]
+
+
+def test_an_event_names_the_phase_that_it_began_on():
+    for start in np.arange(0.5, 0.52, 0.003):
+        spreading = [Sag(start, 0.3, 0.5, (1,)), Sag(start + 0.04, 0.2, 0.5, (0, 2))]
+        run = Run(record(2, unbalance=0, events=[*spreading, Sag(start + 1, 0.1, 0.5)]))
+        assert listed(run, "phases", "first") == [("abc", "b"), ("abc", "abc")]
+        assert run.summary()["worst_event"].endswith("ms, b first")
+
+
+@pytest.mark.parametrize("rate", [1600, 5760])
+@pytest.mark.parametrize(("offset", "noise"), [(0, 0.003), (0.05, 0.002), (2.5, 0), (2.5, 0.001)])
+def test_a_dead_line_with_hum_has_no_event(rate, offset, noise):
+    hum = record(5, rate=rate, volts=0.007, snr_db=np.inf, harmonics={3: 0.3})
+    noisy = offset + hum + noise * np.random.default_rng(1).standard_normal(hum.shape)
+    summary = Run(noisy, rate).summary()
+    assert summary["events"] == []
+    assert "'nominal'" in summary["finding"]
+
+
+def test_a_distorted_wave_has_its_events():
+    voltage = record(2, harmonics={3: 0.3, 5: 0.2}, events=[Sag(1, 0.2, 0.8)])
+    assert listed(Run(voltage), "kind") == [("sag",)]
 
 
 def test_hysteresis_makes_one_event_of_a_voltage_that_hovers_at_the_threshold():

@@ -27,7 +27,7 @@ def resumed(run, rate=RATE, **edits):
 )
 def test_neither_cuts_nor_checkpoints_change_a_result(cuts, reports):
     voltage = record(unbalance=[0, 0.1], events=[Jump(0.2, 10), Sag(0.6, 0.1, 0.05)])
-    voltage[1200, 1] = np.nan
+    voltage[1200:1500, 1] = voltage[1900:1912] = voltage[::37, 0, 2] = np.nan
     whole, runs = Run(voltage, reports=reports), []
     for start, stop in pairwise([0, *sorted(cuts), len(voltage)]):
         run = resumed(runs[-1], reports=reports) if runs else Run(reports=reports)
