@@ -144,7 +144,11 @@ def judge(
                 state = _update_state(rule, alarm, value, seen, t[row], step, now)
                 if value == -math.inf and state != RAISED and flags & (_WARMING_UP | _NO_SIGNAL):
                     state, alarm.reason = UNKNOWN, NO_SIGNAL if flags & _NO_SIGNAL else WARMING_UP
-                elif value == -math.inf and state != UNKNOWN and alarm.blind > rule.longest_outage:
+                elif (
+                    value == -math.inf
+                    and state != UNKNOWN
+                    and alarm.evidence_age > rule.longest_outage
+                ):
                     state, alarm.reason = UNKNOWN, NO_SIGNAL if flags & _NO_SIGNAL else UNUSABLE
             if state != alarm.state:
                 _change(rule, alarm, changes[count], index, t[row], state, now)
