@@ -2,7 +2,7 @@
 
 python -m benchmarks.forecast [FOLDER]
 
-FOLDER holds the public records that docs/forecasting.md lists, in `wind` and `stations`.
+FOLDER holds the public records that docs/wind.md lists, in `wind` and `stations`.
 """
 
 import sys

@@ -1,4 +1,12 @@
-# The daemon alone, on a folder that `qstream init` has written. See docs/deployment.md.
+# The daemon alone, on a folder that `qstream init` has written. In deploy/.env, set:
+#
+#   SITE                        The folder with qstream.toml and notify.urls.
+#   SITE_USER                   Its owner, as `stat -c %u:%g FOLDER` prints it.
+#   SERIAL_PORT, RELAY_DEVICE   The devices, which must be present at the start.
+#   SERIAL_GROUP, RELAY_GROUP   Their groups, as `stat -c %g DEVICE` prints them.
+#
+# A relay's program runs in the container, which has only Python and a shell. The image's kernels
+# suit any CPU; to compile for this one, add `NUMBA_CPU_NAME:` with no value to `environment`.
 name: qstream-site
 
 services:

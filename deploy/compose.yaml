@@ -1,4 +1,10 @@
-# Simulators, the daemon, a broker, Prometheus and Grafana. See docs/deployment.md.
+# Simulators, the daemon, a broker, Prometheus and Grafana.
+#
+#   (umask 077; echo GRAFANA_PASSWORD=choose-one >> deploy/.env)
+#   docker compose -f deploy/compose.yaml up --build
+#
+# Then open http://127.0.0.1:3000 as admin. `--profile cluster` adds NATS, three workers and more
+# masts. The daemon reads compose/qstream.toml; a secret key beside that must belong to user 10001.
 name: qstream
 
 x-confined: &confined

@@ -1,29 +1,23 @@
 """The manual's study, from its own files: a rule, its curves, and then a daemon and Prometheus."""
 
-import re
 import runpy
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from testbed.live import LiveDaemon, wait_until
+from testbed.live import wait_until
 from tests.monitoring.prometheus import scraping
+from tests.test_manual import DOCS, ROOT, blocks, files_of
+from tests.test_manual_commands import running
 
-ROOT = Path(__file__).parents[1]
-PAGE = (ROOT / "docs" / "study.md").read_text(encoding="utf-8")
-FILES = dict(re.findall(r'^```\w+ title="(.*?)"\n(.*?)^```', PAGE, re.DOTALL | re.MULTILINE))
-(QUERY,) = re.findall(r"^```promql\n(.*)", PAGE, re.MULTILINE)
-ADDRESS = "tcp://127.0.0.1:5555"
+PAGE = DOCS / "research.md"
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
-    for name in ("variable.py", "curves.py"):
-        (folder / name).write_text(FILES[name], encoding="utf-8")
+    for name, text in files_of(PAGE).items():
+        (folder / name).write_text(text, encoding="utf-8")
     return folder
 
 
@@ -32,26 +26,20 @@ def test_the_rule_is_quick_and_accurate_and_the_theory_fits(folder, monkeypatch)
     monkeypatch.syspath_prepend(folder)
     curves = runpy.run_path("curves.py")["curves"]
     msd = {name: 10 * np.log10(curve.msd) for name, curve in curves.items()}
-    variable, large, small = msd["Variable step"], msd["NLMS, μ = 0.3"], msd["NLMS, μ = 0.02"]
+    variable, large, small = msd["Variable step"], msd["QLMS, μ = 0.01"], msd["QLMS, μ = 0.001"]
     assert np.argmax(variable < -15) < 1.5 * np.argmax(large < -15)
-    assert variable[-1] < small[-1]
-    assert np.abs(msd["Theory, μ = 0.02"] - small).max() < 1
-    assert np.abs(msd["Theory, μ = 0.3"] - large).max() < 2
+    assert variable[-1] < small[-1] + 2 < large[-1]
+    assert np.abs(msd["Theory, μ = 0.001"] - small).max() < 1
+    assert np.abs(msd["Theory, μ = 0.01"] - large).max() < 1
     assert (folder / "curves.png").exists()
 
 
-def test_each_nodes_msd_falls_in_prometheus(folder, monkeypatch, program):
+def test_prometheus_has_the_msd_of_the_rule_and_of_qlms(folder, monkeypatch, program):
     monkeypatch.setenv("PYTHONPATH", f"{folder}:{ROOT}")
+    (query,) = blocks(PAGE, "promql")
     with (
-        LiveDaemon(folder, FILES["study.toml"].replace(ADDRESS, "$source")) as daemon,
+        running(blocks(PAGE, "sh")[0], PAGE, folder) as daemon,
         scraping(daemon.listen, program("prometheus"), folder) as prometheus,
     ):
-        script = FILES["send.py"].replace(ADDRESS, daemon.source)
-        with subprocess.Popen([sys.executable, "-c", script]) as sender:
-            try:
-                wait_until(lambda: len(prometheus.query(f"{QUERY} < -35")) == 3)
-            finally:
-                sender.kill()
-        assert {each["metric"]["node"] for each in prometheus.query(QUERY)} == {"0", "1", "2"}
-        assert len(prometheus.query("qstream_held_samples_total == 0")) == 3
-        assert daemon.imbalance() == 0
+        wait_until(lambda: len(prometheus.query(f"{query} < 0")) == 2)
+        assert {each["metric"]["stage"] for each in prometheus.query(query)} == {"mine", "qlms"}

@@ -1,4 +1,4 @@
-# docs/monitoring.md says what to do about each alert.
+# docs/operations.md says what to do about each alert.
 #
 # Alerts on a stream drop `instance`, so they hold steady when it moves between workers. After a
 # crash its counters step back to their checkpoint, which rate() would take for a restart from

@@ -1,4 +1,4 @@
-"""The JSON of `/api`, which docs/page.md describes. A number that is not finite becomes null."""
+"""The JSON of `/api`, which docs/data.md describes. A number that is not finite becomes null."""
 
 import logging
 import math

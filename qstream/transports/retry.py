@@ -19,7 +19,7 @@ _STRICT_CHECKS = range(79, 93)
 _STRICT_ADVICE = (
     "From Python 3.13, certificates must follow RFC 5280. Issue the CA's again, with the same key "
     "and subject and `-addext keyUsage=critical,keyCertSign,cRLSign`; see Certificates in "
-    "docs/mqtt.md"
+    "docs/operations.md"
 )
 
 

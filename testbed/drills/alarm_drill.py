@@ -1,5 +1,5 @@
 """Storms and dead sensors amid faults of a daemon, a cluster and their servers. No reader may say
-`cleared` for longer than docs/alarms.md allows, and after each round all must come to the truth.
+`cleared` for longer than docs/guarantees.md allows, and each round must end on the truth.
 
 python -m testbed.drills.alarm_drill [--rounds 200] [--parts 5] [--seed 0] [--code OTHER_CHECKOUT]
 """

@@ -46,7 +46,7 @@ class Sensor(NamedTuple):
     stale: float
 
     def delay(self, cause: Cause, kind: Kind) -> float:
-        """The table in docs/alarms.md: how long a reader may still say `cleared`."""
+        """The table in docs/guarantees.md: how long a reader may still say `cleared`."""
         hold, stale = self
         silence = stale + 2, stale, stale + 5
         return {

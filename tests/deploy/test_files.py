@@ -18,7 +18,7 @@ from qstream.stages.registry import TASKS
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 SERVICES = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
-MANUAL = (DEPLOY.parent / "docs" / "deployment.md").read_text()
+MANUAL = (DEPLOY.parent / "docs" / "operations.md").read_text()
 UNIT = DEPLOY / "systemd" / "qstream.service"
 
 
@@ -74,11 +74,11 @@ def test_systemd_accepts_the_unit(with_keys, tmp_path):
     assert UNIT.name not in verify.stderr
 
 
-def test_the_manual_names_the_credential_that_the_drop_in_loads():
+def test_the_drop_ins_steps_name_the_credential_that_it_loads():
     drop_in = UNIT.with_name("keys.conf").read_text()
     name, path = re.search(r"^LoadCredential=(.*):(.*)", drop_in, re.MULTILINE).groups()
-    assert f'secret_key = "/run/credentials/{UNIT.name}/{name}"' in MANUAL
-    assert f"qstream keygen {path.removesuffix('.key_secret')}\n" in MANUAL
+    assert f'secret_key = "/run/credentials/{UNIT.name}/{name}"' in drop_in
+    assert f"qstream keygen {path.removesuffix('.key_secret')}\n" in drop_in
 
 
 def test_the_manuals_reload_signals_from_inside_the_container():

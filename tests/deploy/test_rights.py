@@ -54,7 +54,7 @@ def test_under_the_units_rights(storm, tmp_path):
     for name in SERVICE["StateDirectory"].split():
         (lib / name).mkdir(parents=True)
     (cache / SERVICE["CacheDirectory"]).mkdir(parents=True)
-    manual = (ROOT / "docs/deployment.md").read_text()
+    manual = (ROOT / "docs/operations.md").read_text()
     for target in re.search(r"^ln -s (.*) /etc/qstream/$", manual, re.MULTILINE)[1].split():
         (storm.folder / Path(target).name).symlink_to(lib / Path(target).relative_to("/var/lib"))
     storm.configure(storm.port, lib / "qstream/relay")

@@ -1,4 +1,11 @@
-"""The manual's steps under a real systemd. docs/deployment.md says how to make its container."""
+r"""The manual's steps under a real systemd. To make its container and run it, as root in a clone:
+
+debootstrap --variant=minbase --include=systemd,systemd-sysv,dbus,procps,python3-venv \
+    bookworm /tmp/system
+systemd-nspawn -D /tmp/system --bind $PWD:/clone sh -c \
+    'python3 -m venv /opt/qstream && /opt/qstream/bin/pip install -c /clone/constraints.txt /clone'
+QSTREAM_TEST_SYSTEM=/tmp/system .venv/bin/pytest tests/deploy/test_systemd.py
+"""
 
 import grp
 import os
@@ -15,7 +22,7 @@ from testbed.live import wait_until
 
 ROOT = Path(__file__).parents[2]
 SYSTEM = os.environ.get("QSTREAM_TEST_SYSTEM")
-MANUAL = (ROOT / "docs/deployment.md").read_text()
+MANUAL = (ROOT / "docs/operations.md").read_text()
 CLEAN = """
 rm -rf /etc/qstream /etc/systemd/system/qstream.* /var/lib/qstream /var/cache/qstream
 rm -f /etc/systemd/system/*/qstream.service

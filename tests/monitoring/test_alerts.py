@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -30,8 +31,8 @@ def test_each_alert_fires_on_its_fault_and_none_on_healthy_data(program):
 
 
 def test_the_manual_says_what_to_do_about_each_alert():
-    lines = (DEPLOY.parent / "docs" / "monitoring.md").read_text(encoding="utf-8").splitlines()
-    assert {line[4:] for line in lines if line.startswith("### Qstream")} == NAMES
+    manual = (DEPLOY.parent / "docs" / "operations.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"`(Qstream\w+)`", manual)) == NAMES
 
 
 def test_stopping_a_simulator_fires_the_alert_for_that_sensor_alone(program, tmp_path):

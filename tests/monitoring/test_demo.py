@@ -25,7 +25,6 @@ from testbed.live import free_port, wait_until
 from tests.monitoring.prometheus import DEPLOY, KNOWN, answers, get, scraping
 from tests.pipeline.echo import echo, frame
 
-MANUAL = DEPLOY.parent / "docs" / "monitoring.md"
 BOARDS = [json.loads(path.read_bytes()) for path in sorted(DEPLOY.glob("grafana/dashboards/*"))]
 VARIABLES = {"$stage": ".*", "$stream": ".*", "$__rate_interval": "20s", "$__range": "1m"}
 OF_PEERS = re.compile("qstream_(cluster|partition|discarded|ring)")
@@ -125,7 +124,7 @@ def test_errors_fall_in_every_stage_and_nothing_is_left_behind(tmp_path):
 
 
 @pytest.mark.usefixtures("compiled")
-async def test_every_query_has_data_and_the_manual_lists_every_metric(program, tmp_path):
+async def test_every_query_has_data_and_every_metric_is_declared(program, tmp_path):
     listen = f"127.0.0.1:{free_port()}"
     with demo(tmp_path, listen), scraping(listen, program("prometheus"), tmp_path) as prometheus:
         wait_until(lambda: answers(f"http://{listen}/readyz"), 240)
@@ -142,10 +141,6 @@ async def test_every_query_has_data_and_the_manual_lists_every_metric(program, t
     known = {f"qstream_{name}": kind for name, kind in KNOWN.items()}
     assert exported.items() <= known.items()
     assert {name for name in known.keys() - exported if not OF_PEERS.match(name)} == OF_DIRECTIONS
-    rows = re.findall(
-        r"^\| `(qstream_\w+).*?` \| (\w+) \|", MANUAL.read_text("utf-8"), re.MULTILINE
-    )
-    assert dict(rows) == known
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

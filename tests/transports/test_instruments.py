@@ -171,7 +171,7 @@ def repeating(send, messages, rate):
 
 
 def test_the_quickstart_leads_from_a_cable_to_people(tmp_path, free_port, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/quickstart.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/site.md").read_text()
     cable, lines = Cable(tmp_path / "tty"), windsonic(200)
     commands = re.findall(r"^qstream (.*)", page.replace("/dev/ttyUSB0", "tty"), re.MULTILINE)
     init, check, run = map(shlex.split, commands)

@@ -56,7 +56,7 @@ def look(address: str, topic: str, units: str | None, seconds: float) -> Found:
                 advice = "Check the unit: with none in a key's name, a speed is taken as m/s."
                 dt = interval_of([arrival for arrival, _ in samples])
                 return Found(summary, source | keys, fields, dt, advice=advice)
-    heard_of = f"in {', '.join(list(topics)[:5])}; see docs/devices.md" if topics else ""
+    heard_of = f"in {', '.join(list(topics)[:5])}; see docs/data.md" if topics else ""
     raise InputError(f"found no wind {heard_of or f'or any message in {seconds:g} s; see --for'}")
 
 

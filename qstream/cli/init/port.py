@@ -26,7 +26,7 @@ def look(port: Path, baud: int | None, units: str | None, seconds: float) -> Fou
         if not guess.samples:
             raise InputError(
                 f"found no wind on {port} in {seconds:g} s: {guess.fault or 'it is silent'}. "
-                "See --baud, --units and --for, and docs/instruments.md"
+                "See --baud, --units and --for, and docs/data.md"
             )
         dt = interval_of([arrival for arrival, _ in guess.samples])
         fields = list(guess.samples[-1][1].fields)

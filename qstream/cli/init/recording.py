@@ -25,7 +25,7 @@ def look(path: Path, task: str | None, options: dict[str, str]) -> Found:
         return found._replace(source=source, advice="It is read from its start, and as it grows.")
     words = [word for name, value in options.items() for word in (f"--{name}", value)]
     send = shlex.join(["qstream", "send", str(path), "--to", _ADDRESS, *words])
-    advice = f"To try it: {send}. For the sensor itself, see docs/instruments.md."
+    advice = f"To try it: {send}. For the sensor itself, see docs/data.md."
     return found._replace(source={"type": "zeromq", "bind": _ADDRESS}, advice=advice)
 
 

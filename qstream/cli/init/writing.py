@@ -47,10 +47,10 @@ def write_configuration(found: Found, above: str | None, *, notify: bool) -> str
     if found.task == "frequency":
         lines += ["", "[stages.frequency.alarms.low]"]
         lines += ["below = 49.5  # In hertz. For a grid of 60 Hz, write 59.5."]
-    lines += ["", "# A table of results for each day. See docs/results.md for other sinks."]
+    lines += ["", "# A table of results for each day. See docs/reference.md for other sinks."]
     lines += ["[sinks.tables]", 'type = "csv"', 'directory = "results"', 'keep = "30d"']
     lines += ['every = "1s"  # Leave this out to keep every row.']
-    lines += ["", "# Alarms to mail, phones and webhooks. See docs/notifications.md."]
+    lines += ["", "# Alarms to mail, phones and webhooks. See docs/site.md."]
     sink = ["[sinks.phones]", 'type = "notify"', f'urls_file = "{URLS_FILE}"']
     lines += sink if notify else [f"# {line}" for line in sink]
     return "\n".join([*lines, ""])
