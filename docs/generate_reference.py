@@ -56,9 +56,10 @@ Paths start from its folder. A duration is a number of seconds, or text such as 
 pattern, `*` stands for any text, `/` included."""
 
 METRICS_INTRODUCTION = """\
-Each name begins with `qstream_`. A stream's series have the labels `stage` and `stream`, and in a
-network `node`. Others have `source`, `sink` or `partition`. "Recent" is about 1,000 samples; for
-skill and coverage it is 2,000, or 50 horizons if that is more."""
+A stream's series have the labels `stage` and `stream`, and where they apply `node`, `horizon`,
+`level`, `phase` or `source`. The MSD's `reference` is `truth` or `wiener` (least squares). The
+daemon's own series have `source`, `sink` or `partition`. "Recent" is about 1,000 samples; for skill
+and coverage it is 2,000, or 50 horizons if that is more."""
 
 SHARED: dict[Model, str] = {
     ReaderOptions: "Table keys",
@@ -248,7 +249,9 @@ def commands() -> Iterator[str]:
         yield " ".join(command.help.split()) + (
             f" See also {link('Reading options')}." if name in SHARED_BY_COMMANDS else ""
         )
-        yield table(["Option", "Meaning"], (row for row in options[name] if row not in shared))
+        rows = [(f"`{argument_name(each)}`", each.help) for each in arguments if each.help]
+        rows += [row for row in options[name] if row not in shared]
+        yield table(["Argument", "Meaning"], rows)
     yield "### Reading options"
     yield table(["Option", "Meaning"], shared)
 
@@ -260,7 +263,8 @@ def metrics() -> Iterator[str]:
             rows[name] = "gauge", meaning.removesuffix(".") + "."
     yield "## Metrics"
     yield METRICS_INTRODUCTION
-    yield table(["Metric", "Type", "Meaning"], ((f"`{name}`", *row) for name, row in rows.items()))
+    named = ((f"`qstream_{name}`", *row) for name, row in rows.items())
+    yield table(["Metric", "Type", "Meaning"], named)
 
 
 def reference() -> str:

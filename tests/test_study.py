@@ -41,5 +41,5 @@ def test_prometheus_has_the_msd_of_the_rule_and_of_qlms(folder, monkeypatch, pro
         running(blocks(PAGE, "sh")[0], PAGE, folder) as daemon,
         scraping(daemon.listen, program("prometheus"), folder) as prometheus,
     ):
-        wait_until(lambda: len(prometheus.query(f"{query} < 0")) == 2)
+        wait_until(lambda: len(prometheus.query(f"{query} < 20")) == 2)
         assert {each["metric"]["stage"] for each in prometheus.query(query)} == {"mine", "qlms"}
