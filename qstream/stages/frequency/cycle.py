@@ -15,6 +15,7 @@ _SETTLING_VALUES = 3  # Two windows hold each half cycle, so a dip in one gives 
 # A change in half a cycle is a step beyond this share plus twice its usual size, which is learned
 # from changes up to a limit. The shallowest sag makes one of 5%.
 _STEP, _LARGEST_FLICKER, _FLICKER_VALUES = 0.04, 0.1, 100
+_LIKE_CYCLE = 0.2  # A cycle that differs by more from the last has a step between them.
 _MOST_DIRECT = 0.5  # As a share of the usual voltage, so that a frozen converter shows as a sag.
 
 
@@ -47,12 +48,11 @@ def push(line: Floats, at: int, values: Floats) -> bool:
 
 @compiled
 def interpolate(
-    line: Floats, newest: int, count: int, longest: int, omega: float, offset: float
+    line: Floats, newest: int, count: int, longest: int, period: float, offset: float
 ) -> int:
-    """Fill each short loss that ends in a raw line's newest `count` samples, with the sinusoid
-    through its two neighbours. Return the length of one that is short so far, but has not ended."""
-    x, length, after, unended = line[newest:], len(line) // 2, -1, 0
-    total = 0.0
+    """Fill each short loss that ends in a raw line's newest `count` samples. Return the length of
+    one that is short so far, but has not ended."""
+    x, after, unended, total = line[newest : newest + len(line) // 2], -1, 0, 0.0
     for k in range(count + 1):
         total += x[k]
     for k in range(count + longest + 1 if math.isnan(total) else 0):
@@ -60,14 +60,35 @@ def interpolate(
             continue
         if after < 0:
             unended = k if k <= longest else 0
-        elif k - after <= longest + 1:
-            for i in range(after + 1, k):
-                older, newer = math.sin(omega * (i - after)), math.sin(omega * (k - i))
-                value = older * (x[k] - offset) + newer * (x[after] - offset)
-                at = (newest + i) % length
-                line[at] = line[at + length] = offset + value / math.sin(omega * (k - after))
+        elif 1 < k - after <= longest + 1:
+            _fill(line, newest + after, k - after, x[after:], period, offset)
         after = k
     return unended
+
+
+@compiled
+def _fill(line: Floats, at: int, steps: int, x: Floats, period: float, offset: float) -> None:
+    """Fill between x[0], which is the line's `at`, and x[steps]: with the last cycle, which has the
+    harmonics, plus the sinusoid that meets both ends. If that cycle was unlike, `offset` serves."""
+    lag, length, omega = int(period), len(line) // 2, 2 * math.pi / period
+    last, share = x[lag : lag + steps + 2], period - lag
+    newer, older, is_alike = x[0] - offset, x[steps] - offset, len(last) == steps + 2
+    for k in range(len(last)):
+        is_alike &= not math.isnan(last[k])
+    if is_alike:
+        ends = x[0] - _between(last, 0, share), x[steps] - _between(last, steps, share)
+        is_alike = math.hypot(ends[0], ends[1]) < _LIKE_CYCLE * math.hypot(newer, older)
+        newer, older = ends if is_alike else (newer, older)
+    for k in range(1, steps):
+        base = _between(last, k, share) if is_alike else offset
+        change = older * math.sin(omega * k) + newer * math.sin(omega * (steps - k))
+        place = (at + k) % length
+        line[place] = line[place + length] = base + change / math.sin(omega * steps)
+
+
+@compiled
+def _between(x: Floats, k: int, share: float) -> float:
+    return float(x[k] + share * (x[k + 1] - x[k]))
 
 
 @compiled

@@ -65,8 +65,7 @@ def run(constants: tuple[Band, float, int, int], state: Readings, segment: Segme
         for k in range(nodes * phases):
             line, offset = state.raw[k // phases, k % phases], state.levels[k // phases]["offset"]
             push(line, before, voltage[taken:stop, k])
-            omega = 2 * math.pi * hertz * dt
-            interpolate(line, newest, count, longest_loss, omega, offset[k % phases])
+            interpolate(line, newest, count, longest_loss, 1 / (hertz * dt), offset[k % phases])
         if stop - taken == due and _measure(band, dt, hop, state, out, rows):
             out.seq[rows, 0], out.t[rows, 0] = progress["seq"], segment.t[stop - 1]
             progress["seq"] += 1

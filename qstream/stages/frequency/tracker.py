@@ -114,11 +114,11 @@ def _interpolate(c: Constants, state: State, received: int) -> int:
     """Fill the newest hop's short losses. Return the samples that must wait for one to end."""
     raw, waiting = state.raw, 0
     newest = -received % (raw.shape[2] // 2)
-    omega = 2 * math.pi * min(state.clock[0]["rms_hertz"], c.band.highest) * c.dt
+    period = 1 / (min(max(state.clock[0]["rms_hertz"], c.band.lowest), c.band.highest) * c.dt)
     for m in range(len(raw)):
         for p in range(raw.shape[1]):
             offset = state.levels[m]["offset"][p]
-            unended = interpolate(raw[m, p], newest, c.hop, c.longest_loss, omega, offset)
+            unended = interpolate(raw[m, p], newest, c.hop, c.longest_loss, period, offset)
             waiting = max(waiting, unended)
     return waiting
 

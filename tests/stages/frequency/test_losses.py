@@ -59,6 +59,18 @@ def test_short_losses_leave_every_figure_and_event(form):
     )
 
 
+def test_harmonics_in_a_lost_burst_do_not_pass_for_a_change_of_frequency():
+    voltage = record(5, harmonics={5: 0.05, 7: 0.03})
+    run = lossy(voltage, RATE, at_random(len(voltage), 12), "gap")
+    assert np.abs(run.rocof_hz_per_s[run.trusted & (run.t > 0.3)]).max() < 0.3
+
+
+def test_a_loss_after_a_step_makes_no_swell():
+    voltage = record(10, unbalance=0, events=[Sag(0.5, 0.1013, 0, every=0.2037)])
+    run = lossy(voltage, RATE, np.arange(len(voltage)) % 215 >= 200, "nan")
+    assert {event["kind"] for event in run.summary()["events"]} == {"sag", "interruption"}
+
+
 @pytest.mark.parametrize("since", [0, 0.5])
 @pytest.mark.parametrize("lost", [[0], [1], [2], [0, 1], [0, 2]])
 def test_the_live_phases_give_the_frequency_and_a_lost_one_has_no_figure(lost, since):

@@ -62,6 +62,19 @@ def test_an_edit_keeps_the_level_and_the_open_event(edit):
     assert np.isfinite(run.frequency_hz[run.t < 1.3]).all() or {"invert", "bandpass"} & set(edit)
 
 
+def test_events_that_were_saved_without_their_first_phase_are_kept():
+    voltage = record(3, events=[Sag(1.1, 0.1, 0.5), Sag(1.3, 1, 0.5)])
+    run = Run(voltage[: 3 * RATE // 2], reports=1)
+    saved = copy.deepcopy(run.group.snapshot())
+    state = saved["learned"]["state"]
+    for name in ("levels.first", "levels.last_seen", "clock.pending"):
+        del state[name]
+    state["ended"] = state["ended"][:, :7]
+    after = Run(saved=saved, reports=1).feed(voltage[run.next :], seq=run.next)
+    found = [(e["phases"], e["first"], round(e["duration"], 1)) for e in after.summary()["events"]]
+    assert found == [("abc", "", 0.1), ("abc", "", 1.0)]
+
+
 def test_another_grid_starts_afresh():
     run = resumed(Run(record()), nominal_hz=16.7).feed(record(frequency=16.7))
     assert run.report.events["reset"] == 1
