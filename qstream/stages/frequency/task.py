@@ -54,8 +54,8 @@ _FASTEST_RATE = 1e8
 _SAME_RATE = 1e-3  # A rate that is measured from times differs a little each time.
 _MOST_LIVE, _MOST_PLOTTED = 4, 10
 """Meters of a ring."""
-_LONGEST_OUTAGE = 0.6
-"""Seconds. The estimate is back sooner after any one step or loss."""
+_RECOVERY = 0.5
+"""Seconds on a 50 Hz grid, within which the estimate is back after any one step or short loss."""
 _Volts = Annotated[float, BeforeValidator(lambda level: read_level(level, "V")), Field(gt=0)]
 _Hertz = Annotated[float, BeforeValidator(lambda level: read_level(level, "Hz"))]
 
@@ -139,7 +139,8 @@ class Frequency(Task):
 
     @property
     def output_fields(self) -> tuple[Output, ...]:
-        return _declare_outputs(self.band)
+        # A step also flags the rows that lagged behind it, by half a window.
+        return _declare_outputs(self.band, _RECOVERY / min(self.band.scale, 1) + self._window / 2)
 
     @property
     def _window(self) -> float:
@@ -366,8 +367,7 @@ class VoltageMeasure(Task):
         return self.stage.example()
 
 
-def _declare_outputs(band: Band) -> tuple[Output, ...]:
-    outage = _LONGEST_OUTAGE / min(band.scale, 1)
+def _declare_outputs(band: Band, outage: float) -> tuple[Output, ...]:
     of_grid = Output("", axes=(), is_measured=True, longest_outage=outage)
     of_meter = of_grid._replace(axes=(NODE,))
     of_phase = of_grid._replace(axes=(NODE, Axis("phase", ("a", "b", "c"))))

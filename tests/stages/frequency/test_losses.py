@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from sensors.grid import Grid, Ramp, Sag
+from sensors.grid import Grid, Jump, Ramp, Sag
 from tests.stages.frequency.stage import RATE, Run, record
 
 RAISED, CLEARED, UNKNOWN = 1, 0, -1
@@ -132,6 +132,14 @@ def test_with_no_frequency_its_alarm_is_unknown_within_a_second(trouble, hertz):
     state = CLEARED if hertz == 50 else RAISED
     assert [state for state, _ in known(run)] == [state, UNKNOWN, state]
     assert known(run)[1][1] < 1.8
+
+
+@pytest.mark.parametrize("settings", [{}, {"window": 4}, {"bandpass": "narrow"}, {"reports": 10}])
+def test_one_step_or_lost_frame_leaves_the_alarm_known(settings):
+    voltage = record(14, rate=800, events=[Sag(5, 0.1, 0.3), Jump(9, 20)])
+    lost = np.arange(len(voltage)) // 80 == 120
+    run = lossy(voltage, 800, lost, "gap", alarms=LOW_HERTZ, **settings)
+    assert [state for state, _ in known(run)] == [CLEARED]
 
 
 def test_a_late_frame_with_losses_still_raises():
