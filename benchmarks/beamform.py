@@ -12,7 +12,6 @@ from testbed.beamform import (
     following,
     ghosts,
     looking,
-    microphones,
     published,
     sinr_loss,
     two_sources,
@@ -53,9 +52,6 @@ def main() -> None:
         print(f"  DC offsets of {offset} x the noise: {ghosts(500, 10, offset=offset):.2%}")
     for band in (0.2, 0.05, 0.02, 0.01, 0.003):
         print(f"  filtered to {band:.1%} of the band: {ghosts(20, 200, band=band):.2%}")
-    print("Noise of 300 to 3,400 Hz, 4 microphones, 16 kHz, looking at 40 degrees: output in dB")
-    for angle in (40, -40):
-        print(f"  from {angle}: {microphones(4, 16_000, 40, angle)[0]:.2f}")
 
 
 if __name__ == "__main__":

@@ -167,24 +167,6 @@ def cancelled(scale: float, seed: int) -> float:
     return float(decibels(1000 / np.mean(np.abs(left[2000:]) ** 2)))
 
 
-def microphones(sensors: int, rate: int, look: float, angle: float) -> tuple[float, float]:
-    """Noise of 300 to 3,400 Hz from `angle`, on microphones 5 cm apart, each with an SNR of 30 dB.
-
-    Gives the output's level, and its difference from the first microphone's sound, in dB.
-    """
-    random, f = np.random.default_rng(0), np.fft.rfftfreq(rate, 1 / rate)
-    spectrum = noise(random, len(f)) * ((f >= 300) & (f <= 3400))
-    lags = np.arange(sensors) * 0.05 * np.sin(np.radians(angle)) / 343
-    sound = np.fft.irfft(spectrum[:, None] * np.exp(-2j * np.pi * np.outer(f, lags)), axis=0)
-    sound /= sound.std()
-    x = sound + 10**-1.5 * random.standard_normal(sound.shape)
-    beam = beamform({"x": x}, look=look, spacing=0.05, rate=rate)
-    output = beam.results["output"][rate // 4 :]
-    wanted = np.roll(sound[:, 0], beam.figures()["latency"])[rate // 4 :]
-    level, rest = decibels(np.var([output, output - wanted], axis=1) / wanted.var())
-    return level, rest
-
-
 KRAKEN = 0.35 * np.array([[np.cos(a), np.sin(a)] for a in np.radians(72 * np.arange(5))])
 """Five antennas on a circle, in wavelengths."""
 

@@ -3,6 +3,7 @@ import re
 import numpy as np
 import pytest
 import sigmf
+import soundfile
 from matplotlib.image import imread
 
 import qstream
@@ -219,6 +220,23 @@ def test_a_beam_is_written_as_sigmf(tmp_path):
     assert is_drawn(tmp_path / "plot.png")
     status, _, err = call("replay", *words)
     assert (status, "no --reference" in err) == (2, True)
+
+
+def test_a_beam_on_microphones_is_written_as_wav(tmp_path):
+    sound = 0.1 * np.random.default_rng(0).standard_normal(4000)
+    soundfile.write(tmp_path / "room.wav", np.column_stack([sound] * 3), 8000, "FLOAT")
+    words = "--task", "beamform", "--set", "look=0", "--set", "spacing=0.05"
+    replay(tmp_path / "room.wav", *words, "--out", tmp_path / "voice.wav")
+    voice, rate = soundfile.read(tmp_path / "voice.wav")
+    assert rate == 8000
+    np.testing.assert_allclose(voice, np.append(np.zeros(128), sound[:-128]), atol=1e-6)
+
+    np.save(tmp_path / "iq.npy", np.outer(sound, [1j, 1j, 1j]))
+    status, _, err = call("replay", tmp_path / "iq.npy", *words, "--out", tmp_path / "iq.wav")
+    assert (status, "--rate" in err, (tmp_path / "iq.wav").exists()) == (2, True, False)
+    replay(tmp_path / "iq.npy", *words, "--rate", 1000, "--out", tmp_path / "iq.wav")
+    iq, rate = soundfile.read(tmp_path / "iq.wav")
+    np.testing.assert_allclose(iq, np.outer(sound, [0, 1]), atol=1e-6)
 
 
 def test_a_network_is_identified_node_by_node(tmp_path):

@@ -49,7 +49,7 @@ def test_a_dead_phase_has_no_distortion(tmp_path):
 
 
 def test_results_are_never_text_under_another_formats_name(tmp_path):
-    assert "written as CSV" in call("replay", record(tmp_path, 1), "--out", tmp_path / "a.wav").err
+    assert "written as CSV" in call("replay", record(tmp_path, 1), "--out", tmp_path / "a.npy").err
 
 
 def test_a_stronger_source_than_the_known_one_is_not_calibrated_on(tmp_path):

@@ -280,7 +280,6 @@ def test_a_released_checkpoint_gives_the_released_next_results(mode):
         ({"x": np.zeros((5, 4))}, LOOK, "sample rate"),
         ({"x": np.zeros((5, 4))}, LOOK | {"wavelength": 2}, "set 'speed'"),
         ({"x": np.zeros((5, 4))}, LOOK | {"calibration": ["1j"] * 4}, "real too"),
-        ({"x": np.zeros((5, 4))}, LOOK | {"look": "finder"}, "complex samples"),
         ({}, LOOK | {"speed": 343}, "by 'wavelength'"),
         ({}, LOOK | {"calibration": [1, 1]}, "'calibration' lists 2"),
         ({"x": np.zeros(5, complex)}, {"main": 0}, "two or more"),

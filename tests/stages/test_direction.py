@@ -242,7 +242,7 @@ def test_a_recording_that_cannot_answer_says_why(x, keys, words):
 @pytest.mark.parametrize(
     ("x", "keys", "words"),
     [
-        (np.zeros((5, 4)), {}, "complex"),
+        (np.zeros((5, 4)), {}, "sample rate"),
         (np.zeros((5, 4), complex), {"sources": 4}, "takes 5 or more"),
         (np.zeros((5, 4), complex), {"memory": 3}, "'memory' is 3"),
     ],

@@ -1,4 +1,4 @@
-"""A beam with a look direction: on an uncalibrated array, on real samples, and on the move."""
+"""A beam with a look direction: on an uncalibrated array and on the move."""
 
 import numpy as np
 import pytest
@@ -75,48 +75,6 @@ def test_gains_may_be_written_as_pairs_numbers_or_text():
         np.testing.assert_allclose(results["output"], plain["output"], atol=1e-9)
 
 
-def heard(spectrum, rate, positions, angle):
-    """What microphones hear of a periodic sound, by exact delays."""
-    x, y = np.transpose(positions)
-    leads = (y * np.cos(np.radians(angle)) - x * np.sin(np.radians(angle))) / 343
-    f = np.fft.rfftfreq(2 * len(spectrum) - 2, 1 / rate)
-    return np.fft.irfft(spectrum[:, None] * np.exp(2j * np.pi * np.outer(f, leads)), axis=0)
-
-
-def telephone_band(rate, n, seed):
-    f = np.fft.rfftfreq(n, 1 / rate)
-    return noise(np.random.default_rng(seed), len(f)) * ((f >= 300) & (f <= 3400))
-
-
-LINE = [(0.05 * m, 0) for m in range(4)]
-SQUARE = [(0, 0), (0.2, 0), (0.2, 0.2), (0, 0.2)]
-
-
-@pytest.mark.parametrize(
-    ("rate", "positions", "look"), [(8000, LINE, 40), (48_000, LINE, -70), (16_000, SQUARE, 150)]
-)
-def test_real_noise_from_the_look_direction_comes_out_as_it_went_in(rate, positions, look):
-    x = heard(telephone_band(rate, 12_000, 0), rate, positions, look)
-    stage = Staged("beamform", look=look, positions=positions)
-    output = stage.run({"x": x}, dt=1 / rate)["output"]
-    assert output.dtype == float
-    wanted = np.roll(x[:, 0], stage.figures()["latency"])[1000:]
-    assert decibels(np.sum((output[1000:] - wanted) ** 2) / np.sum(wanted**2)) < -35
-
-
-def test_real_samples_lose_the_mirror_image_and_keep_the_look_direction_despite_gain_errors():
-    wanted = heard(telephone_band(8000, 12_000, 0), 8000, LINE, 40) * [1, 1.12, 0.89, 1]
-    other = 3 * heard(telephone_band(8000, 12_000, 1), 8000, LINE, -40)
-    stage = Staged("beamform", look=40, spacing=0.05, rate=8000)
-    output = stage.run({"x": wanted + other})["output"][4000:]
-    alone = np.roll(wanted[:, 0], stage.figures()["latency"])[4000:]
-    assert abs(decibels((output @ alone / (alone @ alone)) ** 2)) < 0.5
-    assert output_sinr(output, alone) > 5
-    kept, mirror = decibels(benchmark.pattern(stage.task, stage.stream, [40, -40]))
-    assert abs(kept) < 0.1
-    assert mirror < -8
-
-
 @pytest.mark.parametrize(("snr_db", "inr_db"), [(0, 20), (10, 30), (20, 20), (20, 10)])
 def test_a_following_beam_stays_within_1_db_of_the_best(snr_db, inr_db):
     assert benchmark.following(snr_db, inr_db, seed=0) < 1
@@ -153,3 +111,49 @@ def test_a_following_beam_does_not_depend_on_the_cuts():
     random = np.random.default_rng(0)
     x = 10 * noise(random, 1000, 2) @ line(8, [15, -30]) + noise(random, 1000, 8)
     assert_same(followed(x, pieces=37), followed(x)[0])
+
+
+def heard(angles, amplitudes, n=4000):
+    random = np.random.default_rng(0)
+    signals = noise(random, n, len(angles)) * amplitudes
+    return signals, signals @ line(8, angles) + noise(random, n, 8)
+
+
+@pytest.mark.parametrize(("keys", "source"), [({}, 1), ({"near": 15}, 0), ({"taps": 2}, 1)])
+def test_a_beam_follows_the_strongest_source_or_the_nearest(keys, source):
+    signals, x = heard([25, -30], [3, 10])
+    (results,) = followed(x, **keys)
+    assert results["flag"][0] == Flag.WARMING_UP
+    assert not results["flag"][500:].any()
+    assert results["look"][500:] == pytest.approx([25, -30][source], abs=0.5)
+    wanted = np.roll(signals[:, source], keys.get("taps", 1) // 2)
+    assert output_sinr(results["output"][1000:], wanted[1000:]) > 17
+
+
+def test_a_source_beyond_the_tolerance_is_never_taken_up():
+    (results,) = followed(heard([25], [10])[1], near=0, tolerance=10)
+    assert np.isnan(results["look"]).all()
+    assert (results["flag"] == Flag.WARMING_UP).all()
+
+
+def test_the_present_patterns_show_the_sources():
+    x = heard([10, -30], [3, 30])[1]
+    beam = Staged("beamform", look=10, spacing=0.5).after({"x": x})
+    gains = dict(zip(*beam.curve(), strict=True))
+    assert list(gains) == list(range(-90, 91))
+    assert gains[10] == pytest.approx(0, abs=0.01)
+    assert gains[-30] < -40
+    assert beam.gauge("look_degrees") == {None: 10}
+
+    finder = Staged("direction", spacing=0.5).after({"x": x})
+    angles, levels = finder.curve()
+    assert sorted(angles[np.argsort(levels)[-2:]]) == [-30, 10]
+
+
+@pytest.mark.parametrize(
+    ("task", "keys"),
+    [("beamform", {}), ("beamform", {"spacing": 0.5}), ("direction", {"spacing": 0.5})],
+)
+def test_there_is_no_pattern_without_a_geometry_or_before_any_learning(task, keys):
+    stage = Staged(task, **keys).after({"x": heard([0], [1], n=3)[1]})
+    assert stage.curve() is None

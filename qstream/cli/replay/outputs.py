@@ -10,7 +10,9 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
+
+import numpy as np
 
 from qstream.cli.clock import Clock
 from qstream.cli.replay.playback import Playback, Writer
@@ -21,9 +23,10 @@ from qstream.formats.csv_lines import CsvLines, csv_header
 from qstream.frame import Frame
 from qstream.offline.interleaving import pieces
 from qstream.pipeline.results import Rows
+from qstream.pipeline.snapshot import Key
 
 _PICTURES = (".png", ".svg", ".pdf")
-_OTHER_FORMATS = (".wav", ".npy", ".npz", ".parquet", ".xlsx", ".json", ".mat", ".gz", ".zip")
+_OTHER_FORMATS = (".npy", ".npz", ".parquet", ".xlsx", ".json", ".mat", ".gz", ".zip")
 _SIGMF = (".sigmf-data", ".sigmf-meta")
 _PAIRED = (".cfg", ".dat", *_SIGMF)
 """A file with one of these endings is read along with another of the same name."""
@@ -31,6 +34,7 @@ _OF_LIVE_STATES = ("expires", "repeat")
 _TIME = re.compile(r"time(_\d+)*$")
 _CELLS_AT_ONCE = 2**18
 _SAMPLES_AT_ONCE = 2**16
+_MOST_WAV_BYTES = 2**32 - 2**12
 
 
 def check_paths(
@@ -40,8 +44,10 @@ def check_paths(
     if plot is not None and plot.suffix.lower() not in _PICTURES:
         raise InputError(f"--plot {plot}: the name must end in {', '.join(_PICTURES)}")
     for option, table in (("--out", out), ("--events", events)):
-        if table is not None and table.suffix.lower() in _OTHER_FORMATS:
-            raise InputError(f"{option} {table}: results are written as CSV, or a beam's as SigMF")
+        refused = _OTHER_FORMATS if option == "--out" else (*_OTHER_FORMATS, ".wav")
+        if table is not None and table.suffix.lower() in refused:
+            forms = "results are written as CSV, or a beam's as SigMF or WAV"
+            raise InputError(f"{option} {table}: {forms}")
     given = {"--out": out, "--plot": plot, "--events": events}
     for (first, one), (second, other) in itertools.combinations(given.items(), 2):
         if one and other and one.resolve() == other.resolve():
@@ -97,6 +103,8 @@ def opened(
             draft = Path(stack.enter_context(folder), "draft")
             if path is out and path.suffix in _SIGMF:
                 writers.append(_SigmfFile(path, draft, playback))
+            elif path is out and path.suffix.lower() == ".wav":
+                writers.append(_WavFile(path, draft, playback, stack))
             else:
                 rows = stack.enter_context(_open_text(draft, "w+"))
                 writers.append(_CsvFile(path, rows, playback.clock, of_events=path is events))
@@ -158,24 +166,27 @@ class _CsvFile(Writer):
                 shutil.copyfileobj(self._rows, file)
 
 
+def _only_beam(path: Path, playback: Playback) -> Key:
+    beams = [key for key in playback.groups if playback.tasks[key.stage].task == "beamform"]
+    if len(beams) != 1:
+        raise InputError(f"--out {path}: this format takes one beamform stage on one stream")
+    return beams[0]
+
+
 class _SigmfFile(Writer):
     """A beamformer's output."""
 
     def __init__(self, path: Path, draft: Path, playback: Playback) -> None:
         from qstream.transports.sigmf_files import SigmfSink
 
-        self._groups = [
-            key for key in playback.groups if playback.tasks[key.stage].task == "beamform"
-        ]
-        if len(self._groups) != 1:
-            raise InputError(f"--out {path}: SigMF takes one beamform stage on one stream")
+        self._beam = _only_beam(path, playback)
         self._path, self._draft, self._clock = path, draft, playback.clock
         self._volume = SigmfSink.volume(draft)
         self._waiting: list[Frame] = []
         self._samples = 0
 
     def add(self, rows: Rows) -> None:
-        if rows.key not in self._groups:
+        if rows.key != self._beam:
             return
         result = rows.published
         t = result.t if self._clock is Clock.DATES else None
@@ -194,3 +205,47 @@ class _SigmfFile(Writer):
         if self._waiting:
             self._volume.append(self._waiting)
         self._waiting, self._samples = [], 0
+
+
+class _WavFile(Writer):
+    """A beamformer's output as 32-bit floats, with a channel for each part of a number.
+
+    Samples that never came are silence, for up to a second at each gap.
+    """
+
+    def __init__(self, path: Path, draft: Path, playback: Playback, stack: ExitStack) -> None:
+        self._beam, self._stack = _only_beam(path, playback), stack
+        self._path, self._draft = path, draft
+        self._rate = playback.tasks[self._beam.stage].rate
+        self._file: Any = None
+        self._next = 0
+
+    def add(self, rows: Rows) -> None:
+        if rows.key != self._beam:
+            return
+        result = rows.published
+        parts = np.ascontiguousarray(result.fields["output"]).view(float).reshape(len(result), -1)
+        first = self._next if result.seq is None else result.seq
+        if self._file is None:
+            self._file, self._next = self._open(result.dt, parts.shape[1]), first
+        gap = min(max(first - self._next, 0), self._file.samplerate)
+        if 4 * parts.shape[1] * (self._file.frames + gap + len(parts)) > _MOST_WAV_BYTES:
+            raise InputError(f"--out {self._path}: WAV holds at most 4 GB, so write SigMF")
+        self._file.write(np.pad(parts, [(gap, 0), (0, 0)]))
+        self._next = first + len(parts)
+
+    def save(self) -> None:
+        if self._file is None:
+            raise InputError(f"--out {self._path}: the beam gave no samples")
+        self._file.close()
+        shutil.move(self._draft, self._path)
+
+    def _open(self, dt: float | None, channels: int) -> Any:
+        import soundfile
+
+        rate = 1 / dt if dt else self._rate or 0.0
+        if not 1 <= rate < 2**31 or abs(round(rate) / rate - 1) > 1e-4:
+            needed = "WAV needs a whole number of samples a second: give --rate"
+            raise InputError(f"--out {self._path}: {needed}")
+        file = soundfile.SoundFile(self._draft, "w", round(rate), channels, "FLOAT", format="WAV")
+        return self._stack.enter_context(file)

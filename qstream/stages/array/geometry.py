@@ -5,15 +5,17 @@ anticlockwise from straight ahead.
 """
 
 import cmath
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from qstream.stages.array import subbands
 from qstream.toolkit import Complexes, Floats, Frame, RefusalError, Task, read_field
 
 ANGLES = "Degrees anticlockwise from straight ahead"
+_SPEED_OF_SOUND = 343.0
 
 
 def _as_pair(gain: object) -> object:
@@ -31,21 +33,34 @@ Position = float | Annotated[tuple[float, ...], Field(min_length=1, max_length=3
 Gain = Annotated[tuple[float, float], BeforeValidator(_as_pair)]
 
 
+class Shape(NamedTuple):
+    """A stream's layout."""
+
+    sensors: int
+    parts: int
+    """The floats from each sensor: 1, 2 if complex, or 4 for crossed dipoles."""
+    dt: float = 0.0
+    """Only for real samples that are steered."""
+
+
 class ArrayTask(Task):
     """A task whose samples are the snapshots of an array."""
 
     roles: ClassVar[str] = "array"
 
     input: str = "x"
+    """The field with the snapshots: (n, sensors), with a last axis of 4 for crossed dipoles."""
     """The field of snapshots."""
     spacing: float | None = Field(default=None, gt=0)
-    """Between the sensors of an even line."""
+    """The distance between the sensors of an even line."""
     positions: tuple[Position, ...] = ()
-    """For each sensor x, or [x, y], or [x, y, z]."""
+    """Each sensor's x, [x, y] or [x, y, z]: x along the array, y ahead of it, and z up."""
     wavelength: float = Field(default=1.0, gt=0)
-    """In the unit of `spacing` or `positions`."""
+    """The wavelength of complex samples, in the unit of `spacing` or `positions`."""
+    speed: float | None = Field(default=None, gt=0)
+    """The wave's speed for real samples, in that unit a second. By default it is 343."""
     elevation: float = Field(default=0.0, ge=-90, le=90)
-    """The sources' elevation, in degrees."""
+    """The sources' elevation, in degrees upwards."""
     calibration: tuple[Gain, ...] = ()
     """Each channel's complex gain, by which its samples are divided."""
 
@@ -76,8 +91,8 @@ class ArrayTask(Task):
         """The count of sensors if the settings imply one, or else 0."""
         return len(self.positions or self.calibration)
 
-    def snapshot_shape(self, frame: Frame) -> tuple[int, int]:
-        """The count of sensors, and of floats from each: 1, 2 if complex, 4 for crossed dipoles."""
+    def snapshot_shape(self, frame: Frame, *, steered: bool) -> Shape:
+        """The layout of such frames, or a `RefusalError`."""
         x = read_field(frame, self.input)
         real = x.dtype.kind != "c"
         if not (x.ndim <= 2 or (real and x.shape[2:] == (4,))) or 0 in x.shape[1:]:
@@ -87,7 +102,24 @@ class ArrayTask(Task):
         if self.listed_sensors not in (0, sensors):
             key = "positions" if self.positions else "calibration"
             raise self.misfit(sensors, f"{key!r} lists {self.listed_sensors}")
-        return sensors, 4 if x.ndim == 3 else 1 if real else 2
+        parts = 4 if x.ndim == 3 else 1 if real else 2
+        if self.speed and parts > 1:
+            raise self.misfit(sensors, "they are not real: steer by 'wavelength', not 'speed'")
+        if parts > 1 or not steered:
+            return Shape(sensors, parts)
+        if self.wavelength != 1:
+            raise self.misfit(sensors, "they are real: set 'speed', not 'wavelength'")
+        if self.gains(sensors).imag.any():
+            raise self.misfit(
+                sensors, "they are real, so the gains in 'calibration' must be real too"
+            )
+        if not frame.dt:
+            detail = "real samples are steered by true delays, which need their sample rate"
+            raise RefusalError(
+                "rate", f"{detail}: the samples have no times, and 'rate' is not set"
+            )
+        # Rounding in a measured interval must not make a new layout.
+        return Shape(sensors, parts, float(f"{frame.dt:.7g}"))
 
     def misfit(self, sensors: int, cause: str) -> RefusalError:
         return RefusalError("shape", f"{self.input!r} has {sensors} sensor(s), but {cause}")
@@ -100,6 +132,23 @@ class ArrayTask(Task):
     def gains(self, sensors: int) -> Complexes:
         """The calibration, or ones."""
         return np.array([complex(*gain) for gain in self.calibration] or [1 + 0j] * sensors)
+
+    def leads(self, layout: Shape, angles: ArrayLike) -> Floats:
+        """How early each sensor hears each angle: in cycles, or in samples if they are real."""
+        return path_leads(self._places(layout), angles, self.elevation)
+
+    def crossing(self, layout: Shape) -> float:
+        """The time that a wave takes to cross a circle round the array, in the unit of `leads`."""
+        places = self._places(layout)
+        return 2 * float(np.linalg.norm(places - places.mean(axis=0), axis=1).max())
+
+    def frame_size(self, layout: Shape) -> int:
+        """The samples in a frame of the subband front end, or 0 if there is none."""
+        return subbands.frame_size(self.crossing(layout), layout.dt) if layout.dt else 0
+
+    def _places(self, layout: Shape) -> Floats:
+        unit = (self.speed or _SPEED_OF_SOUND) * layout.dt or self.wavelength
+        return self.coordinates(layout.sensors) / unit
 
 
 def whole_degrees(positions: Floats) -> Floats:

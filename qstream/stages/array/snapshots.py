@@ -3,6 +3,8 @@
 A crossed dipole's quaternion holds two complex numbers, in its parts (0, 2) and (1, 3).
 """
 
+from typing import Any
+
 import numpy as np
 
 from qstream.toolkit import LARGEST_SAMPLE, Complexes, Flag, Floats, compiled
@@ -46,6 +48,13 @@ def despike(energy: float, level: Floats) -> int:
         level[0] += (energy - level[0]) / POWER_SAMPLES
     level[1] = 0
     return 0
+
+
+@compiled
+def count_drop(counters: Any, flag: int) -> None:
+    if flag:
+        counters["missing"] += flag == MISSING
+        counters["spike"] += flag == SPIKE
 
 
 @compiled

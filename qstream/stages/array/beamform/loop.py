@@ -5,10 +5,8 @@ target is the main beam or channel, and the output is what the other channels ca
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 
 from qstream.stages.array.beamform.follow import follow
@@ -20,6 +18,7 @@ from qstream.stages.array.snapshots import (
     POWER_SAMPLES,
     SPIKE,
     accumulate,
+    count_drop,
     despike,
     power,
 )
@@ -31,7 +30,6 @@ from qstream.toolkit import (
     adapt,
     clear,
     compiled,
-    compiled_as,
     predict,
     push,
     recent,
@@ -50,20 +48,8 @@ _SETTLING, _PATIENCE = 64, 500
 _LCG_MULTIPLIER, _LCG_INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)
 
 
-def run(constants: Constants, state: Beam, segment: Segment) -> None:
-    (_run_filter if constants.forgetting is None else _run_solver)(constants, state, segment)
-
-
-def _choose(constants: Any, *_: Any) -> Callable[..., None]:
-    """The same choice by Numba's types, so that a stage compiles only the loop that it uses."""
-    solves = constants[Constants._fields.index("forgetting")] != numba.types.none
-    return _run_solver if solves else _run_filter
-
-
-compiled_as(run, _choose)
-
-
-def _run_solver(constants: Constants, state: Beam, segment: Segment) -> None:
+@compiled
+def run_solver(constants: Constants, state: Beam, segment: Segment) -> None:
     """A narrowband look direction, whose weights are solved for now and then."""
     (x, _, side), (outputs, _, _) = segment.inputs, segment.outputs
     progress, counters, combiner = state.progress[0], segment.counters[0], state.combiner
@@ -92,16 +78,18 @@ def _run_solver(constants: Constants, state: Beam, segment: Segment) -> None:
         _mark(state, segment, n, flag, progress["status"])
 
 
-def _run_filter(constants: Constants, state: Beam, segment: Segment) -> None:
+@compiled
+def run_filter(constants: Constants, state: Beam, segment: Segment) -> None:
+    """Any beam whose filter learns by its own rule."""
     (x, d, side), (outputs, errors, _) = segment.inputs, segment.outputs
     progress, counters, beams = state.progress[0], segment.counters[0], state.beams
     rule, main, line, targets = constants.filter, constants.main, state.channels, state.targets
     parts = outputs.shape[1]
     target, error = targets[len(targets) - parts :], constants.scratch[2, :parts]
     width, weights = state.recent.shape[1] - parts, len(line) // parts
-    reach = max(len(line) // width, len(targets) // parts) + max(len(constants.delays) - 1, 0)
+    reach = max(len(line) // width, len(targets) // parts)
     if segment.gap:
-        for values in (line, targets, state.outputs, state.history):
+        for values in (line, targets, state.outputs):
             values.fill(0.0)
         progress["clean"] = 0
         recent.skip(state.recent, segment.gap)
@@ -111,10 +99,6 @@ def _run_filter(constants: Constants, state: Beam, segment: Segment) -> None:
         if side.shape[1]:
             follow(constants.following, state.aim[0], side[n], beams)
         flag = despike(power(snapshot), progress["input_level"])
-        if len(constants.delays):
-            aligned = constants.scratch[1, : len(snapshot)]
-            _align(constants.delays, state.history, snapshot, flag == 0, aligned)
-            snapshot = aligned
         if len(beams):
             _form_beams(snapshot, beams, row)
         else:
@@ -166,22 +150,7 @@ def _mark(state: Beam, segment: Segment, n: int, flag: int, status: int) -> None
         looks[n, 0] = look
         status = _WARMING_UP if math.isnan(look) else status
     segment.flag[n, 0] = flag or status
-    if flag:
-        segment.counters[0]["missing"] += flag == MISSING
-        segment.counters[0]["spike"] += flag == SPIKE
-
-
-@compiled
-def _align(delays: Floats, history: Floats, snapshot: Floats, usable: bool, out: Floats) -> None:
-    """Delay each real channel, so that the wanted signal is the same in all."""
-    sensors = len(snapshot)
-    push(history, snapshot)
-    for m in range(sensors):
-        history[m] = snapshot[m] if usable else 0.0
-        total = 0.0
-        for tap in range(len(delays)):
-            total += delays[tap, m] * history[tap * sensors + m]
-        out[m] = total
+    count_drop(segment.counters[0], flag)
 
 
 @compiled

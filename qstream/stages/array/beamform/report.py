@@ -15,7 +15,8 @@ from qstream.toolkit import Curve, Figure, Flag, Floats, Frame, InputError, Stre
 if TYPE_CHECKING:
     from qstream.stages.array.beamform.task import Beamform
 
-_FREQUENCIES = 32
+_FREQUENCIES, _PASSBAND = 32, 0.43
+"""The pattern of real samples is a mean over bands, up to this share of the sample rate."""
 _DEEPEST_NULL = 1e-7
 """Of the highest gain."""
 
@@ -52,17 +53,14 @@ def pattern(task: "Beamform", stream: Stream, angles: ArrayLike) -> Floats:
     rule, (taps, delay) = task.learned(stream), task.span(stream.layout)
     leads, gains = task.leads(stream.layout, angles), task.gains(sensors)
     if dt:
-        powers = []
-        for f in (np.arange(_FREQUENCIES) + 0.5) * steering.PASSBAND / _FREQUENCIES:
-            x = (
-                np.exp(2j * np.pi * f * leads)
-                * gains
-                * steering.transfer(stream.constants.delays, f)
-            )
-            beams = x @ state.beams.T
-            y = beams[:, 1:] @ steering.transfer(steering.responses(rule, taps)[:, 0], f)
-            powers.append(np.abs(beams[:, 0] * np.exp(-2j * np.pi * f * delay) - y) ** 2)
-        return np.asarray(np.mean(powers, axis=0))
+        size = stream.constants.size
+        solved = state.subbands.weights
+        weights = solved if len(solved) else steering.band_weights(rule, taps, delay, size)
+        beams = stream.constants.beams(state) * gains
+        whole = beams[:, 0] - np.einsum("bk,bkm->bm", weights, beams[:, 1:])
+        bands = np.linspace(1, _PASSBAND * size, _FREQUENCIES).astype(int)
+        heard = (np.exp(2j * np.pi * band / size * leads) @ whole[band] for band in bands)
+        return np.asarray(sum(np.abs(each) ** 2 for each in heard) / len(bands))
     if len(state.combiner):
         whole = state.combiner[:parts]
     elif task.blind:
@@ -108,8 +106,8 @@ class BeamSummary(Summary):
         if task.follows:
             yield Figure("look", look, "z.1f")
         if stream.layout.dt:
-            aligning = steering.latency(task.leads(stream.layout, task.look or 0.0)[0])
-            lag = aligning + task.span(stream.layout)[1]
+            delay = 0 if task.solves(stream.layout) else task.span(stream.layout)[1]
+            lag = task.frame_size(stream.layout) + delay
             yield Figure("latency", lag, text=f"the output lags the first sensor by {lag} samples")
         finding = ""
         if progress["status"] == Flag.BAD_REFERENCE:

@@ -13,7 +13,7 @@ import numpy as np
 from qstream.stages.array.beamform.follow import null_others
 from qstream.stages.array.beamform.state import Beam, Constants
 from qstream.stages.array.snapshots import add_held
-from qstream.toolkit import Complexes, allocating, compiled
+from qstream.toolkit import Complexes, Floats, allocating, compiled, kernel
 
 FIRST_INTERVAL, LONGEST_INTERVAL = 32, 1024
 _MARGIN = 8.0
@@ -75,7 +75,7 @@ def _adapt(forgetting: float, leak: float, state: Beam, w: Complexes) -> None:
                 beams[0, m] -= w[k] * beams[k + 1, m]
         c = _transformed(covariance, beams)
         if c[0, 0].real > 0:
-            _reject(c, w, sensors, total * total / squares, _MARGIN * leak, doubt)
+            _reject(c, w, sensors, total * total / squares, (leak, leak), doubt)
 
     decay = math.exp(pending * math.log(forgetting))
     for m in range(sensors):
@@ -108,16 +108,22 @@ def _transformed(lower: Complexes, beams: Complexes) -> Complexes:
 
 @allocating
 def _reject(
-    c: Complexes, w: Complexes, sensors: int, snapshots: float, threshold: float, doubt: float
+    c: Complexes,
+    w: Complexes,
+    sensors: int,
+    snapshots: float,
+    leaks: tuple[float, float],
+    doubt: float,
 ) -> None:
     """Add to w, for c the covariance of the main beam and then the blocked channels.
 
-    `doubt` multiplies the variance that the finite count of snapshots gives each weight.
+    `leaks` are those to expect until a mode is used, and after. `doubt` multiplies the variance
+    that the finite count of snapshots gives each weight.
     """
     powers, modes = np.linalg.eigh(c[1:, 1:])
     cross, used = np.zeros(len(w), np.complex128), np.zeros(len(w))
     left, floor = c[0, 0].real, 1e-12 * (powers[-1] + c[0, 0].real)
-    noise = max(powers[0], floor)
+    noise, threshold = max(powers[0], floor), _MARGIN * leaks[0]
     for k in range(len(w) - 1, -1, -1):
         for i in range(len(w)):
             cross[k] += c[0, i + 1] * modes[i, k]
@@ -128,7 +134,7 @@ def _reject(
         # The one signal within the main lobe is the wanted one, however wrong the channels are.
         alone = k > 0 and heard > 1 and sensors * (left - explained) < 2 * noise * (1 + heard)
         if (strong and not alone) or (power > 2 * noise and heard < _SIDELOBE):
-            used[k], left = 1.0, max(left - explained, 0.0)
+            used[k], left, threshold = 1.0, max(left - explained, 0.0), _MARGIN * leaks[1]
 
     # What the other modes share with the main beam is leak, and each mode has about as much.
     leak = others = 0.0
@@ -148,3 +154,16 @@ def _reject(
 @compiled
 def _square(value: complex) -> float:
     return value.real * value.real + value.imag * value.imag
+
+
+@kernel
+def solve_bands(c: Complexes, w: Complexes, frames: float, leaks: Floats, most_leak: float) -> None:
+    """Set each band's weights, from the covariance of its main beam and blocked channels.
+
+    A band's own leak holds for its strongest interferer. With that gone, the wanted signal rules
+    the output, and even a fault in the channels' gains would be enough to cancel it.
+    """
+    for band in range(len(c)):
+        w[band].fill(0j)
+        if c[band, 0, 0].real > 0:
+            _reject(c[band], w[band], c.shape[1], frames, (leaks[band], most_leak), 1.0)

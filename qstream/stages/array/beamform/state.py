@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qstream.toolkit import Array, Complexes, FilterConstants, FilterState, Floats
+from qstream.stages.array.subbands import Analysis
+from qstream.toolkit import Array, Complexes, FilterConstants, FilterState, Floats, Integers
 
 NO_MAIN = -1
 MOST_SOURCES = 8
@@ -66,11 +67,24 @@ class Constants(NamedTuple):
     """The share of the wanted signal's power that channel errors may put past the blocking."""
     forgetting: float | None
     """Of the covariance, or 0 if frozen. None if the filter's own rule learns."""
-    delays: Floats
-    """Filters (tap, sensor) that align real samples; usually empty."""
     following: Following
     scratch: Floats
     """Rows for a regressor, a snapshot and a number."""
+
+
+class Subbands(NamedTuple):
+    """What a look direction on real samples needs besides. Compiled code never sees it."""
+
+    analysis: Analysis
+    output: Floats
+    """Overlapping frames of the beam, or of the aligned sensors if a filter's rule learns."""
+    covariance: Complexes
+    """(bands, sensors, sensors). It is empty if a filter's rule learns, as the weights are."""
+    weights: Complexes
+    level: Floats
+    """See `despike`."""
+    clean: Integers
+    """Samples since one was unusable."""
 
 
 class Beam(NamedTuple):
@@ -81,8 +95,6 @@ class Beam(NamedTuple):
     """The target's delay line."""
     outputs: Floats
     """The last outputs, which stand for the wanted signal in a simulated leak."""
-    history: Floats
-    """The input of `delays`."""
     beams: Complexes
     """Sensors to the target and the channels; empty where the sensors are taken as they are."""
     covariance: Complexes
@@ -96,3 +108,4 @@ class Beam(NamedTuple):
     aim: Array
     recent: Floats
     """A row holds the target, then the channels."""
+    subbands: Subbands | tuple[()]

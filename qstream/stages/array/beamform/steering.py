@@ -6,13 +6,11 @@ import numpy as np
 
 from qstream.filters import Filter
 from qstream.stages.array.geometry import steer
-from qstream.toolkit import Array, Complexes, Floats
+from qstream.stages.array.subbands import band_steering
+from qstream.toolkit import Complexes, Floats
 
 _FAINT = 0.0025
 """The share of a signal near the look direction that may leak past the blocking, in one shape."""
-_HALF_WIDTH, _KAISER = 16, 6.0
-PASSBAND = 0.43
-"""Of the fractional delays, as a share of the sample rate."""
 
 
 def split_beams(positions: Floats, angle: float, elevation: float, tolerance: float) -> Complexes:
@@ -41,30 +39,6 @@ def aligned_beams(sensors: int) -> Complexes:
     return np.asarray(beams, np.complex128)
 
 
-def delay_taps(leads: Floats) -> int:
-    """The length of `fractional_delays`."""
-    return 2 * _HALF_WIDTH + math.ceil(np.ptp(leads)) + 1
-
-
-def latency(leads: Floats) -> int:
-    """The whole samples by which `fractional_delays` hold back the signal at the first sensor."""
-    return _HALF_WIDTH + round(float(leads[0] - leads.min()))
-
-
-def fractional_delays(leads: Floats) -> Floats:
-    """Windowed sincs (tap, sensor) that align a signal which each sensor hears `leads` early."""
-    offsets = np.arange(delay_taps(leads))[:, None] - (latency(leads) + leads - leads[0])
-    window = np.i0(_KAISER * np.sqrt(np.maximum(1 - (offsets / _HALF_WIDTH) ** 2, 0)))
-    taps = np.sinc(offsets) * window * (np.abs(offsets) < _HALF_WIDTH)
-    return np.asarray(taps / taps.sum(axis=0))
-
-
-def transfer(taps: Array, frequency: float) -> Complexes:
-    """The response of filters (tap, ...) to a frequency in cycles a sample."""
-    phases = np.exp(-2j * np.pi * frequency * np.arange(len(taps)))
-    return np.asarray(np.tensordot(phases, taps, 1))
-
-
 def real_form(beams: Complexes, parts: int) -> Floats:
     """The same beams as a real matrix, from a snapshot's floats to theirs."""
     unit, turn = np.eye(parts), np.kron([[0, -1], [1, 0]], np.eye(parts // 2))
@@ -77,6 +51,13 @@ def responses(rule: Filter, taps: int) -> Floats:
     w = w.reshape(len(w), taps, -1, rule.model.parts)
     return np.asarray(np.einsum("kaoc,ktla->tolc", rule.model.basis, w)).reshape(
         taps, w.shape[-1], -1
+    )
+
+
+def band_weights(rule: Filter, taps: int, delay: int, size: int) -> Complexes:
+    """A real filter's response (band, channel) in frames of this size, with the `delay` undone."""
+    return np.asarray(
+        band_steering(delay - np.arange(float(taps)), size) @ responses(rule, taps)[:, 0]
     )
 
 

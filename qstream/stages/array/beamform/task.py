@@ -2,16 +2,15 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable, Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import ArrayLike
 from pydantic import Field, field_validator, model_validator
 
 from qstream.filters import Filter
-from qstream.stages.array.beamform import loop, report, steering
+from qstream.stages.array.beamform import loop, report, steering, wideband
 from qstream.stages.array.beamform.follow import turn
 from qstream.stages.array.beamform.solver import FIRST_INTERVAL, LONGEST_INTERVAL
 from qstream.stages.array.beamform.state import (
@@ -24,7 +23,7 @@ from qstream.stages.array.beamform.state import (
     Constants,
     Following,
 )
-from qstream.stages.array.geometry import ArrayTask, path_leads
+from qstream.stages.array.geometry import ArrayTask, Shape
 from qstream.stages.array.snapshots import HELD
 from qstream.toolkit import (
     DEVIATION_GAUGES,
@@ -45,6 +44,7 @@ from qstream.toolkit import (
     Output,
     Panel,
     RefusalError,
+    Segment,
     Stream,
     column,
     for_numbers,
@@ -59,22 +59,13 @@ _WIDEBAND_TAPS = 16
 # Without a reference the wanted signal is in the error, and only a long memory averages it away.
 _FORGETTING, _BLIND_FORGETTING = 0.999, 0.9999
 _TOLERANCE, _PHASE_ERROR, _CALIBRATED_PHASE_ERROR = 2.0, 10.0, 3.0
-_SPEED_OF_SOUND = 343.0
 _WIENER_PER_WEIGHT, _WIENER_INPUTS = 4, 512
-_SOLVER = ("covariance", "held", "schedule", "combiner")
+_FOR_ANY_AIM = ("covariance", "held", "schedule", "subbands.covariance")
+_SOLVER = (*_FOR_ANY_AIM, "combiner", "subbands")
 _AIM_KEYS = {
     *("look", "near", "elevation", "tolerance", "speed"),
     *("spacing", "positions", "wavelength", "calibration"),
 }
-
-
-class Shape(NamedTuple):
-    """A stream's layout."""
-
-    sensors: int
-    parts: int
-    dt: float = 0.0
-    """Only for real samples that are steered."""
 
 
 class Beamform(ArrayTask):
@@ -89,29 +80,29 @@ class Beamform(ArrayTask):
     side_width: ClassVar[int] = 2 * MOST_SOURCES
 
     reference: str = "d"
-    """The field of the wanted waveform."""
+    """The field with the wanted waveform: (n,), or (n, 4) for crossed dipoles."""
     min_coherence: float = Field(default=0.2, ge=0, lt=1)
-    """The least share of the reference's power that the array must explain."""
+    """A reference is reported as bad if the array explains less of its power than this."""
     look: float | str | None = Field(default=None, union_mode="left_to_right")
-    """Degrees anticlockwise from straight ahead, or the name of a `direction` stage."""
+    """Where to look: degrees anticlockwise from straight ahead, or a `direction` stage's name."""
     near: Angle | None = None
     """Of that stage's sources, follow the one nearest to this angle, not the strongest."""
     tolerance: float | None = Field(default=None, ge=0, le=180)
-    """The degrees by which `look` or `near` may be wrong."""
+    """The degrees by which `look` may be wrong, by default 2; or `near`, by default any."""
     phase_error: float | None = Field(default=None, ge=1, le=45)
-    """The degrees, RMS, by which the channels may be wrong."""
-    speed: float | None = Field(default=None, gt=0)
-    """Of the wave, for real samples: in the unit of `spacing` or `positions` a second."""
+    """The RMS degrees by which the channels may be wrong: 10, or with `calibration` 3."""
     main: int | None = Field(default=None, ge=0)
     """The channel, from 0, that holds the wanted signal."""
     taps: int | None = Field(default=None, ge=1)
-    """Taps for each sensor; by default 1, or 16 with `main`."""
+    """The filter's taps for each sensor: by default 1, or 16 with `main`. With `look` on real
+    samples, setting it or `delay` replaces the solver in each band by a time-domain filter."""
     delay: int | None = Field(default=None, ge=0)
-    """Samples by which the reference, main beam or main channel is held back."""
+    """Samples by which the reference, main beam or main channel is held back: by default none with
+    a reference, and otherwise half the taps."""
     filter: FilterChoice = FilterChoice(type="rls")
-    """The adaptive filter. The published one is `{ type = "qlms", mu = 1e-6 }`."""
+    """The adaptive filter. A real one's name stands for its rule, on whatever numbers arrive."""
 
-    run = staticmethod(loop.run)
+    run = staticmethod(loop.run_filter)
 
     @field_validator("filter")
     @classmethod
@@ -186,23 +177,16 @@ class Beamform(ArrayTask):
         return Frame("", {self.input: np.zeros(shape, kind)}, dt=1.0)
 
     def layout(self, frame: Frame) -> Shape:
-        sensors, parts = self.snapshot_shape(frame)
+        sensors, parts, _ = layout = self.snapshot_shape(frame, steered=self.look is not None)
         d = None if self.blind else frame.fields.get(self.reference)
         if d is not None:
             number = d.shape[1:] in ((), (1,)) and (parts > 1 or d.dtype.kind != "c")
             if not (number or (parts == 4 and d.shape[1:] == (4,) and d.dtype.kind != "c")):
                 detail = f"{self.reference!r} must be a series of {NUMBERS[parts]}, like each "
                 raise RefusalError("shape", f"{detail}sensor, got {d.dtype} {d.shape}")
-        steered = parts == 1 and self.look is not None
-        if cause := self._unfit(Shape(sensors, parts, float(steered))):
+        if cause := self._unfit(layout):
             raise self.misfit(sensors, cause)
-        if steered and not frame.dt:
-            detail = "real samples are steered by true delays, which need their sample rate"
-            raise RefusalError(
-                "rate", f"{detail}: the samples have no times, and 'rate' is not set"
-            )
-        # Rounding in a measured interval must not make a new layout.
-        return Shape(sensors, parts, float(f"{frame.dt:.7g}") if steered else 0.0)
+        return layout
 
     def _unfit(self, layout: Shape) -> str | None:
         sensors, parts, steered = layout
@@ -214,14 +198,8 @@ class Beamform(ArrayTask):
             return f"they give {NUMBERS[parts]}, which {self.filter.type} can't take"
         if self.filter.taps not in (None, sensors * self.span(layout)[0]):
             return f"'filter.taps' is {self.filter.taps}: leave it out, and set the stage's 'taps'"
-        if self.speed and parts > 1:
-            return "they are not real, so they are steered by 'wavelength' and not by 'speed'"
-        if steered and self.follows:
-            return "they are real, and a direction stage needs complex samples"
-        if steered and (self.wavelength != 1 or self.tolerance is not None):
-            return "they are real: set 'speed' and 'phase_error', not 'wavelength' or 'tolerance'"
-        if steered and self.gains(sensors).imag.any():
-            return "they are real, so the gains in 'calibration' must be real too"
+        if steered and self.tolerance is not None and not self.follows:
+            return "they are real: set 'phase_error', not 'tolerance'"
         return None
 
     def span(self, layout: Shape) -> tuple[int, int]:
@@ -233,19 +211,26 @@ class Beamform(ArrayTask):
         """Whether least squares comes from the covariance, in place of the recursion of RLS."""
         given = self.filter.model_dump(exclude={"type", "taps", "forgetting"}, exclude_none=True)
         plain = self.filter.type in ("rls", "crls", "qrls") and list(given) == ["frozen"]
-        return plain and self.look is not None and layout.parts > 1 and self.span(layout) == (1, 0)
+        one_tap = (
+            (self.taps, self.delay) == (None, None) if layout.dt else self.span(layout) == (1, 0)
+        )
+        return plain and self.look is not None and one_tap
 
-    def leads(self, layout: Shape, angles: ArrayLike) -> Floats:
-        """How early each sensor hears each angle: in cycles, or in samples if they are real."""
-        unit = (self.speed or _SPEED_OF_SOUND) * layout.dt or self.wavelength
-        return path_leads(self.coordinates(layout.sensors) / unit, angles, self.elevation)
+    def run_for(self, layout: Shape) -> Callable[[Any, Beam, Segment], None]:
+        if layout.dt:
+            return wideband.SubbandBeam.run
+        return loop.run_solver if self.solves(layout) else loop.run_filter
 
     def build(self, layout: Shape, channels: int) -> Filter:
         """The filter on this many channels."""
         fixed = self.blind and not self.follows
         choice = for_numbers(self.filter, layout.parts) or self.filter
-        choice = choice.with_defaults(forgetting=_BLIND_FORGETTING if fixed else _FORGETTING)
-        return choice.build(taps=channels * self.span(layout)[0])
+        forgetting = _BLIND_FORGETTING if fixed else _FORGETTING
+        if layout.dt and self.solves(layout):
+            forgetting = wideband.FORGETTING
+        return choice.with_defaults(forgetting=forgetting).build(
+            taps=channels * self.span(layout)[0]
+        )
 
     def learned(self, stream: Stream) -> Filter:
         """A stream's filter, on its live arrays."""
@@ -274,31 +259,26 @@ class Beamform(ArrayTask):
         quaternions[:, 0], quaternions[:, 2] = d.real.ravel(), d.imag.ravel()
         return fields | {self.reference: quaternions}
 
-    def constants(self, layout: Shape) -> Constants:
+    def constants(self, layout: Shape) -> Constants | wideband.SubbandBeam:
         rule = self.build(layout, self._channels(layout, self._beams(layout)))
-        delays = np.zeros((0, layout.sensors))
-        if layout.dt:
-            leads = self.leads(layout, self.look or 0.0)[0]
-            delays = steering.fractional_delays(leads) / self.gains(layout.sensors).real
         forgetting = 0.0 if rule.frozen else float(getattr(rule, "forgetting", 0.0))
-        return Constants(
+        constants = Constants(
             (0, np.zeros(0)) if self.solves(layout) else rule.constants(),
             main=(self.main or 0) if self.blind else NO_MAIN,
             min_coherence=float(self.min_coherence),
             leak=self.leak,
             forgetting=forgetting if self.solves(layout) else None,
-            delays=delays,
             following=self._following(layout),
             scratch=np.zeros((3, max(rule.inputs, layout.sensors, 4))),
         )
+        return wideband.SubbandBeam(self, layout, constants) if layout.dt else constants
 
     def state_bytes(self, layout: Shape) -> int:
         (sensors, parts, _), (taps, delay) = layout, self.span(layout)
         floats = parts * ((recent.WINDOW + 2 * taps) * (sensors + 1) + delay)
         if self.look is not None:
             floats += 4 * sensors**2
-        if layout.dt:
-            floats += sensors * steering.delay_taps(self.leads(layout, self.look or 0.0)[0])
+        floats += 4 * sensors**2 * self.frame_size(layout)
         return self.build(layout, sensors).state_bytes + 8 * floats
 
     def start(self, layout: Shape) -> Beam:
@@ -308,22 +288,23 @@ class Beamform(ArrayTask):
         progress, schedule, aim = np.zeros(1, PROGRESS), np.zeros(1, SCHEDULE), np.zeros(1, AIM)
         progress["status"] = 0 if rule.frozen else Flag.WARMING_UP
         schedule["interval"], aim["look"], aim["heard"] = FIRST_INTERVAL, np.nan, np.nan
-        history = steering.delay_taps(self.leads(layout, self.look or 0.0)[0]) if layout.dt else 0
+        size, solves = self.frame_size(layout), self.solves(layout)
+        solved = sensors * (solves and not size)
         return Beam(
             rule.start(),
             channels=np.zeros(rule.inputs),
             targets=np.zeros((delay + 1) * parts),
             outputs=np.zeros(taps * parts),
-            history=np.zeros(history * sensors),
             beams=beams,
-            covariance=np.zeros((sensors * self.solves(layout),) * 2, np.complex128),
-            held=np.zeros((sensors * parts * self.solves(layout), HELD)),
-            combiner=steering.combiner(beams, rule, 1) if self.solves(layout) else np.zeros((0, 0)),
+            covariance=np.zeros((solved, solved), np.complex128),
+            held=np.zeros((solved * parts, HELD)),
+            combiner=steering.combiner(beams, rule, 1) if solved else np.zeros((0, 0)),
             progress=progress,
             schedule=schedule,
             aim=aim,
             # The least-squares weights would cancel a look direction, so it keeps no window.
             recent=recent.start(width, taps - 1 if self.look is None else 1 - recent.WINDOW),
+            subbands=wideband.start(sensors, size, solves=solves) if size else (),
         )
 
     def meaning(self, layout: Shape) -> dict[str, Any]:
@@ -341,7 +322,8 @@ class Beamform(ArrayTask):
     def save(self, stream: Stream) -> dict[str, Array]:
         own = super().save(stream).items()
         saved = {name: each for name, each in own if not name.startswith(("filter", "recent"))}
-        saved |= self.learned(stream).save("filter.")
+        if not (stream.layout.dt and self.solves(stream.layout)):
+            saved |= self.learned(stream).save("filter.")
         # Only a beam that follows has an aim, and beams that the settings don't give.
         unused = () if self.follows else ("aim", "beams")
         return {
@@ -349,20 +331,24 @@ class Beamform(ArrayTask):
         }
 
     def load(self, stream: Stream, saved: Mapping[str, Array], meaning: dict[str, Any]) -> None:
-        now, state, rule = self.meaning(stream.layout), stream.state, self.learned(stream)
-        solves, solved = len(state.covariance) > 0, "covariance" in saved
+        layout, state, rule = stream.layout, stream.state, self.learned(stream)
+        now, solves = self.meaning(layout), self.solves(layout)
+        solved = any(name.endswith("covariance") for name in saved)
         if solves and solved and meaning != now and meaning | {"aim": now["aim"]} == now:
-            # The covariance holds for any aim, and the next snapshot solves from it.
-            kept = {name: saved[name] for name in saved if name.startswith(_SOLVER[:3])}
-            super().load(stream, kept, now)
+            # The covariance holds for any aim, and the weights are soon solved from it.
+            super().load(stream, {n: saved[n] for n in saved if n.startswith(_FOR_ANY_AIM)}, now)
             state.schedule["interval"] = 0
             return
         others = ("filter.", *(() if solves == solved else _SOLVER))
         super().load(stream, {n: saved[n] for n in saved if not n.startswith(others)}, meaning)
-        rule.load(saved, "filter.")
+        if not (solved and layout.dt):
+            rule.load(saved, "filter.")
         if solves and not solved:  # These weights stand until there is a covariance.
-            state.combiner[...] = steering.combiner(state.beams, rule, 1)
-            state.schedule["interval"] = LONGEST_INTERVAL
+            if size := self.frame_size(layout):
+                state.subbands.weights[...] = steering.band_weights(rule, *self.span(layout), size)
+            else:
+                state.combiner[...] = steering.combiner(state.beams, rule, 1)
+                state.schedule["interval"] = LONGEST_INTERVAL
 
     def read_gauges(self, stream: Stream) -> Iterator[Gauge]:
         if gain := report.gain(self, stream):
@@ -414,7 +400,7 @@ class Beamform(ArrayTask):
             return np.zeros((0, layout.sensors), np.complex128)
         if isinstance(self.look, str) or layout.dt:
             beams = steering.aligned_beams(layout.sensors)
-            if self.follows:
+            if self.follows and not layout.dt:
                 turn(self._following(layout), self.near or 0.0, beams)
             return beams
         tolerance = _TOLERANCE if self.tolerance is None else self.tolerance

@@ -86,6 +86,8 @@ class Estimate(NamedTuple):
     """Whether it stands in for a longer record, over which a source moved."""
     offset: float = 0.0
     """The power of the mean that was removed, over that of the noise."""
+    dead: tuple[int, ...] = ()
+    """The channels that were left out."""
 
 
 def search_step(positions: Floats) -> float:
@@ -121,9 +123,9 @@ class Music:
         live = live_channels(covariance)
         if not live.all():
             rest = Music(self._positions[live], self._elevation, self.angles)
-            return rest.estimate(
-                moments.of(live), count and min(count, live.sum() - 1), remove_mean
-            )
+            count = count and min(count, int(live.sum()) - 1)
+            dead = tuple(np.flatnonzero(~live).tolist())
+            return rest.estimate(moments.of(live), count, remove_mean)._replace(dead=dead)
         values, vectors = np.linalg.eigh(covariance)
         share = _noise_bandwidth(moments.latest, values, vectors)
         snapshots = share * moments.snapshots

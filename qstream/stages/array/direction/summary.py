@@ -6,10 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from qstream.stages.array.direction.music import Estimate, Source, live_channels
-from qstream.stages.array.direction.tracker import Sums
+from qstream.stages.array.direction.tracker import Sums, Tracker
 from qstream.stages.array.geometry import ANGLES
-from qstream.stages.array.snapshots import add_held
-from qstream.toolkit import Complexes, Curve, Figure, Flag, Floats, Frame, Stream, Summary
+from qstream.toolkit import Complexes, Curve, Figure, Flag, Floats, Frame, Stream, Summary, named
 
 _DOMINANT = 4.0
 """To calibrate, the largest eigenvalue must be this many times the next."""
@@ -45,11 +44,11 @@ class DirectionSummary(Summary):
 
     def whole(self, stream: Stream) -> Sums:
         """With the snapshots since the last row."""
-        sums: Sums = stream.state.block.copy()
+        tracker: Tracker = named.transform(np.copy, stream.state)
+        stream.constants.flush(tracker, stream.counters)
         if self._sums:
-            sums.add(self._sums)
-        add_held(sums.lower, stream.state.held.copy())
-        return sums
+            tracker.block.add(self._sums)
+        return tracker.block
 
     def estimate(self, stream: Stream) -> Estimate | None:
         """Of the whole; but of its end if a source moved, since its path would count as several."""
@@ -72,17 +71,18 @@ class DirectionSummary(Summary):
         ):
             marks = [("Source", source.angle) for source in estimate.sources]
             marks += [("Alias", alias) for source in estimate.sources for alias in source.aliases]
-            angles, levels = finder.music.angles, {"MUSIC": estimate.spectrum}
+            angles, levels = finder.angles, {"MUSIC": estimate.spectrum}
             yield Curve("Spatial spectrum", ANGLES, "dB", angles, levels, tuple(marks))
 
     def figures(self, stream: Stream, node: int | None) -> Iterator[Figure]:
         finder, tracker = stream.constants, stream.state
         whole, sensors = self.whole(stream), len(finder.gains)
         if (estimate := self.estimate(stream)) is None:
-            few = f"{whole.snapshots:.0f} usable snapshots are too few: {2 * sensors} are needed"
+            unit = "frames" if stream.layout.dt else "snapshots"
+            few = f"{whole.snapshots:.0f} usable {unit} are too few: {2 * sensors} are needed"
             yield Figure("refusal", few)
             return
-        sources, moments = estimate.sources, finder.moments(whole, tracker)
+        sources = estimate.sources
         yield Figure("sources", None if estimate.flag else len(sources), "d")
         yield Figure("directions", [each.angle for each in sources], text=_describe(sources))
         yield Figure("snr_db", [10 * float(np.log10(each.snr)) for each in sources])
@@ -92,7 +92,7 @@ class DirectionSummary(Summary):
         last = finder.estimate(tracker.recent, tracker)
         final = [each.angle for each in last.sources] if last else []
         yield Figure("final_directions", final)
-        if dead := np.flatnonzero(~live_channels(moments.centred)).tolist():
+        if dead := list(estimate.dead):
             findings.append(f"the channels {dead}, counted from 0, are silent and were left out")
         if estimate.offset > 1 and finder.task.remove_mean is None:
             findings.append("a DC offset was removed: if it is a carrier, set 'remove_mean' false")
@@ -100,12 +100,17 @@ class DirectionSummary(Summary):
             if len(sources) > 1 and np.argmin(_apart(_angles(estimate), known)) > 0:
                 other = f"the one at {sources[0].angle:.0f}° is stronger than the known one"
                 yield Figure("refusal", f"calibrating takes one source, and {other}")
+            moments = finder.moments(whole, tracker)
             # The beacon may be a carrier at 0 Hz, which fits no direction until it is calibrated.
             raw = moments.centred if estimate.offset and sources else moments.covariance
             raw = raw * np.outer(finder.gains, finder.gains.conj())
             yield _calibration(raw, finder.music.steer(np.array([known]))[0])
         elif estimate.flag == Flag.WARMING_UP:
             findings.append("the noise is so narrow that too few snapshots are independent")
+        elif estimate.flag and stream.layout.dt:
+            findings.append(
+                "the sound fits no direction: check the geometry, 'speed' and 'elevation'"
+            )
         elif estimate.flag:
             findings.append(
                 "the signal fits no direction, so this is only the nearest: check the geometry, "

@@ -2,64 +2,37 @@
 
 import math
 from collections.abc import Iterator
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from qstream.stages.array.direction.music import (
-    FEWEST_A_SENSOR,
-    Estimate,
-    Moments,
-    Music,
-    search_step,
-)
+from qstream.stages.array.direction import finders
+from qstream.stages.array.direction.finders import Finder, SnapshotFinder, SubbandFinder
+from qstream.stages.array.direction.music import FEWEST_A_SENSOR, Estimate, search_step
 from qstream.stages.array.direction.summary import DirectionSummary
-from qstream.stages.array.direction.tracker import LATEST, PROGRESS, Sums, Tracker, gather
-from qstream.stages.array.geometry import ArrayTask, whole_degrees
-from qstream.stages.array.snapshots import HELD, polarisations
+from qstream.stages.array.direction.tracker import LATEST, Tracker
+from qstream.stages.array.geometry import ArrayTask, Shape, whole_degrees
 from qstream.toolkit import (
     RESTART,
     Axis,
     Column,
     Columns,
-    Complexes,
     Flag,
     Floats,
     Frame,
-    Layout,
     Line,
     Output,
     Panel,
     Segment,
+    column,
 )
 
 MOST_ALIASES = 4
 """In a row of results. A replay's summary names them all."""
 _MOST_LIVE = 4
 _EVERY, _ROWS_A_SECOND, _ROWS_REMEMBERED = 100, 50, 5
-
-
-class Finder(NamedTuple):
-    """A stage's settings, for one layout."""
-
-    task: "Direction"
-    music: Music
-    gains: Complexes
-
-    def estimate(self, sums: Sums, tracker: Tracker) -> Estimate | None:
-        """None while the snapshots are too few to tell signal from noise."""
-        if sums.snapshots < FEWEST_A_SENSOR * len(self.gains):
-            return None
-        moments = self.moments(sums, tracker)
-        return self.music.estimate(moments, self.task.sources, self.task.remove_mean)
-
-    def moments(self, sums: Sums, tracker: Tracker) -> Moments:
-        means, latest = (
-            polarisations(floats, len(self.gains)) / self.gains
-            for floats in (sums.total / sums.weights[0], tracker.latest_in_order())
-        )
-        return Moments(sums.covariance(self.gains), means, latest, sums.snapshots)
+_SUBBAND_ROW_SECONDS, _FRAMES_A_ROW = 0.1, 8
 
 
 class Direction(ArrayTask):
@@ -71,16 +44,17 @@ class Direction(ArrayTask):
     }
 
     sources: int | None = Field(default=None, ge=1)
-    """Their count, if it is known."""
+    """The count of sources, if it is known. By default they are counted."""
     every: int | None = Field(default=None, ge=1)
-    """Snapshots from one row of results to the next."""
+    """Samples from one row of results to the next: by default 100, or 20 ms if that is more; for
+    real samples, 100 ms."""
     memory: int | None = Field(default=None, ge=1)
-    """Snapshots after which one counts 1/e as much."""
+    """Samples after which one counts 1/e as much. By default that is five rows."""
     remove_mean: bool | None = None
     """Whether to take each channel's DC offset off. By default it stays only if it fits a
     direction, as a carrier tuned to 0 Hz does."""
     known_angle: float | None = Field(default=None, ge=-360, le=360)
-    """That of the one source in a recording from which `replay` is to learn the calibration."""
+    """The angle of the one source in a recording from which `replay` learns the calibration."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -97,7 +71,7 @@ class Direction(ArrayTask):
     @property
     def output_fields(self) -> tuple[Output | str, ...]:
         each = (Axis("source"),)
-        half = -float(whole_degrees(self._places(2))[0]) if self.has_geometry else 180.0
+        half = -float(whole_degrees(self.coordinates(2))[0]) if self.has_geometry else 180.0
         angle = Output("directions", "direction", "°", each, (-half, half), is_measured=True)
         return (
             Output("sources", "sources", axes=(), gauge="sources", is_measured=True),
@@ -108,72 +82,80 @@ class Direction(ArrayTask):
             "flag",
         )
 
-    def layout(self, frame: Frame) -> Layout:
-        sensors, parts = self.snapshot_shape(frame)
-        if parts == 1:
-            raise self.misfit(sensors, "they are real, and directions need complex (IQ) samples")
-        if sensors <= (count := self.sources or 1):
-            raise self.misfit(sensors, f"finding {count} source(s) takes {count + 1} or more")
-        if self.memory and self.memory < 2 * sensors:
-            raise self.misfit(sensors, f"'memory' is {self.memory}: it must be twice their count")
-        return sensors, parts
+    def layout(self, frame: Frame) -> Shape:
+        layout = self.snapshot_shape(frame, steered=True)
+        if cause := self._unfit(layout):
+            raise self.misfit(layout.sensors, cause)
+        return layout
 
-    def columns(self, layout: Layout) -> Columns:
-        sensors, parts = layout
-        most = self.sources or sensors - 1
-        x = Column((sensors, 4)) if parts == 4 else Column((sensors,), complex)
+    def _unfit(self, layout: Shape) -> str | None:
+        size, count = self.frame_size(layout), self.sources or 1
+        if layout.sensors <= count:
+            return f"finding {count} source(s) takes {count + 1} or more"
+        if self.memory and self.memory < (least := self._least_memory(layout)):
+            return f"'memory' is {self.memory}: it must be at least {least}"
+        if self.every and self.every < size:
+            return f"they are real, so 'every' must be at least their frame of {size} samples"
+        if size and (self.known_angle is not None or self.remove_mean is False):
+            return "they are real, and 'known_angle' and 'remove_mean' are for complex samples"
+        return None
+
+    def columns(self, layout: Shape) -> Columns:
+        most, sums = self.sources or layout.sensors - 1, self.start(layout).block
         outputs = {
             "directions": Column((most,)),
             "sources": Column(),
             "snr_db": Column((most,)),
             "aliases": Column((most, MOST_ALIASES)),
-            "spectrum": Column(whole_degrees(self._places(sensors)).shape),
-            "block": Column((sensors, sensors), complex, published=False),
-            "total": Column((sensors * parts,), published=False),
+            "spectrum": Column(whole_degrees(self.coordinates(layout.sensors)).shape),
+            "block": Column(sums.lower.shape, complex, published=False),
+            "total": Column(sums.total.shape, published=False),
             "snapshots": Column(published=False),
             "seq": Column(dtype=int),
             "t": Column(),
             "flag": Column(dtype=int),
         }
-        return Columns({self.input: x}, outputs, rows=(1 / (self.every or _EVERY), 2))
+        every, _ = self.pace(layout, layout.dt)
+        x = column((layout.sensors,), layout.parts)
+        return Columns({self.input: x}, outputs, rows=(1 / every, 2))
 
-    def constants(self, layout: Layout) -> Finder:
-        places = self._places(layout[0])
-        music = Music(places, self.elevation, whole_degrees(places))
-        return Finder(self, music, self.gains(len(places)))
+    def constants(self, layout: Shape) -> Finder:
+        return (SubbandFinder if layout.dt else SnapshotFinder)(self, layout)
 
-    def state_bytes(self, layout: Layout) -> int:
-        sensors = int(layout[0])
-        points = math.ceil(360 / search_step(self._places(sensors)))
+    def state_bytes(self, layout: Shape) -> int:
+        sensors = layout.sensors
+        if layout.dt:
+            return 8 * self.frame_size(layout) * sensors * (4 * sensors + 360)
+        points = math.ceil(360 / search_step(self.coordinates(sensors) / self.wavelength))
         peaks = points // 16
-        return 16 * (3 * sensors**2 + 2 * points * sensors + peaks**2 + 2 * LATEST * sensors)
+        return 16 * (3 * sensors**2 + 2 * (points + LATEST) * sensors + peaks**2)
 
-    def start(self, layout: Layout) -> Tracker:
-        sensors, parts = layout
-        held = np.zeros((sensors * parts, HELD))
-        sums = Sums(np.zeros((sensors, sensors), complex), np.zeros(len(held)), np.zeros(2))
-        latest = np.zeros((LATEST, len(held)))
-        return Tracker(sums, held, sums.copy(), latest, np.zeros(1, PROGRESS))
+    def start(self, layout: Shape) -> Tracker:
+        return finders.start(layout, self.frame_size(layout))
+
+    def meaning(self, layout: Shape) -> dict[str, Any]:
+        """The bands' frequencies."""
+        return {"dt": layout.dt} if layout.dt else {}
 
     def example(self) -> Frame:
         sensors = self.listed_sensors or (self.sources or 1) + 1
-        return Frame("", {self.input: np.ones((1, sensors), np.complex128)}, dt=1.0)
+        return Frame(
+            "", {self.input: np.ones((1, sensors), float if self.speed else complex)}, dt=1.0
+        )
 
     @staticmethod
     def run(finder: Finder, tracker: Tracker, segment: Segment) -> int:
         (x,), progress = segment.inputs, tracker.progress[0]
-        every, memory = finder.task.pace(segment.dt, len(finder.gains))
+        every, memory = finder.task.pace(finder.layout, segment.dt)
         if segment.gap:
-            tracker.forget(segment.gap, memory)
-        if segment.gap >= RESTART:
-            tracker.block.scale(0.0)
-            tracker.held.fill(0.0)
-        arrays = *tracker.block, tracker.held, tracker.latest, tracker.progress, segment.counters
+            tracker.skip(segment.gap, memory)
         rows = first = 0
         while first < len(x):
             last = min(first + max(every - progress["pending"], 1), len(x))
-            gather(x[first:last], every, arrays)
+            finder.gather(tracker, x[first:last], segment.counters)
+            progress["pending"] += last - first
             if progress["pending"] >= every:
+                finder.flush(tracker, segment.counters)
                 *found, block, total, snapshots, seq, t = (
                     output[rows] for output in segment.outputs
                 )
@@ -191,15 +173,23 @@ class Direction(ArrayTask):
             first = last
         return rows
 
-    def pace(self, dt: float, sensors: int) -> tuple[int, int]:
-        """`every` and `memory`. A fast stream gets 50 rows a second, and a memory of five rows."""
-        fast = round(min(1 / _ROWS_A_SECOND / dt, RESTART)) if dt else 0
-        usual = max(_EVERY, fast)
+    def pace(self, layout: Shape, dt: float) -> tuple[int, int]:
+        """`every` and `memory`, or their defaults."""
+        if layout.dt:
+            seconds, least = _SUBBAND_ROW_SECONDS, _FRAMES_A_ROW * self.frame_size(layout) // 2
+        else:
+            seconds, least = 1 / _ROWS_A_SECOND, _EVERY
+        usual = max(least, round(min(seconds / (layout.dt or dt), RESTART)) if dt else 0)
         every = self.every or usual
-        return every, self.memory or _ROWS_REMEMBERED * max(every, usual, 2 * sensors)
+        return every, self.memory or _ROWS_REMEMBERED * max(
+            every, usual, self._least_memory(layout)
+        )
 
-    def view(self, layout: Layout) -> Iterator[Panel]:
-        ranks = range(self.sources or layout[0] - 1)
+    def _least_memory(self, layout: Shape) -> int:
+        return FEWEST_A_SENSOR * layout.sensors * (self.frame_size(layout) // 2 or 1)
+
+    def view(self, layout: Shape) -> Iterator[Panel]:
+        ranks = range(self.sources or layout.sensors - 1)
         lines = (
             Line(f"Source {k + 1}", "directions", k, "dots", live=k < _MOST_LIVE) for k in ranks
         )
@@ -209,9 +199,6 @@ class Direction(ArrayTask):
 
     def summary(self) -> DirectionSummary:
         return DirectionSummary()
-
-    def _places(self, sensors: int) -> Floats:
-        return self.coordinates(sensors) / self.wavelength
 
 
 def _write(

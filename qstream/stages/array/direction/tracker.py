@@ -5,16 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qstream.stages.array.snapshots import (
-    HELD,
-    MISSING,
-    SPIKE,
-    accumulate,
-    add_held,
-    despike,
-    power,
-)
-from qstream.toolkit import Array, Complexes, Floats, kernel
+from qstream.stages.array.snapshots import HELD, accumulate, add_held, count_drop, despike, power
+from qstream.stages.array.subbands import Analysis
+from qstream.toolkit import RESTART, Array, Complexes, Floats, kernel
 
 LATEST = 512
 """Snapshots that are kept as they came, to measure the bandwidth of their noise."""
@@ -32,7 +25,8 @@ class Sums(NamedTuple):
     """Weighted sums over snapshots, before calibration."""
 
     lower: Complexes
-    """Of their outer products, in the lower triangle."""
+    """Of their outer products, in the lower triangle. Real samples have two for each band: plain,
+    and weighted for onsets."""
     total: Floats
     """Of their floats."""
     weights: Floats
@@ -66,11 +60,15 @@ class Sums(NamedTuple):
 class Tracker(NamedTuple):
     block: Sums
     """Since the last row."""
-    held: Floats
-    """Snapshots that are in its weights, and have yet to join its `lower`."""
     recent: Sums
+    held: Floats
+    """Complex snapshots that are in the block's weights, and have yet to join its `lower`."""
     latest: Floats
-    """A ring of snapshots."""
+    """A ring of complex snapshots."""
+    analysis: Analysis
+    """Of real samples."""
+    powers: Floats
+    """Those of each band in their last two frames."""
     progress: Array
 
     def close_block(self, memory: int) -> bool:
@@ -81,6 +79,14 @@ class Tracker(NamedTuple):
         self.block.scale(0.0)
         self.progress["pending"] = 0
         return usable
+
+    def skip(self, samples: int, memory: int) -> None:
+        """Pass over samples that never came."""
+        self.forget(samples, memory)
+        if samples >= RESTART:
+            self.block.scale(0.0)
+            self.held.fill(0.0)
+            self.analysis.clear()
 
     def forget(self, snapshots: int, memory: int) -> None:
         self.recent.scale(math.exp(-snapshots / memory))
@@ -93,17 +99,18 @@ class Tracker(NamedTuple):
 
 
 @kernel
-def gather(x: Floats, every: int, arrays: tuple[Any, ...]) -> None:
-    """Add snapshots to a block, which is whole after `every`. Those that are silent say nothing."""
+def gather(x: Floats, arrays: tuple[Any, ...]) -> None:
+    """Add complex snapshots to a block. Those that are silent say nothing.
+
+    Given none, it adds those that are held.
+    """
     lower, total, weights, held, latest, records, counters = arrays
     progress = records[0]
     for n in range(len(x)):
         energy = power(x[n])
         flag = despike(energy, progress["level"])
-        if flag:
-            counters[0]["missing"] += flag == MISSING
-            counters[0]["spike"] += flag == SPIKE
-        elif energy > 0:
+        count_drop(counters[0], flag)
+        if not flag and energy > 0:
             accumulate(lower, held, int(weights[0]) % HELD, x[n])
             place = progress["kept"] % LATEST
             for i in range(len(total)):
@@ -112,6 +119,5 @@ def gather(x: Floats, every: int, arrays: tuple[Any, ...]) -> None:
             progress["kept"] += 1
             weights[0] += 1
             weights[1] += 1
-    progress["pending"] += len(x)
-    if progress["pending"] >= every:
+    if not len(x):
         add_held(lower, held)
