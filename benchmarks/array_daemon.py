@@ -3,23 +3,20 @@
 python -m benchmarks.array_daemon
 """
 
-import contextlib
-import tempfile
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import zmq
 
-from benchmarks.measure import Row, at_least, show
+from benchmarks.measure import Row, beside_limit, show, sized
 from sensors.array import AntennaArray
-from testbed.live import LiveDaemon
+from testbed.live import fresh_daemon
 from testbed.load import connected
 
 KRAKEN_RATE = 2.4e6
 """Samples a second on each of a KrakenSDR's five channels."""
-VECTORS, MESSAGES, ROUNDS = 4096, 512, 6
+VECTORS, MESSAGES, ROUNDS = sized((4096, 512, 4), (4096, 8, 1))
 PORTS = f"""
 [sources.radio]
 type = "gnuradio"
@@ -45,39 +42,37 @@ REFERENCE = PORTS.replace("FIELDS", "{ x = [0, 1, 2, 3, 4], d = 5 }").replace("h
 FOLLOWING = FIVE + 'look = "finder"\nnear = 0\n[stages.finder]\ntask = "direction"\nspacing = 0.5\n'
 
 
-def rates(toml: str, vectors: np.ndarray) -> tuple[float, float]:
-    """The daemon's best samples a second, by the clock and by its CPU time."""
-    messages = [block.astype(np.complex64).tobytes() for block in np.split(vectors, 16)]
-    best = np.full(2, np.inf)
-    with contextlib.ExitStack() as stack:
-        daemon = LiveDaemon(Path(stack.enter_context(tempfile.TemporaryDirectory())), toml)
-        push = stack.enter_context(stack.enter_context(zmq.Context()).socket(zmq.PUSH))
+def nanoseconds(toml: str, vectors: np.ndarray) -> float:
+    """The least time a sample, by the clock."""
+    messages, best = [each.astype(np.complex64).tobytes() for each in np.split(vectors, 16)], []
+    with (
+        fresh_daemon(toml) as daemon,
+        zmq.Context() as context,
+        context.socket(zmq.PUSH) as push,
+        connected(zmq.PULL, daemon.sink, 0) as pull,
+    ):
         push.linger = push.sndhwm = 0
         push.bind(daemon.source)
-        stack.enter_context(daemon)
-        pull = stack.enter_context(connected(zmq.PULL, daemon.sink, 0))
         pull.rcvtimeo = 60_000
-        for _ in range(ROUNDS):
-            began, used, owed = time.perf_counter(), daemon.cpu_seconds, 8 * VECTORS * MESSAGES
+        for _ in range(1 + ROUNDS):
+            began, owed = time.perf_counter(), 8 * VECTORS * MESSAGES
             for k in range(MESSAGES):
                 push.send(messages[k % len(messages)], copy=False)
             while owed:
                 owed -= len(pull.recv(copy=False))
-            best = np.minimum(best, [time.perf_counter() - began, daemon.cpu_seconds - used])
-    wall, cpu = VECTORS * MESSAGES / best
-    return wall, cpu
+            best.append(time.perf_counter() - began)
+    return 1e9 * min(best) / (VECTORS * MESSAGES)
 
 
 def rows() -> Iterator[Row]:
     x, d = AntennaArray(positions=np.arange(5) / 2, dipoles=False, seed=0).read(16 * VECTORS)
     for work, toml, vectors in [
-        ("Five antennas and a look direction", LOOKING, x),
-        ("Five antennas and a reference", REFERENCE, np.column_stack([x, d])),
-        ("Directions, and a beam that follows", FOLLOWING, x),
+        ("Five antennas, a look direction", LOOKING, x),
+        ("Five antennas, a reference", REFERENCE, np.column_stack([x, d])),
+        ("Five antennas, a beam that follows", FOLLOWING, x),
     ]:
-        rate, busy = rates(toml, vectors)
-        measured = f"{rate / 1e6:.1f} million samples/s ({busy / 1e6:.1f} by CPU time)"
-        yield at_least(work, f"A KrakenSDR's {KRAKEN_RATE / 1e6}", measured, rate, KRAKEN_RATE)
+        ours = nanoseconds(toml, vectors)
+        yield beside_limit(work, ours, "a KrakenSDR's rate", 1e9 / KRAKEN_RATE, "ns")
 
 
 if __name__ == "__main__":

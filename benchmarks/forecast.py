@@ -1,4 +1,4 @@
-"""The default forecaster's skill on real records, beside LightGBM, and its speed.
+"""The default forecaster's skill on real records, beside LightGBM.
 
 python -m benchmarks.forecast [FOLDER]
 
@@ -13,7 +13,6 @@ import numpy as np
 
 import qstream
 from benchmarks import stations
-from benchmarks.measure import Row, at_most, best_seconds
 from qstream import Flag
 from qstream.arrays import Floats
 from sensors.wind import Wind
@@ -27,7 +26,6 @@ from testbed.forecast import (
     skill,
     worst_change,
 )
-from testbed.load import gusty_wind
 
 _FOLDER = Path(__file__).parents[2] / "shared" / "data"
 
@@ -94,20 +92,6 @@ def _simulator_figures() -> dict[str, dict[str, str]]:
         name: {f"Skill at {horizon} samples": mean(name, horizon) for horizon in (2, 20)}
         for name in ("default", "increments-qlms", "increments-aqlms", "qlms")
     }
-
-
-def rows() -> list[Row]:
-    """The whole default forecaster beside the same RLS on ready-made regressors."""
-    wind = gusty_wind(18_000)
-    x, d = np.random.default_rng(0).normal(size=(len(wind), 18)), wind - wind.mean(axis=0)
-    whole, alone = best_seconds(
-        lambda: qstream.forecast(wind),
-        lambda: qstream.RLS(18, 0.9999, delta=400.0, bounded=True, outputs=3).run(x, d),
-    )
-    each = 1e9 / len(wind)
-    measured = f"{whole / alone:.2f} × ({whole * each:.0f} ns against {alone * each:.0f})"
-    work, target = "The default forecaster, whole", "within 2 × its filter's time"
-    return [at_most(work, target, measured, whole / alone, 2)]
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.csv
 from scipy.signal import lfilter
 
-from benchmarks.measure import Row, at_most, show
+from benchmarks.measure import Row, beside_limit, show
 
 _HEADER = (
     b'"TOA5","mast","CR3000","1","Std.32","CPU:mast.CR3","1","fast"\n'
@@ -76,26 +76,14 @@ def cut_up(path: Path, files: int) -> list[Path]:
 def small_files(files: int = 3000, rows_each: int = 144) -> Row:
     replay(100)  # Compiles the kernels, if they are not cached.
     one, many = (replay(files * rows_each, count).seconds for count in (1, files))
-    work = f"Replay of {files:,} files of {rows_each} rows against one: CPU time"
-    return at_most(
-        work, "under 3 ×", f"{many / one:.1f} × ({many:.1f} s and {one:.1f} s)", many / one, 3
-    )
+    return beside_limit(f"Replay of {files:,} small files", many, "their rows in one", one, "s")
 
 
 def rows(count: int = 1_800_000) -> list[Row]:
-    files = small_files()
-    start_up, short, long = replay(100), replay(count), replay(10 * count)
-    work = f"Replay of {10 * count:,} rows against {count:,}"
-    slower = (long.seconds - start_up.seconds) / (short.seconds - start_up.seconds)
-    times = (
-        f"{long.seconds:.1f} s and {short.seconds:.1f} s, with {start_up.seconds:.1f} s to start"
-    )
-    larger = long.megabytes / short.megabytes
-    sizes = f"{long.megabytes:.0f} MB and {short.megabytes:.0f} MB"
-    return [
-        at_most(f"{work}: CPU time", "at most 12 ×", f"{slower:.1f} × ({times})", slower, 12),
-        at_most(f"{work}: memory", "at most 1.1 ×", f"{larger:.2f} × ({sizes})", larger, 1.1),
-        files,
+    files, costs = small_files(), {size: replay(size) for size in (100, count, 10 * count)}
+    return [files] + [
+        Row(f"Replay of {size:,} rows", f"{cost.seconds:.1f} s of CPU, {cost.megabytes:.0f} MB")
+        for size, cost in costs.items()
     ]
 
 

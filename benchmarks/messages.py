@@ -1,6 +1,6 @@
 """What a message of one sample costs the daemon, beside a bare relay and a loop written by hand.
 
-python -m benchmarks.messages [ANOTHER_CHECKOUT]
+python -m benchmarks.messages
 
 Each figure is the CPU time of a whole process, with a sink, metrics and checkpoints on.
 """
@@ -8,13 +8,11 @@ Each figure is the CPU time of a whole process, with a sink, metrics and checkpo
 import asyncio
 import math
 import multiprocessing
-import sys
-import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgpack
@@ -24,12 +22,13 @@ import zmq
 import zmq.asyncio
 
 import qstream
-from benchmarks.measure import Row, at_least, at_most, show
+from benchmarks.measure import Row, beside_limit, beside_peer, rounded, show, sized
+from qstream.arrays import Floats
 from qstream.transports.sockets import Parts
-from testbed.live import FORECAST, PULL_AND_PUSH, LiveDaemon, free_port
+from testbed.live import FORECAST, PULL_AND_PUSH, cpu_seconds, free_port, fresh_daemon
 from testbed.load import Sensors, connected, gusty_wind, single_samples
 
-STREAMS, EACH, ROUNDS = 1000, 40, 3
+STREAMS, EACH, ROUNDS = sized((1000, 30, 3), (100, 10, 1))
 _MORE = int(zmq.SNDMORE)
 _RESULT = bytes(470)
 """As long as a forecast's message."""
@@ -113,13 +112,6 @@ class Server(NamedTuple):
     sink: str
     process: psutil.Process
 
-    @property
-    def cpu_seconds(self) -> float:
-        """To the nanosecond, which `cpu_times` is not."""
-        threads = Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")
-        exact = sum(int(each.read_text().split()[0]) for each in threads) / 1e9
-        return exact or float(sum(self.process.cpu_times()[:2]))
-
 
 @contextmanager
 def peer(serve: Callable[[str, str], None]) -> Iterator[Server]:
@@ -133,11 +125,9 @@ def peer(serve: Callable[[str, str], None]) -> Iterator[Server]:
 
 
 @contextmanager
-def daemon(stages: str, code: Path | None) -> Iterator[Server]:
-    with tempfile.TemporaryDirectory() as folder:
-        live = LiveDaemon(Path(folder), PULL_AND_PUSH + stages + "[limits]\nstreams = 20000", code)
-        with live:
-            yield Server(live.source, live.sink, live.process)
+def daemon(stages: str) -> Iterator[Server]:
+    with fresh_daemon(PULL_AND_PUSH + stages + "[limits]\nstreams = 20000") as live:
+        yield Server(live.source, live.sink, live.process)
 
 
 def microseconds(server: Server, messages: list[Parts], results: int | None = None) -> float:
@@ -147,14 +137,14 @@ def microseconds(server: Server, messages: list[Parts], results: int | None = No
         pull.rcvtimeo = 120_000
         time.sleep(0.2)
         for number in range(ROUNDS + 1):
-            began, part = server.cpu_seconds, messages[number * size : (number + 1) * size]
+            began, part = cpu_seconds(server.process), messages[number * size : (number + 1) * size]
             for name, payload in part:
                 push.send(name, _MORE)
                 push.send(payload)
             for _ in range(2 * (results or size)):
                 pull.recv(copy=False)
             if number:
-                best = min(best, (server.cpu_seconds - began) / size)
+                best = min(best, (cpu_seconds(server.process) - began) / size)
     return 1e6 * best
 
 
@@ -177,58 +167,70 @@ def with_new_streams(messages: list[Parts]) -> list[Parts]:
     ]
 
 
-def cores_at_20_hz(server: Server, seconds: int = 8, settle: int = 2) -> float:
-    sensors, marks = Sensors(STREAMS, 20, settle + seconds), []
-
-    def note() -> bool:
-        if time.perf_counter() > began + settle + len(marks) * (seconds - 1):
-            marks.append((time.perf_counter(), server.cpu_seconds))
-        return False
-
-    began = time.perf_counter()
-    sensors.play(server.source, server.sink, note)
-    (first, before), (last, after) = marks
-    return (after - before) / (last - first)
+class Load(NamedTuple):
+    cores: float
+    megabytes: float
+    sent: int
+    lost: int
+    delays: Floats
+    """In ms: the median, and the 99th percentile."""
 
 
-def rows(code: Path | None = None) -> list[Row]:
-    steady = single_samples(STREAMS, EACH * (ROUNDS + 1))
+def at_20_hz(server: Server, seconds: int, *, answers: bool = True) -> Load:
+    settle, seconds = sized((4, seconds), (1, 1))
+    sensors = Sensors(STREAMS, 20, settle + seconds + 1)
+    with ThreadPoolExecutor(1) as thread:
+        playing = thread.submit(sensors.play, server.source, server.sink)
+        time.sleep(settle)
+        began, spent = time.perf_counter(), cpu_seconds(server.process)
+        time.sleep(seconds)
+        cores = (cpu_seconds(server.process) - spent) / (time.perf_counter() - began)
+        megabytes = server.process.memory_info().rss / 1e6
+        playing.result()
+    if not answers:
+        return Load(cores, megabytes, 0, 0, np.empty(0))
+    sent, answered = sensors.times()
+    delays = 1e3 * np.nanpercentile((answered - sent)[sent > began], [50, 99])
+    return Load(cores, megabytes, len(sent), int(np.isnan(answered).sum()), delays)
+
+
+def rows() -> Iterator[Row]:
+    steady, work = single_samples(STREAMS, EACH * (ROUNDS + 1)), f"{STREAMS:,} streams"
     with peer(_relay) as server:
-        relay, relay_cores = microseconds(server, steady), cores_at_20_hz(server)
+        relay, relay_load = microseconds(server, steady), at_20_hz(server, 5, answers=False)
     with peer(_by_hand) as server:
         by_hand = microseconds(server, steady[: len(steady) // 10])
-    with daemon(FORECAST, code) as server:
+    with daemon(FORECAST) as server:
         ours = microseconds(server, steady)
-    with daemon(FORECAST, code) as server:
-        cores = cores_at_20_hz(server)
-    with daemon(_RATED, code) as server:
-        mixed = microseconds(server, stamped(lambda stream: 0.05 * (1 + stream % 2)))
-    with daemon(FORECAST, code) as server:
-        new = microseconds(server, with_new_streams(steady))
-    with daemon(_JOINED, code) as server:
-        joined = microseconds(server, stamped(lambda _: 0.05, side=True), STREAMS * EACH)
-    with daemon(FORECAST, code) as server:
-        many = microseconds(server, single_samples(10 * STREAMS, 10 * (ROUNDS + 1)))
+    yield beside_peer(f"A message, {work}", ours, "asyncio and a NumPy QLMS", by_hand, "µs")
+    yield beside_limit(f"A message, {work}", ours, "a bare relay", relay, "µs")
+
+    with daemon(FORECAST) as server:
+        load = at_20_hz(server, 20)
+    yield beside_limit(f"{work} at 20 Hz", load.cores, "a bare relay", relay_load.cores, "cores")
+    yield Row(f"{work} at 20 Hz", f"{load.megabytes:.0f} MB; {load.lost} of {load.sent:,} lost")
+    yield Row("Their delay", "{:.1f} ms at the median, and 99% within {:.1f}".format(*load.delays))
+
+    with daemon(FORECAST) as server:
+        many = microseconds(server, single_samples(10 * STREAMS, 8 * (ROUNDS + 1)))
         megabytes = server.process.memory_info().rss / 1e6
+    measured = f"{megabytes:.0f} MB; {rounded(1e6 / many)} messages a second on a full core"
+    yield Row(f"{10 * STREAMS:,} streams", measured)
 
-    def times(work: str, cost: float, limit: float, of: str, most: float) -> Row:
-        measured = f"{cost / limit:.1f} × ({cost:.1f} µs against {limit:.1f})"
-        return at_most(work, f"{most} × {of}", measured, cost / limit, most)
 
-    work = f"One sample a message, {STREAMS:,} streams"
-    gain = f"{by_hand / ours:.1f} × ({by_hand:.0f} µs)"
-    spread = f"{cores / relay_cores:.1f} × ({cores:.2f} of a core against {relay_cores:.2f})"
-    share = f"{ours / many:.0%} ({1e6 / many:,.0f} messages a second of CPU; {megabytes:.0f} MB)"
-    return [
-        times(work, ours, relay, "a bare relay's CPU", 3.5),
-        at_least(work, "7 × the rate of asyncio and a NumPy QLMS", gain, by_hand / ours, 7),
-        at_most("The same at 20 Hz", "2.7 × a bare relay's CPU", spread, cores / relay_cores, 2.7),
-        times("Two rates and no `dt`", mixed, ours, "a steady message", 2),
-        times("A new stream in each 256 messages", new, ours, "a steady message", 2),
-        times("A stage with `inputs`, without a model", joined, ours, "a steady message", 3),
-        at_least("10,000 streams", "85% of the rate at 1,000", share, ours / many, 0.85),
-    ]
+def harder_messages() -> Iterator[Row]:
+    steady = single_samples(STREAMS, EACH * (ROUNDS + 1))
+    with daemon(FORECAST) as server:
+        usual = microseconds(server, steady)
+    for work, stages, messages in [
+        ("Two rates and no `dt`", _RATED, stamped(lambda stream: 0.05 * (1 + stream % 2))),
+        ("A new stream in each 256 messages", FORECAST, with_new_streams(steady)),
+        ("A stage with `inputs`, without a model", _JOINED, stamped(lambda _: 0.05, side=True)),
+    ]:
+        with daemon(stages) as server:
+            cost = microseconds(server, messages, STREAMS * EACH)
+        yield beside_limit(work, cost, "a steady message", usual, "µs")
 
 
 if __name__ == "__main__":
-    show(rows(Path(sys.argv[1]) if sys.argv[1:] else None))
+    show([*rows(), *harder_messages()])

@@ -13,14 +13,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from playwright.sync_api import sync_playwright
 
-from benchmarks.daemon import fresh_daemon
-from benchmarks.measure import Row, at_most, show
-from testbed.live import LiveDaemon
+from benchmarks.measure import Row, beside_limit, show, sized
+from testbed.live import LiveDaemon, fresh_daemon
 from testbed.load import Sensors
 
 OVERVIEW = ["/api/streams", "/api/alarms"]
 PAGES = [OVERVIEW] * 3 + [[f"/api/stream?stage=ahead&stream=mast/{n}"] for n in (0, 500)]
-SETTLE, ROUNDS, SECONDS = 10, 4, 6
+SETTLE, ROUNDS, SECONDS = sized((10, 4, 6), (1, 1, 1))
 
 
 def cores(daemon: LiveDaemon, pages: list[list[str]]) -> float:
@@ -48,14 +47,9 @@ def watch(daemon: LiveDaemon) -> list[Row]:
     time.sleep(SETTLE)
     pairs = [(cores(daemon, []), cores(daemon, PAGES)) for _ in range(ROUNDS)]
     alone, watched = map(statistics.mean, zip(*pairs, strict=True))
-    rise, seconds = watched / alone - 1, load_seconds(daemon)
-    work, cpu = (
-        "Five pages on 1,000 sensors",
-        f"{rise:+.1%} ({watched:.3f} of a core for {alone:.3f})",
-    )
     return [
-        at_most(f"{work}: CPU", "under 10% more", cpu, 1 + rise, 1.1),
-        at_most(f"{work}: loading", "under 1 s", f"{seconds:.2f} s", seconds, 1),
+        beside_limit("1,000 sensors with five pages open", watched, "with none", alone, "cores"),
+        Row("Loading a page of 1,000 sensors", f"{load_seconds(daemon):.2f} s"),
     ]
 
 

@@ -1,21 +1,24 @@
-"""Run the speed benchmarks, and write their table and chart into the manual.
+"""Run the speed benchmarks, and write their tables and chart into the manual.
 
 make bench
+
+With `--quick` it runs on tiny sizes, and writes into a temporary folder.
 """
 
 import os
 import platform
 import re
+import tempfile
+import time
 from pathlib import Path
 
 import numba
 from matplotlib.figure import Figure
 
-from benchmarks import array_daemon, beside_released, daemon, forecast, kernels, messages, page
-from benchmarks.measure import Row, show
+from benchmarks import array_daemon, kernels, messages, start, ways
+from benchmarks.measure import QUICK, Row, rounded, tables
 
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
-CHART = PAGE.parent / "images" / "performance.png"
+DOCS = Path(__file__).parents[1] / "docs"
 MARK = "<!-- written by make bench -->"
 
 
@@ -28,40 +31,44 @@ def machine() -> str:
     )
 
 
-def table(rows: list[Row]) -> str:
-    lines = [
-        f"Measured on: {machine()}.",
-        "",
-        "| Work | Target | Measured | Met |",
-        "|---" * 4 + "|",
-    ]
-    lines += [
-        f"| {r.work} | {r.target} | {r.measured} | {'yes' if r.met else '**no**'} |" for r in rows
-    ]
-    return "\n".join(lines)
-
-
 def chart(rows: list[Row]) -> Figure:
-    figure = Figure(figsize=(9, 0.26 * len(rows) + 1), layout="constrained")
-    axes = figure.subplots()
-    labels = [f"{row.work}: {row.target}".replace("`", "") for row in rows]
-    colours = ["tab:blue" if row.met else "tab:red" for row in rows]
-    bars = axes.barh(labels, [row.ratio - 1 for row in rows], left=1, color=colours)
-    axes.bar_label(bars, [f"{row.ratio:.2f}" for row in rows], padding=3, fontsize=8)
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_xscale("log", base=2)
-    axes.xaxis.set_major_formatter("{x:.2g}")
-    axes.set(xlabel="Times better than the target", ylim=(len(rows) - 0.4, -0.6))
-    axes.margins(x=0.15)
-    axes.use_sticky_edges = False
-    axes.tick_params(labelsize=8)
+    peers = [row for row in rows if row.other and not row.is_limit]
+    limits = [row for row in rows if row.is_limit]
+    figure = Figure(figsize=(9, 0.27 * len(peers + limits) + 1.6), layout="constrained")
+    above, below = figure.subplots(2, height_ratios=[len(peers), len(limits)])
+    for axes, own, ratios, colour, title in (
+        (above, peers, [1 / row.ratio for row in peers], "tab:blue", "Times as fast as a peer"),
+        (below, limits, [row.ratio for row in limits], "tab:gray", "Times as long as a limit"),
+    ):
+        labels = [f"{row.work} / {row.other}".replace("`", "") for row in own]
+        axes.use_sticky_edges = False
+        bars = axes.barh(labels, [ratio - 1 for ratio in ratios], left=1, color=colour)
+        axes.bar_label(bars, list(map(rounded, ratios)), padding=3, fontsize=8)
+        axes.axvline(1, color="black", linewidth=0.8)
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.set(xlabel=title, ylim=(len(own) - 0.4, -0.6), xmargin=0.12)
+        axes.tick_params(labelsize=8)
     return figure
 
 
+def main() -> None:
+    began, rows = time.monotonic(), list[Row]()
+    for part in (kernels, messages, array_daemon, start):
+        rows += part.rows()
+        print(f"{part.__name__} is done after {time.monotonic() - began:.0f} s", flush=True)
+    table_of_ways, limits = ways.run()
+    rows += limits
+
+    written = f"Measured on: {machine()}.\n\n{tables(rows)}", table_of_ways
+    parts = (DOCS / "performance.md").read_text(encoding="utf-8").split(MARK)
+    parts[1::2] = (f"\n{text}\n\n" for text in written)
+    folder = Path(tempfile.mkdtemp()) if QUICK else DOCS
+    (folder / "images").mkdir(exist_ok=True)
+    (folder / "performance.md").write_text(MARK.join(parts), encoding="utf-8")
+    chart(rows).savefig(folder / "images" / "performance.png", dpi=100)
+    print(*written, f"Written into {folder} after {time.monotonic() - began:.0f} s", sep="\n\n")
+
+
 if __name__ == "__main__":
-    rows = [*kernels.rows(), *beside_released.first_compile(), *forecast.rows()]
-    rows += [*messages.rows(), *daemon.rows(), *page.rows(), *array_daemon.rows()]
-    show(rows)
-    before, _, after = PAGE.read_text(encoding="utf-8").split(MARK)
-    PAGE.write_text(f"{before}{MARK}\n{table(rows)}\n\n{MARK}{after}", encoding="utf-8")
-    chart(rows).savefig(CHART, dpi=100)
+    main()

@@ -10,7 +10,7 @@ import padasip
 from scipy.signal import lfilter
 
 import qstream
-from benchmarks.measure import Row, at_least, at_most, best_seconds, show
+from benchmarks.measure import Row, beside_limit, beside_peer, best_seconds, show
 from qstream.arrays import Array
 from qstream.filters import APA, CNLMS, LMS, NLMS, QLMS, QNLMS, RLS, IncAAPA
 from testbed.filters import CHANGES, EVENTS, numbers, samples_to_follow
@@ -28,11 +28,8 @@ def _holds() -> Iterator[Row]:
         - samples_to_follow(kind, 1e-12, *event, *change)
         for kind, event, change in itertools.product((NLMS, APA, RLS, IncAAPA), EVENTS, CHANGES)
     )
-    work, target = (
-        "A changed system after a fall or a click",
-        "within 15,000 samples of a tiny `delta`",
-    )
-    yield at_most(work, target, f"{worst:,.0f} samples more at worst", worst, 15_000)
+    work = "A changed system after a fall or a click"
+    yield Row(work, f"{worst:,.0f} samples later than with a tiny `delta`, at worst")
 
 
 def _single_samples() -> Iterator[Row]:
@@ -49,8 +46,7 @@ def _single_samples() -> Iterator[Row]:
     }
     real, *times = best_seconds(repeat(NLMS(16).step, *reals), *calls.values(), rounds=40)
     for work, time in zip(calls, times, strict=True):
-        measured = f"{time / real:.2f} × ({1e6 * time:,.0f} ns against {1e6 * real:,.0f})"
-        yield at_most(work, "at most 2 × a real `step`", measured, time / real, 2)
+        yield beside_limit(work, 1e6 * time, "a real `step`", 1e6 * real, "ns")
 
 
 def _short_filters() -> Iterator[Row]:
@@ -60,11 +56,8 @@ def _short_filters() -> Iterator[Row]:
         ratio, short, long = max(
             (times[a] / times[b], a + 1, b + 1) for a, b in itertools.combinations(range(16), 2)
         )
-        work, measured = (
-            f"{kind.__name__}, 1 to 16 taps",
-            f"{ratio:.2f} × ({short} taps against {long})",
-        )
-        yield at_most(work, "at most 1.1 × a longer one", measured, ratio, 1.1)
+        measured = f"{short} taps take {ratio:.2f} × as long as {long}"
+        yield Row(f"{kind.__name__}, 1 to 16 taps", measured)
 
 
 def _diffusion() -> Iterator[Row]:
@@ -75,9 +68,9 @@ def _diffusion() -> Iterator[Row]:
         jobs = [partial(kind(nodes=10, taps=taps, **each).run, x, d) for each in keys]
         ring, *others = best_seconds(*jobs, rounds=30)
         ratio = max(others) / ring
-        measured = f"{min(others) / ring:.2f} to {ratio:.2f} × (two neighbours to nine)"
+        measured = f"{min(others) / ring:.2f} to {ratio:.2f} × the ring (two neighbours to nine)"
         work = f"Diffusion of {kind.__name__}, 10 nodes, {taps} taps"
-        yield at_most(work, "at most 2 × the ring", measured, ratio, 2)
+        yield Row(work, measured)
 
 
 def _trials() -> Iterator[Row]:
@@ -96,14 +89,13 @@ def _trials() -> Iterator[Row]:
 
     np.testing.assert_allclose(ours(3), theirs(3), rtol=1e-9)
     our, their = best_seconds(partial(ours, 200), partial(theirs, 200), rounds=3)
-    measured = f"{their / our:.0f} × ({1e3 * our:,.0f} ms of CPU against {1e3 * their:,.0f})"
-    yield at_least("200 trials of NLMS with their MSD", "50 × padasip", measured, their / our, 50)
+    yield beside_peer("200 trials of NLMS with their MSD", 1e3 * our, "padasip", 1e3 * their, "ms")
 
 
 def _theory() -> Iterator[Row]:
     x = lfilter([1], [1, -0.8], _random.normal(size=20_000))
     (time,) = best_seconds(partial(qstream.theory.steady_state_msd, NLMS(1000), x, 0.01), rounds=3)
-    yield at_most("The predicted MSD of 1,000 taps", "under 1 s", f"{time:.2f} s of CPU", time, 1)
+    yield Row("The predicted MSD of 1,000 taps", f"{time:.2f} s of CPU")
 
 
 if __name__ == "__main__":

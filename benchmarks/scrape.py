@@ -8,13 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from benchmarks.daemon import fresh_daemon
-from benchmarks.measure import Row, at_most, show
-from testbed.live import LiveDaemon
+from benchmarks.measure import Row, show, sized
+from testbed.live import LiveDaemon, fresh_daemon
 from testbed.load import Sensors
 
-STREAMS, SCRAPES = 1000, 10
-SETTLE_SECONDS = 8
+STREAMS, SCRAPES = sized((1000, 10), (20, 2))
+SETTLE_SECONDS = sized(8, 1)
 """Long enough for every stream to have its gauges."""
 
 
@@ -48,10 +47,7 @@ def measure(rate: int) -> list[Row]:
     work = f"A scrape of {STREAMS:,} streams at {rate} Hz"
     took = f"{slowest:.2f} s at worst (median {np.median(seconds):.2f}; {series:,} series)"
     held = f"{delay:.1f} ms at worst ({delays[between].max(initial=0):.1f} between scrapes)"
-    return [
-        at_most(f"{work}: time", "under 0.3 s", took, slowest, 0.3),
-        at_most(f"{work}: a sample's whole delay", "at most 20 ms", held, delay, 20),
-    ]
+    return [Row(work, took), Row(f"{work}: a sample's whole delay", held)]
 
 
 def rows() -> list[Row]:

@@ -6,12 +6,13 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.error
 import urllib.request
 from collections import Counter, deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -21,6 +22,7 @@ from prometheus_client.samples import Sample
 
 _claims: deque[socket.socket] = deque()
 _MOST_CLAIMS = 200
+_OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def free_port() -> int:
@@ -45,11 +47,22 @@ def free_port() -> int:
 
 
 def wait_until(condition: Callable[[], object], seconds: float = 60.0) -> None:
-    deadline = time.monotonic() + seconds
+    """A costly condition, such as a scrape, is asked less often, and leaves the CPU to others."""
+    deadline, spent = time.monotonic() + seconds, time.thread_time()
     while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError(f"{condition} did not come true in {seconds} s")
-        time.sleep(0.02)
+        time.sleep(min(max(10 * (time.thread_time() - spent), 0.02), 0.2))
+        spent = time.thread_time()
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    """Where the kernel tells, to the nanosecond, which `cpu_times` is not."""
+    nanoseconds = 0
+    for thread in Path(f"/proc/{process.pid}/task").glob("*/schedstat"):
+        with suppress(OSError):  # It has just ended.
+            nanoseconds += int(thread.read_text().split()[0])
+    return nanoseconds / 1e9 or float(sum(process.cpu_times()[:2]))
 
 
 PULL_AND_PUSH = """
@@ -157,11 +170,10 @@ class LiveDaemon:
 
     @property
     def cpu_seconds(self) -> float:
-        return float(sum(self.process.cpu_times()[:2]))
+        return cpu_seconds(self.process)
 
     def get(self, path: str) -> str:
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://{self.listen}{path}", timeout=30) as response:
+        with _OPENER.open(f"http://{self.listen}{path}", timeout=30) as response:
             return str(response.read().decode())
 
     def samples(self) -> list[Sample]:
@@ -188,3 +200,9 @@ class LiveDaemon:
         if not balances:
             raise RuntimeError("the daemon has no account to balance")
         return sum(map(abs, balances.values()))
+
+
+@contextmanager
+def fresh_daemon(toml: str = PULL_AND_PUSH + FORECAST) -> Iterator[LiveDaemon]:
+    with tempfile.TemporaryDirectory() as folder, LiveDaemon(Path(folder), toml) as daemon:
+        yield daemon

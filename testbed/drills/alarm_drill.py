@@ -1,16 +1,12 @@
 """Storms and dead sensors amid faults of a daemon, a cluster and their servers. No reader may say
 `cleared` for longer than docs/guarantees.md allows, and each round must end on the truth.
 
-python -m testbed.drills.alarm_drill [--rounds 200] [--parts 5] [--seed 0] [--code OTHER_CHECKOUT]
+python -m testbed.drills.alarm_drill [--rounds 200] [--parts 5] [--seed 0]
 """
 
 import argparse
-import getpass
 import random
-import shutil
 import signal
-import socket
-import subprocess
 import tempfile
 import time
 from collections import Counter
@@ -19,9 +15,9 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Self
 
 from testbed import fleet
+from testbed.broker import Broker
 from testbed.drills import alarm_listeners as listeners
 from testbed.drills.alarm_judge import GROUP, Cause, Fault, Record, Sensor, Verdict, Weather
 from testbed.live import LiveDaemon, free_port, wait_until
@@ -77,48 +73,15 @@ queue_bytes = 16384
 """
 
 
-class Broker:
-    """Mosquitto as it is shipped, and so with no memory across a restart."""
-
-    def __init__(self, folder: Path) -> None:
-        self.port, self._file = free_port(), folder / "mosquitto.conf"
-        lines = (
-            f"listener {self.port} 127.0.0.1",
-            "allow_anonymous true",
-            f"user {getpass.getuser()}",
-        )
-        self._file.write_text("\n".join(lines))
-
-    def start(self) -> None:
-        program = shutil.which("mosquitto") or "/usr/sbin/mosquitto"
-        self._process = subprocess.Popen([program, "-c", self._file], stderr=subprocess.DEVNULL)
-        wait_until(self._is_listening)
-
-    def _is_listening(self) -> bool:
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
-
-    def kill(self) -> None:
-        self._process.kill()
-        self._process.wait()
-
-    def __enter__(self) -> Self:
-        self.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.kill()
-
-
 class Drill:
     """One daemon or two workers, with their sensors and readers."""
 
-    def __init__(self, folder: Path, seed: int, code: Path | None, *, is_cluster: bool) -> None:
-        self._folder, self._random, self._code = folder, random.Random(seed), code
+    def __init__(self, folder: Path, seed: int, *, is_cluster: bool) -> None:
+        self._folder, self._random = folder, random.Random(seed)
         self._nats = fleet.Server(folder / "nats") if is_cluster else None
         self._broker, self._clock = Broker(folder), WrongClock(folder / "clock")
         self._feed = GustFeed(f"tcp://127.0.0.1:{free_port()}", {}, time.time)
-        self._record = Record(SENSORS, has_group=not (is_cluster or code))
+        self._record = Record(SENSORS, has_group=not is_cluster)
         self._daemons: dict[str, LiveDaemon] = {}
         self._readers: list[listeners.Reader] = []
         self._counts = Counter[str]()
@@ -148,7 +111,7 @@ class Drill:
         relay, hook = Relay(self._folder / "relay"), stack.enter_context(Webhook(free_port()))
         (self._folder / "urls").write_text(hook.url)
         for name in "ab" if self._nats else "a":
-            daemon = LiveDaemon(self._folder / name, self._configuration(name), self._code)
+            daemon = LiveDaemon(self._folder / name, self._configuration(name))
             daemon.environment = self._clock.environment
             self._daemons[name] = stack.enter_context(daemon)
         daemons = list(self._daemons.values())
@@ -254,10 +217,10 @@ class Drill:
         return []
 
 
-def drill(folder: Path, faults: Sequence[str], seed: int, code: Path | None = None) -> Verdict:
+def drill(folder: Path, faults: Sequence[str], seed: int) -> Verdict:
     """One round for each of `faults`, which are all a daemon's or all a cluster's."""
     (folder := folder / f"seed {seed}").mkdir()
-    return Drill(folder, seed, code, is_cluster=faults[0] in CLUSTER_FAULTS).run(faults)
+    return Drill(folder, seed, is_cluster=faults[0] in CLUSTER_FAULTS).run(faults)
 
 
 def main() -> None:
@@ -265,7 +228,6 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=200)
     parser.add_argument("--parts", type=int, default=5, help="at once; every third is a cluster")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--code", type=Path, help="another checkout to run, without the group")
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the logs")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(options.parts) as pool:
@@ -276,7 +238,7 @@ def main() -> None:
             faults = [kinds[(part + n) % len(kinds)] for n in range(rounds)]
             random.Random(seed).shuffle(faults)
             folder = options.keep or Path(scratch)
-            parts.append(pool.submit(drill, folder, faults, seed, options.code))
+            parts.append(pool.submit(drill, folder, faults, seed))
         verdict = sum((part.result() for part in parts), Verdict())
     print(verdict)
     raise SystemExit(bool(verdict.wrong))

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from paho.mqtt.client import CallbackAPIVersion, Client
 
-from testbed.drills.alarm_drill import Broker
+from testbed.broker import Broker
 from testbed.live import LiveDaemon, wait_until
 
 CALM, STORM = 4.0, 20.0

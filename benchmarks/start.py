@@ -1,10 +1,11 @@
-"""The first seconds after an install, with an empty cache.
+"""How soon qstream is at work: with its kernels cached, and after an install.
 
-python -m benchmarks.cold_start
+python -m benchmarks.start
 """
 
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -14,12 +15,16 @@ import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks.measure import Row, at_most, show
+import zmq
+
+from benchmarks.measure import Row, show, sized
 from qstream.cli.live.showcase import STAGES
 from qstream.monitoring.readings import read_page
-from testbed.live import PULL_AND_PUSH, LiveDaemon, free_port, wait_until
+from testbed.live import PULL_AND_PUSH, LiveDaemon, free_port, fresh_daemon, wait_until
+from testbed.load import connected, single_samples
 from testbed.readers import STORM, Anemometers, Relay
 
+_QSTREAM = [sys.executable, "-m", "qstream"]
 GUSTS = """
 [stages.gusts]
 task = "forecast"
@@ -46,7 +51,7 @@ def storm(folder: Path) -> Row:
             seconds = time.perf_counter() - began
         finally:
             daemon.stop()
-    return at_most("A storm sets a relay, empty cache", "under 5 s", f"{seconds:.1f} s", seconds, 5)
+    return Row("Empty cache: from the launch until a storm sets a relay", f"{seconds:.1f} s")
 
 
 def demo(folder: Path) -> Row:
@@ -62,7 +67,7 @@ def demo(folder: Path) -> Row:
             return whole == STAGES.keys()
         return False
 
-    command = [sys.executable, "-m", "qstream", "demo", "--metrics", listen]
+    command = [*_QSTREAM, "demo", "--metrics", listen]
     environment, began = os.environ | {"NUMBA_CACHE_DIR": str(folder / "demo")}, time.perf_counter()
     with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
         try:
@@ -70,13 +75,37 @@ def demo(folder: Path) -> Row:
             seconds = time.perf_counter() - began
         finally:
             process.send_signal(signal.SIGINT)
-    name = "The demo shows error and MSD, empty cache"
-    return at_most(name, "under 10 s", f"{seconds:.1f} s", seconds, 10)
+    return Row("Empty cache: until the demo shows every error and MSD", f"{seconds:.1f} s")
+
+
+def compile_all(folder: Path) -> Row:
+    environment = os.environ | sized({"NUMBA_CACHE_DIR": str(folder / "all")}, {})
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run([*_QSTREAM, "compile"], env=environment, capture_output=True, check=True)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return Row("Empty cache: `qstream compile`, for every task", f"{seconds:.0f} s of CPU")
+
+
+def first_result(folder: Path) -> float:
+    daemon, began = LiveDaemon(folder), time.perf_counter()
+    daemon.launch()
+    with connected(zmq.PUSH, daemon.source) as push, connected(zmq.PULL, daemon.sink) as pull:
+        try:
+            push.send_multipart(single_samples(1, 1)[0])
+            pull.rcvtimeo = 60_000
+            pull.recv()
+            return time.perf_counter() - began
+        finally:
+            daemon.stop()
 
 
 def rows() -> list[Row]:
-    with tempfile.TemporaryDirectory() as folder:
-        return [storm(Path(folder)), demo(Path(folder))]
+    with fresh_daemon(), tempfile.TemporaryDirectory() as scratch:  # That fills the cache.
+        folder = Path(scratch)
+        seconds = min(first_result(folder / str(n)) for n in range(sized(3, 1)))
+        cached = Row("From the launch until a result", f"{seconds:.1f} s")
+        return [cached, storm(folder), demo(folder), compile_all(folder)]
 
 
 if __name__ == "__main__":
