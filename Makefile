@@ -1,16 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench
+.PHONY: install demo compile test lint bench
 
 install: .venv/with-cluster
 
 demo: .venv/with-cluster
 	$(BIN)/qstream demo
 
-# Many tests wait for a server, so three workers are quicker than two even on two cores.
-test: .venv/with-dev
-	$(BIN)/pytest -n 3
+# Otherwise each worker and each daemon would compile the same kernels at once.
+compile: .venv/with-dev
+	$(BIN)/qstream compile
+
+# Many tests wait for a server, so four workers are quicker than two even on two cores.
+test: compile
+	$(BIN)/pytest -n 4 --dist worksteal
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .

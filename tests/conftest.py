@@ -12,6 +12,9 @@ from testbed import live
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from qstream.compiler import plain_python
+from qstream.daemon.warmup import collect_garbage_rarely
+
+collect_garbage_rarely()
 
 # Which test is the first to compile something is a matter of chance.
 logging.getLogger("qstream.cache").setLevel(logging.ERROR)
@@ -21,6 +24,10 @@ RECORDINGS = Path(__file__).parents[2] / "shared" / "data"
 
 def pytest_addoption(parser):
     parser.addoption("--plain", action="store_true", help="run the stages as plain Python")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.get_closest_marker("long") is None)
 
 
 @pytest.fixture(autouse=True)

@@ -14,6 +14,7 @@ from qstream import Frame, named
 from qstream.cli import feeds
 from qstream.compiler import plain_python
 from qstream.config import parse
+from qstream.daemon.warmup import collect_garbage_rarely
 from qstream.formats import checkpoint
 from qstream.pipeline.router import Router
 from qstream.stages.registry import TASKS
@@ -163,6 +164,7 @@ def test_it_works_after_silence_and_a_long_gap_in_the_same_memory(case):
 
 def run_troubled_streams():
     """Each task and its `measure`, on streams with gaps, restarts, faults and any framing."""
+    collect_garbage_rarely()
     random = np.random.default_rng(0)
     for simulator, table in STAGES.values():
         task, whole = parse({"stages": {"a": table}}).stages["a"], record(simulator)
@@ -182,6 +184,7 @@ def run_troubled_streams():
         assert sum(report.used > 1000 for report in router.reports()) >= 6
 
 
+@pytest.mark.long
 def test_no_task_reaches_outside_its_arrays():
     """It would corrupt a neighbour in silence. Numba reads its settings only once, and compiles
     sooner without optimising."""
