@@ -33,7 +33,7 @@ def test_the_storms_of_an_old_file_do_not_reach_home_assistant(tmp_path, mosquit
     toml = f'[sources.mast]\ntype = "file"\npath = "{path}"\npayload = "delimited"\n{GUSTS}'
     toml += f'[sinks.home]\ntype = "mqtt"\nport = {mosquitto.port}\ndiscovery = true\n'
     with LiveDaemon(tmp_path, toml) as daemon:
-        wait_until(lambda: daemon.total("samples_total") == len(speeds))
+        wait_until(lambda: daemon.total("received_samples_total") == len(speeds))
         # A slow daemon lets a storm expire between two turns, and raises it again.
         wait_until(lambda: daemon.log.count("is raised") >= 4)
         wait_until(lambda: "is unknown: silent" in daemon.log.rpartition("is cleared")[2])
