@@ -12,12 +12,12 @@ from pathlib import Path
 import cases
 import numpy as np
 import tarball
-from qstream.daemon.cluster.part import Part
-from qstream.daemon.cluster.replica import Replica
-from qstream.daemon.cluster.turns import Turns
 
 from qstream.config import parse
 from qstream.daemon.cluster import vault
+from qstream.daemon.cluster.part import Part
+from qstream.daemon.cluster.replica import Replica
+from qstream.daemon.cluster.turns import Turns
 from qstream.daemon.store import Store
 from qstream.formats import checkpoint, message
 from qstream.frame import Frame

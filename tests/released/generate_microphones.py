@@ -11,9 +11,8 @@ KEYS, RATE, ANGLES = {"look": 40, "spacing": 0.05}, 16_000, [40, -40]
 
 
 def main():
-    from qstream.stages.beamform import Beamform, report
-
     from qstream import Pipeline
+    from qstream.stages.beamform import Beamform, report
 
     random, f = np.random.default_rng(0), np.fft.rfftfreq(RATE, 1 / RATE)
     lags = np.arange(3) * 0.05 * np.sin(np.radians(-40)) / 343
