@@ -12,6 +12,7 @@ from pydantic import (
     PlainValidator,
     ValidationError,
     ValidationInfo,
+    field_validator,
     model_validator,
 )
 
@@ -49,6 +50,20 @@ class StateSettings(Section):
     """The state folder. It must be on a local file system."""
     interval: Seconds = Field(default=60.0, gt=0)
     """The most learning that a crash may cost."""
+    archive_bytes: int = Field(default=2_000_000_000, ge=0)
+    """The size of the archive behind the page and `qstream report`: at least 1,000,000, or 0 to
+    keep none."""
+
+    @field_validator("archive_bytes")
+    @classmethod
+    def _has_room(cls, size: int) -> int:
+        if 0 < size < 1_000_000:
+            raise ValueError("an archive needs at least 1000000 bytes; 0 keeps none")
+        return size
+
+    @property
+    def keeps_archive(self) -> bool:
+        return self.enabled and self.archive_bytes > 0
 
 
 class LogSettings(Section):
@@ -228,3 +243,12 @@ def load(path: Path) -> Config:
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return config
+
+
+def state_settings(path: Path, tables: Mapping[str, Any]) -> StateSettings:
+    """A file's `[state]` alone, since the rest may need secrets, or packages that are not here."""
+    try:
+        context = {"folder": path.absolute().parent}
+        return StateSettings.model_validate(tables.get("state", {}), context=context)
+    except ValidationError as error:
+        raise InputError(f"{path}: [state] {explain(error)}") from None

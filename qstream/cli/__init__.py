@@ -22,6 +22,7 @@ COMMANDS = (
     "simulate",
     "inspect",
     "replay",
+    "report",
     "send",
     "watch",
     "top",

@@ -1,12 +1,17 @@
 """How a recording's times are shown."""
 
+import math
+from contextlib import suppress
+from datetime import datetime
 from enum import Enum
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
 from qstream.arrays import Array, Floats
+from qstream.errors import InputError
 from qstream.formats.columns import iso_times
+from qstream.formats.zones import parse_zone
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -60,3 +65,16 @@ class Since(NamedTuple):
 
 
 TimeAxis: TypeAlias = Clock | Since
+
+
+def read_time(option: str, text: str | None, clock: Clock, zone: str | None) -> float:
+    """A date in the zone of the recording's own stamps; or seconds or samples, if it has none."""
+    if text is None:
+        return -math.inf if option == "--from" else math.inf
+    with suppress(ValueError):
+        if clock is not Clock.DATES:
+            return float(text)
+        moment = datetime.fromisoformat(text)
+        return moment.replace(tzinfo=moment.tzinfo or parse_zone(zone or "UTC")).timestamp()
+    wanted = "a time like 2024-05-14 or 2024-05-14T09:30" if clock is Clock.DATES else "a number"
+    raise InputError(f"{option} takes {wanted} here, got {text!r}")

@@ -140,21 +140,13 @@ def forget(
 
 
 def _open(place: Path, *, writing: bool = False) -> "Store":
-    from pydantic import ValidationError
-
-    from qstream.config import StateSettings, read_tables
+    from qstream.config import read_tables, state_settings
     from qstream.daemon.store import Store
-    from qstream.settings import explain
 
     if place.is_file():
-        tables = read_tables(place)  # The rest may need secrets, or packages that are not here.
-        if "cluster" in tables:
+        if "cluster" in (tables := read_tables(place)):
             raise InputError("a cluster keeps its state on NATS, which this command does not read")
-        context = {"folder": place.absolute().parent}
-        try:
-            place = StateSettings.model_validate(tables.get("state", {}), context=context).directory
-        except ValidationError as error:
-            raise InputError(f"{place}: [state] {explain(error)}") from None
+        place = state_settings(place, tables).directory
     if not place.is_dir():
         raise InputError(f"there is no state folder {place}")
     if not any(

@@ -17,6 +17,7 @@ from qstream.config import Config
 from qstream.daemon.checkpointer import Checkpointer
 from qstream.daemon.ports import Take
 from qstream.daemon.turns import Turns
+from qstream.monitoring.health import Health
 from qstream.monitoring.status import Status
 from qstream.pipeline.clock.arrivals import BACKLOG
 from qstream.pipeline.results import Event, Results
@@ -205,7 +206,8 @@ def _as_expired(event: Event) -> Event:
 def _forget_departed(status: Status) -> None:
     """Free what is kept of streams that no router has, even among its evicted ones."""
     keys = {key for router in status.routers for key in (*router.groups, *router.evicted)}
-    status.history.keep_only(set(map("/".join, keys)))
+    status.recorder.keep_only(set(map("/".join, keys)))
+    status.health = {key: health for key, health in status.health.items() if key in keys}
     status.alarms.forget(lambda last: last.reason in _IDLE and last.name[:2] not in keys)
 
 
@@ -222,7 +224,9 @@ async def refresh_slow_gauges(status: Status) -> None:
                 began = time.thread_time()
                 try:
                     group.refresh_slow_gauges()
-                    status.history.record_errors(group, time.time())
+                    health = status.health.setdefault(key, Health())
+                    health.update(group, time.monotonic())
+                    status.recorder.hold_errors(group.name, health.mse, health.msd)
                 except Exception:
                     log.exception("stage %r can't read its slow gauges on %r", *key)
                 # The cap keeps a first call, which loads libraries, from delaying all the rest.

@@ -9,6 +9,7 @@ from aiohttp.typedefs import Handler
 
 from qstream.config import MetricsSettings
 from qstream.daemon.access import Access
+from qstream.daemon.archiver import Archiver
 from qstream.daemon.page.routes import Page
 from qstream.monitoring.collector import collect
 from qstream.monitoring.status import Status
@@ -58,10 +59,12 @@ async def _note_request(request: web.Request, handler: Handler) -> web.StreamRes
 
 
 @asynccontextmanager
-async def serving(settings: MetricsSettings, status: Status) -> AsyncIterator[Access]:
+async def serving(
+    settings: MetricsSettings, status: Status, archiver: Archiver
+) -> AsyncIterator[Access]:
     access, app = Access(settings), web.Application(middlewares=[_note_request])
     probes, listen = _Probes(access, status), settings.listen
-    app.add_routes(Page(access, status).routes())
+    app.add_routes(Page(access, status, archiver).routes())
     app.router.add_get("/metrics", probes.metrics, allow_head=False)
     app.router.add_get("/healthz", probes.health)
     app.router.add_get("/readyz", probes.readiness)

@@ -11,6 +11,7 @@ from qstream.alarms.state import EXPIRED
 from qstream.alarms.table import SWEEP_SECONDS, Update
 from qstream.config import Config
 from qstream.daemon import systemd
+from qstream.daemon.archiver import Archiver
 from qstream.daemon.compiling import BackgroundCompiler
 from qstream.daemon.engine import Engine, LocalEngine
 from qstream.daemon.http import serving
@@ -36,6 +37,7 @@ class Daemon:
         self._show_addresses()
         self._history: dict[str, tuple[Task, dict[str, Any]]] = {}
         self._compiler = BackgroundCompiler(self.status)
+        self._archiver = Archiver(config.state, self.status)
         self._engine: Engine
 
     @asynccontextmanager
@@ -43,13 +45,15 @@ class Daemon:
         """Claim its ports and its folder. Leaving drains the sources, saves, and closes all."""
         async with AsyncExitStack() as stack:
             self._access = await stack.enter_async_context(
-                serving(self.config.metrics, self.status)
+                serving(self.config.metrics, self.status, self._archiver)
             )
             for chore in (self._sweep_alarms, self._watch_disk, systemd.feed_watchdog):
                 await stack.enter_async_context(running(chore()))
             await stack.enter_async_context(self._notifier.running())
             stack.push_async_callback(self._ports.close_sinks)
+            await stack.enter_async_context(self._archiver.running())
             self._engine = _choose_engine(self.config, self.status, self._ports.offer)
+            self._archiver.open()  # After the engine, which refuses a folder that is in use.
             await stack.enter_async_context(self._engine.running())
             stack.push_async_callback(self._ports.close_sources)
             stack.callback(self._begin_stop)
@@ -73,10 +77,10 @@ class Daemon:
             await asyncio.sleep(SWEEP_SECONDS)
 
     async def _watch_disk(self) -> None:
-        """Have people told while checkpoints, events or results can't be written."""
+        """Have people told while checkpoints, the archive or results can't be written."""
         status = self.status
         while True:
-            writers = filter(None, (status.checkpoints, *status.sinks.values()))
+            writers = filter(None, (status.checkpoints, status.archive, *status.sinks.values()))
             if error := next(filter(None, (each.disk_error for each in writers)), None):
                 status.faults["disk"] = f"{error}. Alarms still work, but not all is being saved."
             else:
@@ -110,7 +114,7 @@ class Daemon:
             raise
         self._engine.configure(config)
         self.status.alarms.configure(config.alarm_groups())
-        self.config, self._access.token = config, token
+        self.config, self._access.token, self._archiver.settings = config, token, config.state
         self._show_addresses()
         self._hand_over_history()
 
@@ -184,4 +188,5 @@ def _choose_engine(config: Config, status: Status, offer: Offer) -> Engine:
 
 def _fixed(config: Config) -> object:
     peers = config.cluster, config.node, config.node and config.stages
-    return config.metrics, config.state.enabled, config.state.directory, peers
+    state = config.state
+    return config.metrics, state.enabled, state.keeps_archive, state.directory, peers

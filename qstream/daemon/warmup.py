@@ -8,9 +8,10 @@ from contextlib import suppress
 
 import numpy as np
 
+from qstream.archive.recorder import Recorder
+from qstream.archive.rows import MINUTE, SummaryRows
 from qstream.errors import InputError
 from qstream.frame import Frame
-from qstream.monitoring.history import History
 from qstream.pipeline.bank import Bank
 from qstream.pipeline.banks import MADE_UP, Banks
 from qstream.pipeline.router import Router
@@ -58,7 +59,7 @@ def rehearse(name: str, task: Task, limits: Limits) -> None:
         with suppress(Exception):
             if isinstance(Banks(task, limits.filter_bytes).find(variant), Bank):
                 _run(name, task, limits, variant)
-    History().compile()
+    SummaryRows.zeros(0, 1).merged(MINUTE, np.zeros(1))
 
 
 def _variants(task: Task, example: Frame) -> Iterator[Frame]:
@@ -87,6 +88,7 @@ def _run(name: str, task: Task, limits: Limits, example: Frame) -> None:
     router = Router(
         {name: task if task.ring else task.model_copy(update={"streams": ("*",)})}, limits
     )
+    router.observer = Recorder().record
     # With alarms, the third frame comes late, and so reaches the task's `measure`.
     for place in (0, 2, 1) if task.alarms else (0,):
         router.process([dataclasses.replace(each, seq=place * len(each)) for each in frames], 0.0)

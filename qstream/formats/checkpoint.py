@@ -35,10 +35,12 @@ class NewerFormatError(OSError):
     """State that a later release wrote. It is not an `InputError`, which would mean damage."""
 
 
-def refuse_newer(version: int, place: object, newest: int = VERSION) -> None:
+def refuse_newer(
+    version: int, place: object, newest: int = VERSION, of: str = "checkpoint"
+) -> None:
     if version > newest:
         raise NewerFormatError(
-            f"{place} has checkpoint format {version}, which this release can't read there; "
+            f"{place} has {of} format {version}, which this release can't read there; "
             "upgrade qstream, or keep its state elsewhere"
         )
 

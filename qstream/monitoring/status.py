@@ -6,9 +6,11 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from qstream.alarms.table import AlarmTable
-from qstream.monitoring.history import History
+from qstream.archive.recorder import Recorder
+from qstream.monitoring.health import Health
 from qstream.pipeline.results import Results
 from qstream.pipeline.router import Router
+from qstream.pipeline.snapshot import Key
 from qstream.stages.task import Task
 from qstream.transports.counters import ConnectionCounts, Link
 
@@ -100,10 +102,12 @@ class Status:
     """Where each source or sink reads or writes, by its role and name."""
     connections: ConnectionCounts = field(default_factory=ConnectionCounts)
     """Those of the page and the metrics."""
-    history: History = field(default_factory=History)
+    recorder: Recorder = field(default_factory=Recorder)
+    health: dict[Key, Health] = field(default_factory=dict)
     latency: defaultdict[str, Latency] = field(default_factory=lambda: defaultdict(Latency))
     """By stage."""
     checkpoints: CheckpointCounts | None = None
+    archive: CheckpointCounts = field(default_factory=CheckpointCounts)
     cluster: ClusterStatus | None = None
     node: NodeStatus | None = None
     reloads: Counter[str] = field(default_factory=Counter)
@@ -111,7 +115,7 @@ class Status:
 
     def add_router(self, router: Router) -> None:
         self.routers.append(router)
-        router.observer = self.history.record
+        router.observer = self.recorder.record
 
     def observe_latency(self, results: Results, seconds: float) -> None:
         for batch in results.batches:

@@ -207,6 +207,8 @@ class Router:
         for key, group in self.groups.items():
             alarms = self._stages[key.stage].alarms
             results.events += [alarm.repeat(group.alarm_slot, now) for alarm in alarms]
+        if self.observer:
+            self.observer(self, results)
         return results
 
     def _work(self, then: Callable[[Stage], None] | None = None) -> Results:

@@ -27,6 +27,7 @@ from qstream.transports.addresses import check_folder
 from qstream.transports.link import BATCH_BYTES, Link, SinkSettings
 from qstream.transports.outbox import Outbox
 from qstream.transports.queue import OBJECT_BYTES
+from qstream.transports.retention import Retention
 from qstream.transports.spool import spool
 from qstream.transports.tasks import in_thread, running
 
@@ -95,7 +96,8 @@ class FileSink(SinkSettings):
     max_bytes: int = Field(default=2**30, ge=1024)
     """A new file begins once this size is passed."""
     keep: Seconds | None = Field(default=None, gt=0)
-    """A stream's files that are older than this are deleted when it starts a new one."""
+    """When a stream starts a new file, its files that are older than this are deleted. They must
+    be that old both by the clock and by the time for which the sink has run."""
     volume: ClassVar[_VolumeKind]
     takes_repeats = False
 
@@ -121,6 +123,7 @@ class FileSink(SinkSettings):
                 yield
         finally:
             outbox.send_now = None
+            await in_thread(files.close)
 
 
 class _Batches:
@@ -187,12 +190,19 @@ class _Files:
         self._volumes: OrderedDict[str, tuple[object, Volume]] = OrderedDict()
         self.touched = 0
         """Files, in the last write."""
+        self._retention = Retention(settings.directory, settings.keep) if settings.keep else None
+
+    def close(self) -> None:
+        if self._retention:
+            self._retention.save()
 
     def write(
         self, batches: list[Batch], frames: list[Frame]
     ) -> tuple[int, list[Frame], OSError | None]:
         """What could not be written: the batches' rows, the frames, and the last reason why."""
         lost, cause, self.touched = 0, None, 0
+        if self._retention:
+            self._retention.read_clock()
         for piece in self._settings.volume.pieces_of(batches):
             try:
                 piece.append(self._current(piece.stream, piece.shape))
@@ -232,19 +242,24 @@ class _Files:
         return volume
 
     def _begin(self, folder: Path, now: float) -> Volume:
-        kind, keep = self._settings.volume, self._settings.keep
+        kind = self._settings.volume
         folder.mkdir(parents=True, exist_ok=True)
-        if keep is not None:
-            for path in list(folder.glob(f"*{kind.suffixes[0]}")):
-                if _OWN_STEM.fullmatch(path.stem) and path.stat().st_mtime < now - keep:
-                    for suffix in kind.suffixes:
-                        path.with_suffix(suffix).unlink(missing_ok=True)
+        if self._retention:
+            self._delete_before(self._retention.cutoff(), folder)
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(now))
         volume, numbers = kind(folder / stamp), itertools.count(1)
         while volume.path.exists():
             volume = kind(folder / f"{stamp}_{next(numbers):03}")
         volume.path.touch(exist_ok=False)
         return volume
+
+    def _delete_before(self, cutoff: float, folder: Path) -> None:
+        suffixes = self._settings.volume.suffixes
+        for path in sorted(folder.glob(f"*{suffixes[0]}")):
+            if _OWN_STEM.fullmatch(path.stem) and path.stat().st_mtime < cutoff:
+                for suffix in suffixes:
+                    path.with_suffix(suffix).unlink(missing_ok=True)
+                log.info("sink %r deleted %s, which was older than its keep", self._link.name, path)
 
 
 def _size_on_disk(path: Path) -> int | None:

@@ -7,9 +7,9 @@ import pytest
 
 from qstream.alarms import table
 from qstream.config import MetricsSettings
-from qstream.daemon.http import serving
 from qstream.monitoring.status import Status
 from testbed.live import free_port
+from tests.page.serving import served
 from tests.transports.waiting import state_of
 
 
@@ -23,7 +23,7 @@ def test_an_answer_that_was_begun_before_a_freeze_is_not_finished_after_it(path,
         return build_opener(ProxyHandler({})).open(f"http://{listen}{path}", timeout=30).read()
 
     async def ask():
-        async with serving(MetricsSettings(listen=listen), status):
+        async with served(MetricsSettings(listen=listen), status):
             status.alarms.update([state_of("a", 0, 0)])
             status.alarms.sweep()
             with pytest.raises((IncompleteRead, HTTPError)):

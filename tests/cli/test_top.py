@@ -11,10 +11,10 @@ from qstream.cli.live.display import follow
 from qstream.cli.live.table import StreamTable
 from qstream.cli.top import metrics_url
 from qstream.config import MetricsSettings
-from qstream.daemon.http import serving
 from qstream.errors import InputError
 from qstream.monitoring.readings import Key, Page, read_page
 from qstream.monitoring.status import Status
+from tests.page.serving import served
 from tests.pipeline.echo import echo, frame
 
 
@@ -91,7 +91,7 @@ async def test_it_says_when_its_daemon_has_gone(free_port, capsys, monkeypatch):
     router.process([frame([1], stream="north")], time.time())
     add = StreamTable.add
     monkeypatch.setattr(StreamTable, "add", lambda *given: (add(*given), shown.set()))
-    async with serving(MetricsSettings(listen=listen), Status(ready=True, routers=[router])):
+    async with served(MetricsSettings(listen=listen), Status(ready=True, routers=[router])):
         following = asyncio.create_task(follow(metrics_url(listen), every=2, seconds=2))
         await shown.wait()
     await following

@@ -9,14 +9,16 @@ import pytest
 
 from qstream.config import MetricsSettings
 from qstream.daemon import http
+from qstream.daemon.page import documents
 from qstream.daemon.ports import Ports
 from qstream.errors import InputError
-from qstream.monitoring import documents
+from qstream.monitoring.health import Health
 from qstream.monitoring.status import Status
 from qstream.pipeline.snapshot import Key
 from qstream.stages.counters import Flag
 from qstream.transports import connections
 from testbed.live import free_port
+from tests.page.serving import served
 from tests.pipeline.echo import Echo, echo, frame
 
 HIGH = {"high": {"above": 10}}
@@ -32,7 +34,7 @@ def watched(**settings):
 async def client(status, host="127.0.0.1", **settings):
     port = free_port()
     async with (
-        http.serving(MetricsSettings(listen=f"{host}:{port}", **settings), status),
+        served(MetricsSettings(listen=f"{host}:{port}", **settings), status),
         aiohttp.ClientSession(f"http://127.0.0.1:{port}") as session,
     ):
         yield session, port
@@ -53,7 +55,7 @@ async def test_a_task_that_declares_no_view_is_drawn_with_its_alarm_and_its_drop
     assert (alarm["state"], alarm["value"], alarm["level"]) == ("raised", 12, 10)
     assert stream["panels"][0]["lines"][0]["high"] == [1, None, 12]
     assert stream["panels"][0]["limits"] == [{"alarm": "high", "side": "above", "level": 10}]
-    assert [event["state"] for event in stream["events"]] == ["cleared", "raised"]
+    assert (stream["events"][-1]["state"], stream["events"][-1]["peak"]) == ("raised", 12)
     assert stream["dropped"] == {"missing": 1}
 
 
@@ -64,13 +66,18 @@ def test_only_a_stream_with_fresh_and_usable_results_is_ok():
     router.evict(Key("echo", "evicted"))
     router.process([frame([1], stream="late")], now - 5)
     odd = [frame([1], stream="stuck", bad=Flag.STUCK), frame([[[1]]], stream="refused")]
+    odd += [frame([1], stream="old", t=now - 7200), frame([np.nan, 1] * 20, stream="halved")]
     router.process([frame([1], stream="fine"), *odd], now)
-    assert {row["stream"]: row["state"] for row in documents.streams(status)} == {
+    status.health[Key("echo", "halved")] = health = Health()
+    health.update(router.groups[Key("echo", "halved")], 0.0)
+    assert {row["stream"]: row["state"] for row in documents.streams(status, {})} == {
         "absent": "waiting",
         "silent": "silent",
         "evicted": "silent",
         "late": "late",
         "fine": "ok",
+        "old": "old data",
+        "halved": "dropping",
         "stuck": "stuck",
         "refused": "no results",
     }
@@ -88,9 +95,9 @@ def test_history_outlives_a_reload_but_not_its_stream():
     router.process([frame([1], 0, t=now - 1)], now)
     router.configure({"echo": Echo(gain=2)}, router.limits, now)
     router.process([frame([2], 1, t=now)], now)
-    assert next(documents.streams(status))["sparkline"] == [1, 2]
-    status.history.keep_only(set())
-    assert not status.history.streams
+    assert next(documents.streams(status, {}))["sparkline"] == [1, 2]
+    status.recorder.keep_only(set())
+    assert not status.recorder.streams
 
 
 @pytest.mark.parametrize("path", ["/", "/api/streams", "/api/alarms", "/api/stream"])

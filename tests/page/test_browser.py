@@ -1,21 +1,19 @@
-"""The page in Chromium, on a real daemon. Set SCREENSHOTS to a folder to keep its pictures."""
+"""The page in Chromium, on a real daemon."""
 
-import os
 import re
 import signal
 import threading
 import time
 from contextlib import contextmanager
-from pathlib import Path
 from urllib.parse import urlencode
 
 import numpy as np
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from qstream import Frame, Publisher
 from qstream.cli import feeds
 from testbed.live import LiveDaemon
+from tests.page.screens import fits_a_phone, keep
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'&amp;#?=</script> " + "w" * 120
 CONFIGURATION = """
@@ -58,7 +56,6 @@ streams = "grid"
 task = "tests.pipeline.echo:Echo"
 streams = "level"
 """
-expect.set_options(timeout=30_000)
 
 
 class Sensors:
@@ -99,39 +96,6 @@ class Sensors:
             thread.join(10)
 
 
-@pytest.fixture
-def page(program):
-    """Fails the test after any error in its console, or a request to another host."""
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"))
-        page, faults, hosts = browser.new_page(viewport={"width": 1180, "height": 800}), [], set()
-        page.on("console", lambda message: faults.append(message.text))
-        page.on("pageerror", lambda error: faults.append(str(error)))
-        page.on("dialog", lambda dialog: faults.append(dialog.message))
-        page.on("request", lambda request: hosts.add(request.url.split("/")[2].split("@")[-1]))
-        yield page
-        browser.close()
-    # The browser itself reports each request to a daemon that is down.
-    assert [text for text in faults if not re.search("ERR_CONNECTION|ERR_EMPTY", text)] == []
-    assert len(hosts) == 1
-
-
-def keep(page, name):
-    if folder := os.environ.get("SCREENSHOTS"):
-        page.screenshot(path=Path(folder) / f"{name}.png", full_page=True)
-
-
-def fits_a_phone(page, name):
-    size = page.viewport_size
-    page.set_viewport_size({"width": 360, "height": 740})
-    page.emulate_media(color_scheme="dark")
-    page.wait_for_timeout(200)
-    keep(page, f"{name}-phone")
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
-    page.set_viewport_size(size)
-    page.emulate_media(color_scheme="light")
-
-
 def sees_each_tasks_view(page, address):
     views = {
         ("ahead", "mast/1"): ["Wind, 1s ahead", "Direction", "Error and MSD"],
@@ -150,6 +114,10 @@ def sees_each_tasks_view(page, address):
             )
         if stage == "mains":
             expect(page.locator("h1")).to_contain_text(re.compile(r"(49\.9|50\.0)\d\d Hz"))
+        if stage == "beam":
+            pattern = page.locator("figure", has_text="Beam pattern")
+            expect(pattern.locator(".legend")).to_contain_text(re.compile(r"Highest at-?\d+°"))
+            assert {"-60", "-30", "30", "60"} <= set(pattern.locator("text").all_text_contents())
         keep(page, stage)
         fits_a_phone(page, stage)
 
@@ -167,6 +135,8 @@ def test_the_page_from_the_first_sample_through_a_storm_and_a_crash(page, tmp_pa
         with Sensors().sending(daemon.source) as sensors:
             expect(rows).to_have_count(8)
             expect(verdict).to_contain_text("8 streams live, 2 alarms cleared", timeout=90_000)
+            expect(rows.filter(has_text="ahead")).to_contain_text(re.compile(r"skill -?\d"))
+            expect(rows.filter(has_text="plant")).to_contain_text(re.compile(r"MSD -\d.* dB"))
             keep(page, "overview")
             page.get_by_role("button", name="Stage").press("Enter")
             expect(rows.first).to_contain_text("ahead")
@@ -181,7 +151,7 @@ def test_the_page_from_the_first_sample_through_a_storm_and_a_crash(page, tmp_pa
             keep(page, "raised")
             fits_a_phone(page, "raised")
             page.locator("#alarms a").press("Enter")
-            expect(page.locator("h1")).to_contain_text(re.compile(r"crane4[789]\.\d knots"))
+            expect(page.locator("h1")).to_contain_text(re.compile(r"craneGust 4[789]\.\d knots"))
             expect(page.locator(".details")).to_contain_text("raised")
             keep(page, "gusts")
 

@@ -202,6 +202,7 @@ async def test_a_file_gives_each_row_once(tmp_path, how):
             reader = asyncio.create_task(gather(batches))
             for _ in range(2):
                 await until(lambda: len(frames) >= logger.rows)
+                await asyncio.sleep(0.02)  # Files' times must tell one rotation from the next.
                 logger.write(rng.randrange(1, 600))
                 logger.rotate()
                 logger.write(rng.randrange(1, 600))
@@ -218,6 +219,24 @@ async def test_a_file_gives_each_row_once(tmp_path, how):
             logger.rotate()
     assert speeds(frames) == [n / 100 for n in range(len(frames))]
     assert [frame.seq for frame in frames] == list(range(len(frames)))
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("how", ["renamed", "truncated"])
+def test_a_file_rotated_when_only_its_header_was_read_loses_no_row(tmp_path, how, restarts):
+    logger = Logger(tmp_path, how)
+    os.utime(logger.path, (1e9, 1e9))
+    tail = followed.Tail(logger.path, {})
+    assert tail.read()[0] == b"n,speed\n"
+    logger.write(3)
+    logger.rotate()
+    logger.write(2)
+    if restarts:
+        tail.close()
+        (tail := followed.Tail(logger.path, tail.place(0))).begin()
+    with closing(tail):
+        lines = b"".join(tail.read()[0] for _ in range(5)).split()
+    assert [line.split(b",")[0] for line in lines] == [b"0", b"1", b"2", b"n", b"3", b"4"]
 
 
 def test_a_file_may_be_copied_and_truncated_at_any_line_of_a_read(tmp_path):

@@ -16,6 +16,7 @@ from qstream.errors import InputError
 from qstream.frame import Frame
 from qstream.pipeline.router import Router
 from qstream.settings import Limits
+from qstream.transports import retention
 from qstream.transports.csv_files import CsvSink
 from qstream.transports.link import Link
 from qstream.transports.rotation import Volume, folder_of
@@ -71,19 +72,41 @@ async def test_a_new_file_begins_on_new_columns_size_and_restart(tmp_path):
     assert positions(tmp_path / "ahead/mast") == [list(range(31)), [31], [32], [33]]
 
 
-async def test_files_turn_at_midnight_and_only_our_own_old_ones_go(tmp_path, monkeypatch):
-    folder, link = tmp_path / "ahead/mast", Link("files")
-    folder.mkdir(parents=True)
-    for name in ("20240101T000000Z.csv", "notes.csv"):
-        (folder / name).touch()
-        os.utime(folder / name, (0, 0))
-    async with opened(tmp_path, link, keep="30d") as offer:
+async def test_files_turn_at_midnight(tmp_path, monkeypatch):
+    link = Link("files")
+    async with opened(tmp_path, link) as offer:
         for hours in (0, 13, 14):
             monkeypatch.setattr(time, "time", lambda hours=hours: T + 3600 * hours)
             await write(offer, link, result(hours))
-    names = ["20240305T100000Z.csv", "20240306T000000Z.csv", "notes.csv"]
-    assert sorted(path.name for path in folder.iterdir()) == names
-    assert positions(folder) == [[0, 13], [14], []]
+    names = sorted(path.name for path in (tmp_path / "ahead/mast").iterdir())
+    assert names == ["20240305T100000Z.csv", "20240306T000000Z.csv"]
+    assert positions(tmp_path / "ahead/mast") == [[0, 13], [14]]
+
+
+@pytest.mark.parametrize("wrong_by", [60, -60, 0])
+async def test_keep_deletes_only_what_is_old_by_the_running_time_too(
+    tmp_path, monkeypatch, caplog, wrong_by
+):
+    folder, link, dated = tmp_path / "ahead/mast", Link("files"), set()
+    folder.mkdir(parents=True)
+    (folder / "notes.csv").touch()
+    os.utime(folder / "notes.csv", (0, 0))
+    caplog.set_level("INFO")
+    for day in range(20):  # The sink starts anew each day, and on one of them its clock is wrong.
+        now = T + 86400 * (day + wrong_by * (day == 12))
+        monkeypatch.setattr(time, "time", lambda now=now: now)
+        monkeypatch.setattr(retention, "uptime", lambda: 0.0)
+        async with opened(tmp_path, link, keep="5d") as offer:
+            await write(offer, link, result(day))
+            monkeypatch.setattr(retention, "uptime", lambda: 86400.0)
+        for path in set(folder.glob("2*.csv")) - dated:
+            os.utime(path, (now, now))
+            dated.add(path)
+        kept = {seq for table in positions(folder) for seq in table}
+        assert kept >= set(range(max(day - 5, 0), day + 1))
+    assert kept - {12} == set(range(14, 20))
+    assert (folder / "notes.csv").exists()
+    assert caplog.text.count("deleted") == 20 - len(kept)
 
 
 async def test_a_file_that_was_taken_away_is_followed_by_one_with_a_header(tmp_path):

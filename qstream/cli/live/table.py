@@ -11,16 +11,13 @@ from rich.text import Text
 
 from qstream.cli.live.sparkline import Sparkline
 from qstream.cli.terminal import printable
+from qstream.monitoring.health import decibels
 from qstream.monitoring.readings import ALARM, Key, Page, Reading
 
 HISTORY = 120
 """The pages that a sparkline spans."""
 _RATE_PAGES = 10
 _FRAME_LINES = 5
-
-
-def decibels(power: float | None) -> float:
-    return 10 * math.log10(power) if power and power > 0 else math.nan
 
 
 @dataclass(slots=True)

@@ -54,6 +54,10 @@ def replay(
     ] = None,
     plot: Annotated[Path | None, Option(metavar="PNG", help="Draw the results.")] = None,
     events: Annotated[Path | None, Option(metavar="CSV", help="Write every event.")] = None,
+    page: Annotated[
+        Path | None,
+        Option("--report", metavar="HTML", help="Write a report, as `qstream report` does."),
+    ] = None,
     start: Annotated[
         str | None, Option("--from", metavar="TIME", help="Before this, only learn: 2024-05-14.")
     ] = None,
@@ -63,8 +67,8 @@ def replay(
     **given: str | None,
 ) -> None:
     """Run recordings through the same stages as the daemon."""
+    from qstream.cli.clock import read_time
     from qstream.cli.replay import outputs, report
-    from qstream.cli.replay.period import read_time
     from qstream.cli.replay.plan import Plan, read_value
     from qstream.cli.replay.playback import Playback
 
@@ -83,7 +87,7 @@ def replay(
         levels={"above": alarm_above or (), "below": alarm_below or ()},
         assignments=assignments or (),
     )
-    outputs.check_paths(out, plot, events, inputs=[*files, config] if config else files)
+    outputs.check_paths(out, plot, events, page, inputs=[*files, config] if config else files)
     recording = reading.read(files, limits=plan.limits, **plan.wanted, **given)
     names = reading.stream_names(recording, stream, given["by"])
     playback = Playback(
@@ -92,6 +96,10 @@ def replay(
     first = read_time("--from", start, playback.clock, given["timezone"])
     last = read_time("--to", stop, playback.clock, given["timezone"])
     with outputs.opened(out, plot, events, playback) as writers:
+        if page is not None:
+            from qstream.cli.replay.archiving import ReportFile
+
+            writers.append(ReportFile(page, files, playback, (first, last), given["timezone"]))
         playback.run(writers, first, last)
         reading.warn(recording)
         entries = report.entries(playback)

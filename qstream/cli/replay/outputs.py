@@ -38,7 +38,11 @@ _MOST_WAV_BYTES = 2**32 - 2**12
 
 
 def check_paths(
-    out: Path | None, plot: Path | None, events: Path | None, inputs: Sequence[Path]
+    out: Path | None,
+    plot: Path | None,
+    events: Path | None,
+    page: Path | None,
+    inputs: Sequence[Path],
 ) -> None:
     """Refuse what could not be written, or would be written over an input."""
     if plot is not None and plot.suffix.lower() not in _PICTURES:
@@ -48,7 +52,9 @@ def check_paths(
         if table is not None and table.suffix.lower() in refused:
             forms = "results are written as CSV, or a beam's as SigMF or WAV"
             raise InputError(f"{option} {table}: {forms}")
-    given = {"--out": out, "--plot": plot, "--events": events}
+    if page is not None and page.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--report {page}: the name must end in .html")
+    given = {"--out": out, "--plot": plot, "--events": events, "--report": page}
     for (first, one), (second, other) in itertools.combinations(given.items(), 2):
         if one and other and one.resolve() == other.resolve():
             raise InputError(f"{first} and {second} are both {one}")

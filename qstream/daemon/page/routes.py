@@ -11,8 +11,9 @@ from aiohttp import web
 from pydantic_core import to_json
 
 from qstream.daemon.access import Access
-from qstream.monitoring import documents
-from qstream.monitoring.documents import Document
+from qstream.daemon.archiver import Archiver
+from qstream.daemon.page import documents, history
+from qstream.daemon.page.documents import Document
 from qstream.monitoring.status import Status
 from qstream.monitoring.turns import in_turns
 from qstream.pipeline.snapshot import Key
@@ -38,15 +39,16 @@ _Handler = Callable[[web.Request], Awaitable[web.Response]]
 
 
 class Page:
-    def __init__(self, access: Access, status: Status) -> None:
-        self._access, self._status = access, status
-        self._turn = asyncio.Lock()
+    def __init__(self, access: Access, status: Status, archiver: Archiver) -> None:
+        self._access, self._status, self._archiver = access, status, archiver
+        self._listing_turn, self._stream_turn = asyncio.Lock(), asyncio.Lock()
+        """Apart, since a stream's history may wait for the disk."""
         self._fresh: dict[Hashable, tuple[bytes, float]] = {}
         """Documents, each with the time until which it is used again."""
 
     def routes(self) -> Iterator[web.RouteDef]:
         handlers: dict[str, _Handler] = {
-            "/api/streams": partial(self._listing, "streams", documents.streams),
+            "/api/streams": partial(self._listing, "streams", self._streams),
             "/api/alarms": partial(self._listing, "alarms", documents.alarms),
             "/api/stream": self._stream,
         }
@@ -61,6 +63,9 @@ class Page:
         response.headers.update(_HEADERS)
         return response
 
+    def _streams(self, status: Status) -> Iterator[Document]:
+        return documents.streams(status, self._archiver.earlier)
+
     async def _listing(
         self, name: str, rows: Callable[[Status], Iterator[Document]], _: web.Request
     ) -> web.Response:
@@ -70,7 +75,10 @@ class Page:
                 yield b"," * (number > 0) + _encode(row)
             yield b"]}"
 
-        return await self._reused(name, pieces())
+        async def write(costs: list[float]) -> bytes:
+            return b"".join([piece async for piece in in_turns(_timed(pieces(), costs))])
+
+        return await self._reused(self._listing_turn, name, write)
 
     async def _stream(self, request: web.Request) -> web.Response:
         key = Key(request.query.get("stage", ""), request.query.get("stream", ""))
@@ -79,24 +87,32 @@ class Page:
         except ValueError as error:
             raise web.HTTPBadRequest(text=f"span: {error}\n") from None
 
-        def pieces() -> Iterator[bytes]:
-            stream = documents.stream(self._status, key, span)
-            yield _encode(documents.daemon(self._status) | {"stream": stream})
+        async def write(costs: list[float]) -> bytes:
+            status, earlier, began = self._status, self._archiver.earlier, time.process_time()
+            past = await history.read(self._archiver, status, key, span)
+            stream = documents.stream(status, earlier, key)
+            body = _encode(documents.daemon(status) | {"stream": stream and stream | past})
+            costs.append(time.process_time() - began)
+            return body
 
-        return await self._reused((key, span), pieces())
+        return await self._reused(self._stream_turn, (key, span), write)
 
-    async def _reused(self, key: Hashable, pieces: Iterator[bytes]) -> web.Response:
-        async with self._turn:
+    async def _reused(
+        self, turn: asyncio.Lock, key: Hashable, write: Callable[[list[float]], Awaitable[bytes]]
+    ) -> web.Response:
+        """`write` makes the document, and lists the seconds that this took."""
+        async with turn:
             now, interruptions = time.monotonic(), self._status.alarms.interruptions
             key = key, interruptions
             self._fresh = {name: each for name, each in self._fresh.items() if each[1] > now}
-            if key not in self._fresh:
+            body, _ = self._fresh.get(key, (None, None))
+            if body is None:
                 costs: list[float] = []
-                body = b"".join([piece async for piece in in_turns(_timed(pieces, costs))])
+                body = await write(costs)
                 self._fresh[key] = body, now + min(sum(costs) / CPU_SHARE, LONGEST_REUSE)
             if self._status.alarms.interruptions != interruptions:
                 raise web.HTTPServiceUnavailable(text="the daemon was interrupted; ask again\n")
-            return web.Response(body=self._fresh[key][0], content_type="application/json")
+            return web.Response(body=body, content_type="application/json")
 
 
 def _timed(pieces: Iterator[bytes], costs: list[float]) -> Iterator[bytes]:

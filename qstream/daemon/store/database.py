@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from qstream.daemon.store.folder import Folder, damaged_name, inode, sync
 from qstream.formats import checkpoint
@@ -22,9 +22,18 @@ _UNTOUCHED = "mode=ro&immutable=1"
 _MOST_PARAMETERS = 999
 """SQLite's limit for one statement, before its version 3.32."""
 _LONG_LOG_BYTES = 2**26
+_SCRATCH_KIB = 2**16
 _MOST_UNREADABLE_ROWS = 10_000
 _FAILURES = (sqlite3.DatabaseError, UnicodeDecodeError)  # A message may quote a damaged schema.
 _NOT_DAMAGE = ("BUSY", "CANTOPEN", "FULL", "IOERR", "LOCKED", "PERM", "READONLY_", "TOOBIG")
+
+
+class Format(NamedTuple):
+    name: str
+    version: int
+
+
+CHECKPOINTS = Format("checkpoint", checkpoint.VERSION)
 
 
 class Database:
@@ -42,8 +51,9 @@ class Database:
         counts: CheckpointCounts,
         *,
         bulk: bool = False,
+        form: Format = CHECKPOINTS,
     ) -> None:
-        self.path = folder.path / name
+        self.path, self._format = folder.path / name, form
         self._folder, self._tables, self._counts = folder, tables, counts
         self._page_bytes, self._log_pages = (2**14, 0) if bulk else (2**12, 1000)
         self._log = _beside(self.path, "-wal")
@@ -104,14 +114,14 @@ class Database:
                 self._rebuild()
             self._open_writer()
 
-    def execute(self, statement: str, *parameters: object) -> None:
+    def execute(self, statement: str, *parameters: object) -> list[Row]:
         """Add a statement to the transaction, or begin one with it."""
         with self._guarded():
             if self._writer is None:
                 raise OSError(f"{self.path} is not open for writing")
             if not self._writer.in_transaction:
                 self._writer.execute("BEGIN IMMEDIATE")
-            self._writer.execute(statement, parameters)
+            return self._writer.execute(statement, parameters).fetchall()
 
     def replace(self, table: str, rows: Sequence[Row]) -> None:
         """Add rows to the transaction. Many share a statement, as each one waits for the GIL."""
@@ -164,7 +174,7 @@ class Database:
         ((version,),) = connection.execute("PRAGMA user_version")
         if application != _APPLICATION_ID:
             raise sqlite3.DatabaseError("its header is not that of a qstream database")
-        checkpoint.refuse_newer(version, self.path)
+        checkpoint.refuse_newer(version, self.path, self._format.version, self._format.name)
 
     def _open_reader(self, access: str) -> None:
         with self._reading:
@@ -221,8 +231,10 @@ class Database:
 
     def _fill(self, file: sqlite3.Connection) -> None:
         file.executescript(
-            f"PRAGMA page_size = {self._page_bytes}; PRAGMA journal_mode = MEMORY; BEGIN;"
-            f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {checkpoint.VERSION}"
+            f"PRAGMA page_size = {self._page_bytes}; PRAGMA journal_mode = MEMORY;"
+            f"PRAGMA auto_vacuum = {'NONE' if self._format == CHECKPOINTS else 'INCREMENTAL'};"
+            f"BEGIN; PRAGMA application_id = {_APPLICATION_ID};"
+            f"PRAGMA user_version = {self._format.version}"
         )
         for table, columns in self._tables.items():
             file.execute(f"CREATE TABLE {table} ({columns})")
@@ -259,6 +271,34 @@ class Database:
                 self.report_damage(str(error))
             if not (damaged and tolerate_damage):
                 raise OSError(f"{self.path}: {error}") from None
+
+
+class ScratchDatabase:
+    """The same tables, for as long as this process lasts. Only what is large touches the disk."""
+
+    is_sound = True
+
+    def __init__(self, tables: dict[str, str]) -> None:
+        self._file = sqlite3.connect("", check_same_thread=False)
+        self._file.execute(f"PRAGMA cache_size = -{_SCRATCH_KIB}")
+        for table, columns in tables.items():
+            self._file.execute(f"CREATE TABLE {table} ({columns})")
+        self.commit, self.rollback = self._file.commit, self._file.rollback
+        self.close = self._file.close
+
+    def open(self) -> None:
+        """It is always open."""
+
+    prepare = open
+
+    def execute(self, statement: str, *parameters: object) -> list[Row]:
+        return self._file.execute(statement, parameters).fetchall()
+
+    read = execute
+
+    def replace(self, table: str, rows: Sequence[Row]) -> None:
+        if rows:
+            self._file.executemany(f"REPLACE INTO {table} VALUES {_placeholders(rows[0])}", rows)
 
 
 def _beside(path: Path, suffix: str) -> Path:

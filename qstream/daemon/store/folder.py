@@ -21,14 +21,14 @@ class UnwritableFolderError(OSError):
 class Folder:
     """Locked from `claim` until `close`, or until the process dies."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, lock: str = "lock") -> None:
+        self.path, self._lock = path, path / lock
         self._descriptor: int | None = None
         self._claiming = threading.Lock()
 
     def claim(self) -> None:
         """Make and lock the folder, unless that is done and it is still in place."""
-        lock = self.path / "lock"
+        lock = self._lock
         with self._claiming:
             if self._descriptor is not None and inode(lock) == os.fstat(self._descriptor).st_ino:
                 return
@@ -38,7 +38,7 @@ class Folder:
                     self.create(lock)
                 descriptor = os.open(lock, os.O_WRONLY)
             except OSError as error:
-                cause = f"can't keep checkpoints in {self.path}: {error.strerror}"
+                cause = f"can't keep state in {self.path}: {error.strerror}"
                 if error.errno in DISK_FAULTS or self.path.is_dir():
                     raise UnwritableFolderError(cause) from None
                 raise OSError(f"{cause}; set state.directory") from None

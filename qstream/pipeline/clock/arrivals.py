@@ -28,7 +28,7 @@ AGE = OLD | BACKLOG
 _SHORTEST_PAUSE, _LEAST_UPLOAD_SECONDS = 10.0, 5.0
 _DAY = 86400.0
 """More than any wrong time zone."""
-_EARLIEST_DATE = 1e8
+EARLIEST_DATE = 1e8
 """Smaller times count from a start, and are no dates."""
 _SECONDS_TO_SHOW_PACE = 3.0
 
@@ -71,7 +71,7 @@ def judge_age(clock: Any, t: float, now: float) -> int:
     That shows a wrong clock, where a backlog would catch up. It gives `SLOW_CLOCK`, once.
     """
     lag = now - t
-    if t < _EARLIEST_DATE or lag <= _DAY + clock.clock_lag:
+    if t < EARLIEST_DATE or lag <= _DAY + clock.clock_lag:
         clock.old_since, clock.clock_lag = 0.0, clock.clock_lag * (lag > _DAY)
         return 0
     elapsed = now - clock.old_since

@@ -126,9 +126,24 @@ class Tail:
         data = os.pread(self._file.fileno(), _CHUNK_BYTES, self._offset)
         if not self._is_own(self._file):  # Asked last, since it may be truncated at any moment.
             return b""
+        if modified != self._modified and (backup := self._backup_past_header()):
+            self._open(backup)
+            return self._more()
         self._offset, self._mark = self._offset + len(data), (self._mark + data)[-_MARK_BYTES:]
         self._modified = modified
         return data
+
+    def _backup_past_header(self) -> Path | None:
+        """Our file, if it was rotated when we had read only its header, which the next has too."""
+        if self.name != self._path.name or self._offset > _CHUNK_BYTES or not self._modified:
+            return None
+        for path in self._series()[:-1]:
+            with suppress(OSError), path.open("rb") as file:
+                status = os.fstat(file.fileno())
+                has_grown = status.st_mtime_ns > self._modified and status.st_size > self._offset
+                if has_grown and self._is_own(file):
+                    return path
+        return None
 
     def _is_own(self, file: BinaryIO) -> bool:
         length = len(self._mark)
@@ -140,10 +155,9 @@ class Tail:
         if self._is_pattern:
             return sorted(folder.glob(pattern), key=lambda each: _in_order(each.name))
         backups = (each for each in folder.glob(f"{pattern}[.-]*") if each.suffix not in PACKED)
-        recent = [
-            (at, each) for each in backups if (at := each.stat().st_mtime_ns) >= self._modified
-        ]
-        return [each for _, each in sorted(recent)] + [self._path] * self._path.exists()
+        dated = sorted((each.stat().st_mtime_ns, _in_order(each.name), each) for each in backups)
+        recent = [each for modified, _, each in dated if modified >= self._modified]
+        return recent + [self._path] * self._path.exists()
 
     def _find_own(self, series: list[Path], *, anywhere: bool = False) -> Path | None:
         """Under its own name if it is still there, or else whichever has our bytes."""

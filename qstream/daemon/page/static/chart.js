@@ -6,6 +6,7 @@ import { clock, quantity, shownUnit } from "./format.js";
 const HEIGHT = 230;
 const MARGIN = { left: 54, right: 12, top: 10, bottom: 24 };
 const TIME_STEPS = [1, 5, 15, 30, 60, 120, 300, 600, 1800, 3600, 10800, 21600, 43200, 86400];
+const ANGLE_STEPS = [5, 10, 15, 30, 45, 90, 180];
 const LEAST_RANGE = { Hz: 0.02, dB: 6, V: 2, ratio: 0.01, "m/s": 1, "°": 10 };
 
 function roundStep(least) {
@@ -27,20 +28,33 @@ function extent(values) {
   return low <= high ? [low, high] : [0, 1];
 }
 
-/** The indices of the points, in runs with no gap or unknown value inside. */
-function runs(xs, line) {
-  const steps = xs
-    .slice(1)
-    .map((x, i) => x - xs[i])
-    .sort((a, b) => a - b);
-  const longest = 4 * (steps[steps.length >> 1] ?? Infinity);
+/** The indices of the points, in runs with no unknown value inside. A gap has one. */
+function runs(line) {
   const found = [];
-  xs.forEach((x, i) => {
-    if (line.high[i] == null) return;
-    if (i && line.high[i - 1] != null && x - xs[i - 1] <= longest) found.at(-1).push(i);
+  line.high.forEach((value, i) => {
+    if (value == null) return;
+    if (line.high[i - 1] != null) found.at(-1).push(i);
     else found.push([i]);
   });
   return found;
+}
+
+/** Such as "117.0 to 234.7 V". */
+function between(low, high, unit) {
+  const [from, to] = [quantity(low, unit), quantity(high, unit)];
+  return from === to ? to : `${from.replace(/ .*|%|°/, "")} to ${to}`;
+}
+
+const isAngular = (graph) => /degree|°/i.test(graph.xLabel ?? "");
+
+/** The angles that a curve marks, and that of its highest point. */
+function angles(graph) {
+  if (!isAngular(graph)) return [];
+  const [{ high }] = graph.lines;
+  const top = ["Highest at", graph.x[high.indexOf(extent(high)[1])]];
+  return [...graph.marks, top].map(([name, angle]) =>
+    html("span", {}, name, html("b", {}, quantity(angle, "°"))),
+  );
 }
 
 function timeTicks(low, high, most) {
@@ -115,18 +129,20 @@ export class Chart {
     const entries = lines.map((line) => {
       const at = pointed ? this.#cursor - line.ahead : Infinity;
       const index = this.#nearest(at);
-      const value = (line.style === "lower" ? line.low : line.high)[index];
       const beyond = pointed && line.ahead < this.graph.lead && at > x.at(-1);
       const stroke = svg("path", {
         d: "M1 5H25",
         class: `line ${line.style} ${this.#colour(line)}`,
       });
-      const text = (pointed || !xLabel) && html("b", {}, quantity(beyond ? null : value, unit));
+      const [low, high] = beyond ? [] : [line.low[index], line.high[index]];
+      const value = pointed ? between(low, high, unit) : quantity(line.newest, unit);
+      const text = (pointed || !xLabel) && html("b", {}, value);
       return html("span", {}, svg("svg", { width: 26, height: 10 }, stroke), line.label, text);
     });
     const where = xLabel ? `${xLabel} ${x[this.#nearest(this.#cursor)]}` : clock(this.#cursor);
     return [
       ...entries,
+      ...angles(this.graph),
       (pointed || xLabel) && html("span", { class: "at" }, pointed ? where : xLabel),
     ];
   }
@@ -173,9 +189,12 @@ export class Chart {
       );
     }
     const most = Math.max((right - left) / 85, 2);
-    const plainTicks = () => multiples(Math.max(roundStep((end - start) / most), 1), start, end);
+    const least = (end - start) / (2 * most);
+    const step = isAngular(graph)
+      ? ANGLE_STEPS.find((each) => each >= least)
+      : Math.max(roundStep(2 * least), 1);
     const ticks = xLabel
-      ? plainTicks().map((each) => [each, String(each)])
+      ? multiples(step, start, end).map((each) => [each, String(each)])
       : timeTicks(start, end, most);
     for (const [tick, text] of ticks) {
       const fits = +px(tick) + 3.5 * text.length < width;
@@ -184,7 +203,7 @@ export class Chart {
 
     for (const line of [...lines].sort((a, b) => isBound(b) - isBound(a))) {
       const point = (i, value) => `${px(x[i] + line.ahead)} ${py(value)}`;
-      const pieces = runs(x, line);
+      const pieces = runs(line);
       const outline = (run, base) => {
         const back = run.toReversed().map((i) => point(i, base?.low[i] ?? line.high[i]));
         return `M${[...run.map((i) => point(i, line.high[i])), ...back].join("L")}Z`;
@@ -196,11 +215,11 @@ export class Chart {
         parts.push(svg("path", { d, class: `band ${this.#colour(line)}` }));
       }
       const one = (i) => point(i, (line.style === "lower" ? line.low : line.high)[i]);
-      const d = (line.style === "dots" ? pieces.flat().map((i) => [i]) : pieces)
-        .map((run) =>
-          line.style === "solid" ? outline(run, line) : `M${run.map(one).join("L")}h0`,
-        )
-        .join("");
+      const dots = (i) => `M${point(i, line.low[i])}h0M${point(i, line.high[i])}h0`;
+      const shape = (run) =>
+        ({ solid: () => outline(run, line), dots: () => run.map(dots).join("") })[line.style]?.() ??
+        `M${run.map(one).join("L")}h0`;
+      const d = pieces.map(shape).join("");
       parts.push(svg("path", { d, class: `line ${line.style} ${this.#colour(line)}` }));
       const last = pieces.at(-1)?.at(-1);
       if (
@@ -226,6 +245,7 @@ export class Chart {
         label(text, left + 6, above, "start", "name limit-name"),
       );
     }
+    for (const [, place] of graph.marks ?? []) parts.push(upright(place, "now"));
     if (graph.lead) parts.push(upright(x.at(-1), "now"));
     if (this.#cursor != null) parts.push(upright(Math.min(this.#cursor, end), "now"));
     return parts;
@@ -238,7 +258,7 @@ export function sparkline(values = [], unit) {
   const size = Math.max(high - low, LEAST_RANGE[unit] ?? 1e-9);
   const y = (value) => (12 - (20 * (value - (low + high) / 2)) / size).toFixed(1);
   const step = (value, i) =>
-    value == null ? "" : `${values[i - 1] == null ? "M" : "L"}${3 * i} ${y(value)}h0`;
+    value == null ? "" : `${values[i - 1] == null ? "M" : "L"}${4 * i} ${y(value)}h0`;
   const line = svg("path", { d: values.map(step).join(""), class: "line colour-0" });
   const frame = { viewBox: "-1 0 120 24", preserveAspectRatio: "none", "aria-hidden": "true" };
   return svg("svg", { class: "sparkline", ...frame }, line);

@@ -36,6 +36,24 @@ export function update(parent, ...wanted) {
   while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
 }
 
+/** Redraw `section` so that a link which has the focus keeps it, wherever its row goes. */
+export function keepingFocus(section, redraw) {
+  const address = section.contains(document.activeElement) && document.activeElement.href;
+  redraw();
+  const link = address && [...section.querySelectorAll("a")].find((a) => a.href === address);
+  if (link && document.activeElement.href !== address) link.focus({ preventScroll: true });
+}
+
+/** The reader's choices stand in the address, so that they can be shared and outlive Back. */
+export const chosen = (name) => new URLSearchParams(location.search).get(name);
+
+export function choose(name, value) {
+  const query = new URLSearchParams(location.search);
+  if (value) query.set(name, value);
+  else query.delete(name);
+  history.replaceState(null, "", `?${query}`);
+}
+
 export function table(headings, rows) {
   const head = html(
     "tr",

@@ -4,7 +4,18 @@ import { html } from "./dom.js";
 
 export const WIND_UNITS = { "m/s": 1, "km/h": 3.6, knots: 3600 / 1852, mph: 1 / 0.44704 };
 
-export const windUnit = () => (localStorage.wind in WIND_UNITS ? localStorage.wind : "m/s");
+let wind = "m/s";
+
+export const windUnit = () => wind;
+
+/** Take the reader's choice, or else the stored one. Storage may be blocked. */
+export function chooseWindUnit(name) {
+  wind = name ?? wind;
+  try {
+    if (name) localStorage.wind = name;
+    else if (Object.hasOwn(WIND_UNITS, localStorage.wind)) wind = localStorage.wind;
+  } catch {}
+}
 
 /** The name of the unit to show, and the factor that converts to it. */
 export function shownUnit(unit) {
@@ -24,6 +35,13 @@ export function quantity(value, unit) {
   return `${digits ?? +size.toPrecision(4)}${space}${name}`;
 }
 
+/** A label that is a speed, such as that of a level, in the reader's unit. */
+export function inShownUnit(label) {
+  const [, size, name] = /^([\d.]+) ?(\S+)$/.exec(label) ?? [];
+  const factor = WIND_UNITS[/^k(n|ts?|not)$/.test(name) ? "knots" : name];
+  return factor ? quantity(size / factor, "m/s") : label;
+}
+
 export const count = (number) => number.toLocaleString("en");
 
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
@@ -36,6 +54,14 @@ export function duration(seconds) {
     [60, "min"],
   ].find(([s]) => seconds >= 2 * s) ?? [1, "s"];
   return `${Math.max(Math.floor(seconds / size), 0)} ${name}`;
+}
+
+/** The length of an alarm, to two units. */
+export function lasting(seconds) {
+  const s = Math.max(Math.round(seconds), 0);
+  const minutes = Math.floor(s / 60);
+  if (s < 60) return `${s} s`;
+  return s < 3600 ? `${minutes} min ${s % 60} s` : `${Math.floor(s / 3600)} h ${minutes % 60} min`;
 }
 
 export function clock(t) {
@@ -52,11 +78,15 @@ const KINDS = {
   cleared: "good",
   connected: "good",
   "warming up": "plain",
+  awaiting: "plain",
 };
 const MARKS = { bad: "▲", unknown: "?", good: "✓", plain: "…" };
 
 /** Any state that is not known to be fine is shown as unknown. */
 export const kindOf = (state) => KINDS[state] ?? "unknown";
+
+/** Whether a stream's last value no longer tells of the present. */
+export const isOld = (state) => ["late", "silent", "old data", "no results"].includes(state);
 
 /** A state with a mark of its own, so that it reads without colour. */
 export function badge(state) {

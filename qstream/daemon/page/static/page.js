@@ -1,7 +1,7 @@
 // Asks the daemon each second. Without an answer, nothing on the page may look current.
 
 import { html, update } from "./dom.js";
-import { WIND_UNITS, clock, windUnit } from "./format.js";
+import { WIND_UNITS, chooseWindUnit, clock, windUnit } from "./format.js";
 import { Overview } from "./overview.js";
 import { StreamView } from "./stream.js";
 
@@ -74,8 +74,9 @@ async function keepRefreshing() {
 
 const unit = document.querySelector("#unit");
 unit.append(...Object.keys(WIND_UNITS).map((name) => html("option", {}, name)));
+chooseWindUnit();
 unit.value = windUnit();
-unit.addEventListener("change", () => ((localStorage.wind = unit.value), draw()));
+unit.addEventListener("change", () => (chooseWindUnit(unit.value), draw()));
 addEventListener("resize", draw);
 // A tab that slept holds old data until its next answer.
 document.addEventListener("visibilitychange", () => {

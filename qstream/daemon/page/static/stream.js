@@ -1,8 +1,8 @@
 // One stage on one stream: the graphs that its task declares, its alarms, events and samples.
 
 import { Chart } from "./chart.js";
-import { html, table, update } from "./dom.js";
-import { badge, clock, count, duration, quantity } from "./format.js";
+import { choose, chosen, html, table, update } from "./dom.js";
+import { badge, clock, count, duration, inShownUnit, isOld, lasting, quantity } from "./format.js";
 import { alarmTable, troubles } from "./overview.js";
 
 const SPANS = { "5 min": 300, "1 h": 3600, "24 h": 86400, All: 1e9 };
@@ -20,14 +20,25 @@ const CAUSES = {
   error: "the task failed",
 };
 
+/** A gauge's name ends in its unit, as Prometheus has it. */
+const GAUGE_UNITS = {
+  _meters_per_second: "m/s",
+  _hertz_per_second: "Hz/s",
+  _hertz: "Hz",
+  _volts: "V",
+  _degrees: "°",
+  _seconds: "s",
+};
+
 function overTime(panel, silence) {
   const lead = Math.max(...panel.lines.map((line) => line.ahead));
   // The axis goes on while nothing arrives, so that silence shows as empty space.
   const end = Math.max(panel.t.at(-1) + Math.max(lead, silence), panel.t[0] + 10);
-  return { ...panel, x: panel.t, lead, range: [panel.t[0], end] };
+  const lines = panel.lines.map((line) => ({ ...line, label: inShownUnit(line.label) }));
+  return { ...panel, lines, x: panel.t, lead, range: [panel.t[0], end] };
 }
 
-function atPresent({ title, unit, x, x_label, lines }) {
+function atPresent({ title, unit, x, x_label, lines, marks }) {
   const line = ([label, y], k) => ({
     label,
     style: k ? "dashed" : "solid",
@@ -35,7 +46,8 @@ function atPresent({ title, unit, x, x_label, lines }) {
     low: y,
     high: y,
   });
-  return { title, unit, x, xLabel: x_label, limits: [], lines: Object.entries(lines).map(line) };
+  const drawn = Object.entries(lines).map(line);
+  return { title, unit, x, xLabel: x_label, limits: [], marks, lines: drawn };
 }
 
 export class StreamView {
@@ -48,9 +60,10 @@ export class StreamView {
   constructor(main, stage, stream, refresh) {
     this.query = new URLSearchParams({ stage, stream });
     this.name = stream;
-    const choose = (span) => () => (this.query.set("span", `${span}s`), refresh());
+    this.main = main;
+    const click = (span) => () => (choose("span", `${span}s`), refresh());
     this.buttons = Object.entries(SPANS).map(([name, span]) =>
-      html("button", { click: choose(span) }, name),
+      html("button", { click: click(span) }, name),
     );
     const spans = html(
       "div",
@@ -66,7 +79,7 @@ export class StreamView {
   }
 
   get paths() {
-    return [`api/stream?${this.query}`];
+    return [`api/stream?${this.query}&${new URLSearchParams({ span: chosen("span") ?? "0s" })}`];
   }
 
   /** Draws the answer to `paths`, and gives the verdict. */
@@ -76,9 +89,19 @@ export class StreamView {
       ? `Stage ${stream.stage}${stream.task === stream.stage ? "" : ` (${stream.task})`}. ` +
         (stream.age == null ? "" : `Last sample ${duration(stream.age)} ago.`)
       : `Stage ${this.query.get("stage")}.`;
+    const old = isOld(stream?.state);
     const value =
-      stream?.label && html("span", { class: "value" }, quantity(stream.value, stream.unit));
-    update(this.#title, html("h1", {}, this.name, value), html("p", { class: "note" }, about));
+      stream?.label &&
+      html(
+        "span",
+        { class: "value" },
+        html("small", {}, `${stream.label} `),
+        html("b", {}, quantity(stream.value, stream.unit)),
+        old && html("small", {}, ` ${duration(stream.age)} old`),
+      );
+    const state = stream && stream.state !== "ok" && [badge(stream.state), " "];
+    this.main.classList.toggle("old", old);
+    update(this.#title, html("h1", {}, this.name, value), html("p", { class: "note" }, state, about));
     this.#alarms.hidden = !stream?.alarms.length;
     this.#graphs.hidden = this.#details.hidden = !stream;
     if (!stream) return [["unknown", "This daemon has no samples of this stream yet"]];
@@ -95,9 +118,10 @@ export class StreamView {
       this.#graphs.append(this.#charts.at(-1).element);
     }
     graphs.forEach((graph, k) => this.#charts[k].show(graph));
-    update(this.#details, events(stream), samples(stream), gauges(stream));
+    update(this.#details, events(stream, daemon.time), samples(stream), gauges(stream));
 
     const found = troubles(daemon, [stream], stream.alarms);
+    if (stream.lacks) found.push(["unknown", `The past can't be shown: ${stream.lacks}`]);
     return found.length
       ? found
       : [["good", stream.alarms.length ? "This stream is live, and its alarms are cleared" : "This stream is live"]];
@@ -106,26 +130,21 @@ export class StreamView {
 
 const section = (title, ...parts) => html("section", {}, html("h2", {}, title), parts);
 
-function events(stream) {
-  const rows = stream.events.toReversed().map(({ t, alarm, ...fields }) => {
-    if (alarm == null) {
-      const { kind, start, ...rest } = fields;
-      const text = ([name, value]) =>
-        `${name} ${typeof value === "number" ? quantity(value) : value}`;
-      return [clock(start ?? t), kind ?? "event", Object.entries(rest).map(text).join(", ")];
-    }
-    const { unit } = stream.alarms.find((each) => each.alarm === alarm) ?? {};
-    return [
-      clock(t),
-      badge(fields.state),
-      `${alarm}: ${fields.reason || quantity(fields.value, unit)}`,
-    ];
+function events(stream, now) {
+  const rows = stream.events.toReversed().map((event) => {
+    if (event.alarm == null)
+      return [clock(event.t), event.kind ?? "event", event.detail];
+    const alarm = stream.alarms.find((each) => each.alarm === event.alarm);
+    const goesOn = event.is_last && alarm?.state === event.state;
+    const seconds = event.seconds ?? (goesOn && event.t <= now ? now - event.t : null);
+    const length = seconds != null && `for ${lasting(seconds)}${goesOn ? " so far" : ""}`;
+    const peak = event.peak != null && `peak ${quantity(event.peak, event.peak_unit)}`;
+    const detail = [event.reason, length, peak].filter(Boolean).join(", ");
+    return [clock(event.t), badge(event.state), `${event.alarm}: ${detail}`];
   });
-  const none = html("p", { class: "note" }, "None since the daemon started.");
-  return section(
-    "Alarm history and events",
-    rows.length ? table(["Time", "What", "Detail"], rows) : none,
-  );
+  const none = html("p", { class: "note" }, "None yet.");
+  const list = html("div", { class: "history" }, table(["Time", "What", "Detail"], rows));
+  return section("Alarm history and events", rows.length ? list : none);
 }
 
 function samples({ samples: { received, used, queued, lost }, dropped, last_refusal }) {
@@ -155,16 +174,15 @@ function gauges(stream) {
   const rows = stream.gauges
     .filter(({ node }) => !node)
     .map(({ name, value, node, labels }) => {
-      const detail = Object.entries({ ...labels, ...(node === 0 && { node }) }).map((pair) =>
-        pair.join(" "),
+      const [ending, unit] = Object.entries(GAUGE_UNITS).find(([e]) => name.endsWith(e)) ?? [""];
+      const detail = Object.entries({ ...labels, ...(node === 0 && { node }) }).map(([key, text]) =>
+        key === "level" && name.startsWith("forecast_")
+          ? `level ${quantity(+text, "m/s")}`
+          : `${key} ${text}`,
       );
-      const what = html(
-        "span",
-        {},
-        name.replaceAll("_", " "),
-        html("small", {}, detail.join(", ")),
-      );
-      return [what, value == null ? "–" : String(+value.toPrecision(5))];
+      const words = name.slice(0, name.length - ending.length).replaceAll("_", " ");
+      const what = html("span", {}, words, html("small", {}, detail.join(", ")));
+      return [what, html("b", {}, quantity(value, unit))];
     });
   return rows.length > 0 && section("Gauges", table(["What", "Value"], rows));
 }

@@ -1,42 +1,39 @@
-"""The JSON of `/api`, which docs/data.md describes. A number that is not finite becomes null."""
+"""The JSON of `/api` that tells of the present. A number that is not finite becomes null."""
 
 import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from qstream.alarms import text
 from qstream.alarms.state import AlarmName, AlarmState
-from qstream.monitoring.history import ERRORS, Past, View, decibels
-from qstream.monitoring.peaks import SPANS, PeakStore
+from qstream.archive.schema import index_of
+from qstream.archive.traces import SHORT, Newest
+from qstream.monitoring.health import Health, decibels
 from qstream.monitoring.status import Status
+from qstream.pipeline.clock.arrivals import EARLIEST_DATE
 from qstream.pipeline.counters import SILENT_INTERVALS, silent_after
 from qstream.pipeline.group import Group
 from qstream.pipeline.router import Router
 from qstream.pipeline.snapshot import Key
 from qstream.stages.counters import Flag
 from qstream.stages.gauges import Gauge
-from qstream.stages.task import Task, alarms_of
-from qstream.stages.view import Curve, Panel
+from qstream.stages.view import Curve
 
 log = logging.getLogger(__name__)
 
 Document: TypeAlias = dict[str, Any]
 
 LATE_SECONDS = 3.0
-SPARKLINE = 40
-_TROUBLES = {
-    Flag.STUCK: "stuck",
-    Flag.NO_SIGNAL: "no signal",
-    Flag.BAD_REFERENCE: "bad reference",
-    Flag.MISSING: "missing",
-    Flag.WARMING_UP: "warming up",
-}
-_BAD = sum(_TROUBLES)
+OLD_SECONDS = 60.0
+"""Data is old if it was so far behind when it came, besides some of its intervals."""
+DROPPING_SHARE = 0.1
+_FAULTS = {Flag.STUCK: "stuck", Flag.NO_SIGNAL: "no signal", Flag.BAD_REFERENCE: "bad reference"}
+_PASSING = {Flag.MISSING: "missing", Flag.WARMING_UP: "warming up"}
 
 
 def daemon(status: Status) -> Document:
@@ -71,40 +68,66 @@ def _keys(status: Status) -> Iterator[tuple[Router, Key]]:
         yield from ((router, key) for key in keys if key in router.groups or key in router.evicted)
 
 
-def streams(status: Status) -> Iterator[Document]:
-    return (_summary(status, router, key) for router, key in _keys(status))
+def streams(status: Status, earlier: Mapping[Key, Newest]) -> Iterator[Document]:
+    return (_summary(status, earlier, router, key) for router, key in _keys(status))
 
 
 def alarms(status: Status) -> Iterator[Document]:
     return map(_alarm, status.alarms)
 
 
-def _summary(status: Status, router: Router, key: Key) -> Document:
+def newest_of(status: Status, earlier: Mapping[Key, Newest], key: Key) -> Newest | None:
+    """A stream's last results, if need be from before this daemon started."""
+    if (own := status.recorder.streams.get("/".join(key))) and (newest := own.newest()):
+        return newest
+    return earlier.get(key)
+
+
+def _summary(status: Status, earlier: Mapping[Key, Newest], router: Router, key: Key) -> Document:
+    newest, health = newest_of(status, earlier, key), status.health.get(key) or Health()
+    document: Document = {"stage": key.stage, "stream": key.group}
+    document |= _condition(router, key, newest, health)
+    document |= {"skill": health.skill, "msd_db": health.msd, "dropped_share": health.dropped}
+    if newest:
+        panel = newest.schema.panels[0]
+        place = index_of(line := panel.lines[0])
+        document |= {"label": line.label, "unit": panel.unit, "value": newest.values[place]}
+        if (own := status.recorder.streams.get("/".join(key))) and (rows := own.detail(SHORT)):
+            cells = rows.cells[:, place]
+            document["sparkline"] = _peaks(cells["low"].tolist(), cells["high"].tolist())
+    return document
+
+
+def _condition(router: Router, key: Key, newest: Newest | None, health: Health) -> Document:
+    """A stream's state, and the age of what is known of it."""
     now, group = time.time(), router.groups.get(key)
-    past, store = status.history.streams.get("/".join(key)) or Past(), status.history.store
     if group:
         # A ring is as late as its latest node.
         age, interval = max(group.silence(now), key=lambda each: each[0] / silent_after(each[1]))
     else:
         age, interval = now - min(r.last_seen for r in router.evicted[key].reports), 0.0
-    late = max(LATE_SECONDS, SILENT_INTERVALS * interval)
-    document: Document = {"stage": key.stage, "stream": key.group, "age": age}
     if age >= now:
-        return document | {"state": "waiting", "age": None}
+        return {"state": "waiting", "age": None}
+
+    late = max(LATE_SECONDS, SILENT_INTERVALS * interval)
+    is_dated = newest and newest.t > EARLIEST_DATE and newest.run >= 0
+    data_age = now - newest.t if newest and is_dated else 0.0
+    is_old = bool(newest and data_age - age > OLD_SECONDS + SILENT_INTERVALS * newest.dt)
+    document: Document = {"age": data_age if is_old else age}
+    cause = group and group.refusal and str(group.refusal)
     if age > late:
-        document["state"] = "silent" if age > silent_after(interval) else "late"
-    elif past.trace is None or now - store.header(past.trace)["arrival"] > 2 * late + 1:
-        document |= {"state": "no results", "cause": group and group.refusal and str(group.refusal)}
-    else:
-        flag = int(store.header(past.trace)["flag"])
-        document["state"] = (
-            next(w for f, w in _TROUBLES.items() if flag & f) if flag & _BAD else "ok"
-        )
-    if past.trace is not None and past.view and past.view.panels:
-        panel, pairs = past.view.panels[0], store.newest(past.trace, SPARKLINE)
-        document |= {"label": panel.lines[0].label, "unit": panel.unit, "sparkline": _peaks(*pairs)}
-        document["value"] = float(store.header(past.trace)["value"])
-    return document
+        return document | {"state": "silent" if age > silent_after(interval) else "late"}
+    if newest and math.isnan(newest.arrival) and not (cause or is_old):
+        return document | {"state": "awaiting"}
+    if not (newest and now - newest.arrival <= 2 * late + 1):
+        return document | {"state": "no results", "cause": cause}
+    states = (
+        *["old data"] * is_old,
+        *(word for flag, word in _FAULTS.items() if newest.flag & flag),
+        *["dropping"] * (health.dropped >= DROPPING_SHARE),
+        *(word for flag, word in _PASSING.items() if newest.flag & flag),
+    )
+    return document | {"state": next(iter(states), "ok")}
 
 
 def _peaks(lows: list[float], highs: list[float]) -> list[float]:
@@ -128,32 +151,21 @@ def _alarm(alarm: AlarmState) -> Document:
     }
 
 
-def stream(status: Status, key: Key, span: float | None) -> Document | None:
-    """All about one stream, at the resolution that suits `span` seconds; None if there is none."""
+def stream(status: Status, earlier: Mapping[Key, Newest], key: Key) -> Document | None:
+    """One stream's present; None if there is no such stream."""
     router = next((r for r in status.routers if key in r.groups or key in r.evicted), None)
     if router is None:
         return None
     task, group = router.tasks[key.stage], router.groups.get(key)
-    past, store = status.history.streams.get("/".join(key)) or Past(), status.history.store
-    dt = 0.0 if past.trace is None else float(store.header(past.trace)["dt"])
-    span = span or next((each for each in SPANS if each >= 50 * dt), math.inf)
-    buffer = next((k for k, each in enumerate(SPANS) if each >= span), len(SPANS) - 1)
-    panels: list[Document] = []
-    for view, slot in ((past.view, past.trace), (View((ERRORS,)), past.errors)):
-        if view and slot is not None:
-            panels += _panels(task, view, store, slot, buffer, span)
-
     reports = list(group.reports()) if group else router.evicted[key].reports
     states = (status.alarms.get(AlarmName(*key, alarm)) for alarm in task.alarms)
     gauges, curves = _present(group) if group else ([], [])
-    return _summary(status, router, key) | {
+    return _summary(status, earlier, router, key) | {
         "time": time.time(),
         "task": task.task,
-        "span": span,
-        "panels": panels,
         "curves": [
             {"title": curve.title, "x_label": curve.x_label, "unit": curve.unit}
-            | {"x": np.asarray(curve.x, float).tolist()}
+            | {"x": np.asarray(curve.x, float).tolist(), "marks": curve.marks}
             | {"lines": {name: np.asarray(y, float).tolist() for name, y in curve.lines.items()}}
             for curve in curves
         ],
@@ -162,7 +174,6 @@ def stream(status: Status, key: Key, span: float | None) -> Document | None:
             for name, value, node, labels in gauges
         ],
         "alarms": [_alarm(each) for each in states if each],
-        "events": list(past.events),
         "samples": {
             name: sum(getattr(report, name) for report in reports)
             for name in ("received", "used", "queued", "lost")
@@ -170,28 +181,6 @@ def stream(status: Status, key: Key, span: float | None) -> Document | None:
         "dropped": sum((Counter(report.dropped) for report in reports), Counter[str]()),
         "last_refusal": group and group.refusal and str(group.refusal),
     }
-
-
-def _panels(
-    task: Task, view: View, store: PeakStore, slot: int, buffer: int, span: float
-) -> Iterator[Document]:
-    t, pairs = store.read(slot, buffer)
-    first = int(np.searchsorted(t, t[-1] - span)) if len(t) else 0
-    dt, times = float(store.header(slot)["dt"]), t[first:].tolist()
-    for panel in view.panels:
-        lines = []
-        for line in panel.lines:
-            low, high = pairs[view.place(line), :, first:].tolist()
-            style = {"label": line.label, "style": line.style, "ahead": line.ahead * dt}
-            lines.append(style | {"low": low, "high": high})
-        names = {"title": panel.title, "unit": panel.unit}
-        yield names | {"t": times, "lines": lines, "limits": list(_limits(task, panel))}
-
-
-def _limits(task: Task, panel: Panel) -> Iterator[Document]:
-    for name, each in alarms_of(task).items():
-        if panel.shows(each):
-            yield {"alarm": name, "side": each.level.side, "level": each.threshold}
 
 
 def _present(group: Group) -> tuple[list[Gauge], list[Curve]]:
