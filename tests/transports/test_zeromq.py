@@ -81,12 +81,12 @@ async def test_a_backlog_goes_however_much_each_turn_of_the_stages_makes(address
     turn = [Frame("a/b", {"x": np.zeros((400, 8))}, 0)] * 20
     async with offering(sink, link) as offer:
         offer(turn * 4)
+        backlog = link.queued_bytes
         reader = context.socket(zmq.PULL)
         reader.rcvhwm = 0
         reader.connect(address)
         while not link.messages:  # noqa: ASYNC110
             await asyncio.sleep(0)
-        backlog = link.queued_bytes
         for _ in range(40):
             offer(turn)
             await asyncio.sleep(0)
