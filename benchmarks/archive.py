@@ -32,6 +32,7 @@ NO_RECORDER = f"from {Recorder.__module__} import Recorder\nRecorder.record = la
 GUSTS = """
 [sources.in]
 type = "zeromq"
+bind = "tcp://127.0.0.1:5555"
 
 [stages.gusts]
 task = "forecast"
