@@ -1,12 +1,9 @@
 """Draws a task's panels and curves, and the lanes of alarms, events and flags below them."""
 
 import itertools
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator, MultipleLocator, PercentFormatter
@@ -22,29 +19,6 @@ _MOST_MARKERS = 32
 _CROWDED = 256
 """More bins than this with a range of values are outlined thinly."""
 _FORECAST_COLOUR, _MEASURED_COLOURS = "C0", ("0.2", "C1", "C2")
-_STYLE: dict[Any, object] = {
-    "axes.formatter.useoffset": False,
-    "axes.grid": True,
-    "axes.spines.right": False,
-    "axes.spines.top": False,
-    "axes.xmargin": 0.0,
-    "date.converter": "concise",
-    "font.size": 9.0,
-    "grid.alpha": 0.3,
-    "lines.linewidth": 1.0,
-    "svg.fonttype": "none",
-    "text.parse_math": False,
-    "timezone": "UTC",
-}
-NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-ALARM_COLOUR = "C3"
-
-
-@contextmanager
-def style() -> Iterator[None]:
-    with mpl.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield
 
 
 def draw_panel(axes: Axes, panel: Panel, series: Sequence[Bins], clock: TimeAxis) -> None:
@@ -104,10 +78,6 @@ def _broken(clock: TimeAxis, t: Floats, *series: Floats) -> list[Array]:
 
 def _usual_step(t: Floats) -> float:
     return float(np.median(np.abs(np.diff(t)))) if len(t) > 1 else 0.0
-
-
-def draw_level(axes: Axes, alarm: str, level: float) -> None:
-    axes.axhline(level, color=ALARM_COLOUR, linestyle="--", label=printable(f"Level of {alarm}"))
 
 
 def label_values(axes: Axes, unit: str, extent: tuple[float, float]) -> None:

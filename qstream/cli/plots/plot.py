@@ -18,7 +18,7 @@ from qstream.stages.task import Stream, alarms_of
 from qstream.stages.view import Line, Panel, Span
 
 _GRAPH_INCHES, _IMAGE_INCHES, _LANE_INCHES, _TEXT_INCHES = 1.5, 2.5, 0.2, 0.45
-_EVENT_COLOUR, _FLAG_COLOUR = "goldenrod", "0.55"
+_ALARM_COLOUR, _EVENT_COLOUR, _FLAG_COLOUR = "C3", "goldenrod", "0.55"
 
 
 class Plot:
@@ -32,7 +32,7 @@ class Plot:
         self._finding = next((each.text for each in figures if each.name == "finding"), "")
 
         flagged = (each.label for each in self._states(record.lanes.whole()))
-        self._lanes = {f"alarm {name}": graphs.ALARM_COLOUR for name in record.task.alarms}
+        self._lanes = {f"alarm {name}": _ALARM_COLOUR for name in record.task.alarms}
         self._lanes |= {each.label: _EVENT_COLOUR for each in self._events}
         self._lanes |= {label: _FLAG_COLOUR for label in flagged if label not in self._lanes}
         images = (any(line.style == "image" for line in each.lines) for each in self._panels)
@@ -103,7 +103,8 @@ class Plot:
             graphs.label_values(axes, unit, self._output(panel.lines[0]).range)
             graphs.draw_panel(axes, panel, series, clock)
             for name, level in self._levels(panel).items():
-                graphs.draw_level(axes, name, level)
+                label = printable(f"Level of {name}")
+                axes.axhline(level, color=_ALARM_COLOUR, linestyle="--", label=label)
         if self._lanes:
             spans = self._events + self._states(read(record.lanes))
             graphs.draw_lanes(column[-1], self._lanes, spans, clock)

@@ -1,11 +1,13 @@
 """`--plot`: one picture, with a part for each stage and group."""
 
+import warnings
 from pathlib import Path
+from typing import Any
 
+import matplotlib as mpl
 from matplotlib.figure import Figure
 
 from qstream.cli.clock import Clock, Since, TimeAxis
-from qstream.cli.plots import graphs
 from qstream.cli.plots.plot import Plot
 from qstream.cli.plots.record import Record
 from qstream.cli.replay.playback import Playback, Writer
@@ -18,6 +20,19 @@ from qstream.stages.task import Stream
 MOST_PARTS = 6
 _WIDTH = 12.0
 _SHORT, _LONGEST_RECORD = 30.0, 3600.0  # Seconds.
+_STYLE: dict[Any, object] = {
+    "axes.formatter.useoffset": False,
+    "axes.grid": True,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.xmargin": 0.0,
+    "date.converter": "concise",
+    "font.size": 9.0,
+    "grid.alpha": 0.3,
+    "lines.linewidth": 1.0,
+    "text.parse_math": False,
+    "timezone": "UTC",
+}
 
 
 class Picture(Writer):
@@ -46,7 +61,8 @@ class Picture(Writer):
             if (stream := self._stream(key))
         }
         heights = [plot.inches for plot in plots.values()] or [1.0]
-        with graphs.style():
+        with mpl.rc_context(_STYLE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
             figure = Figure(figsize=(_WIDTH, sum(heights)), layout="constrained")
             parts = figure.subfigures(len(heights), height_ratios=heights, squeeze=False)[:, 0]
             for part, (title, plot) in zip(parts, plots.items(), strict=False):
