@@ -124,6 +124,26 @@ def test_the_weights_hold_while_no_reference_is_sent(unsent):
     assert stage.stream.counters[["missing", "scored"]].tolist() == [(0, 500)]
 
 
+@pytest.mark.parametrize("noise", [1.0, 0.0])
+def test_a_radios_rate_gives_the_least_squares_weights_in_blocks(noise):
+    fields = scene(1024 + 64 * 80, noise=noise)
+    fields["x"][3000:] *= np.exp(0.1j * np.arange(10))
+    slow, fast = staged(fields), staged(fields, rate=2.4e6)
+    assert not np.array_equal(fast.weights, slow.weights)
+    x, d = fields.values()
+    roots = 0.999 ** (np.arange(len(d))[::-1] / 2)
+    best = np.linalg.lstsq(x * roots[:, None], d * roots)[0]
+    assert power((x @ (fast.weights - best))[3000:]) < 1e-5 * power(d)
+
+    whole, pieces = Staged("beamform", rate=2.4e6).run(fields), []
+    stage = Staged("beamform", rate=2.4e6)
+    for start, stop in pairwise([0, 1100, 1133, 2000, len(d)]):
+        pieces.append(stage.run(cut(fields, start, stop)))
+        stage = stage.edited(fields, rate=2.4e6)
+    assert_same(pieces, whole)
+    assert not whole["flag"][100:].any()
+
+
 def test_a_stage_that_was_never_told_what_is_wanted_says_so():
     beam = beamform({"x": scene(100)["x"]})
     assert (beam.results["flag"] == Flag.WARMING_UP).all()

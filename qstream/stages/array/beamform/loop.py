@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from qstream.stages.array.beamform.blocks import AFTER, LONGEST_DT, learn_in_blocks
 from qstream.stages.array.beamform.follow import follow
 from qstream.stages.array.beamform.solver import is_due, solve
 from qstream.stages.array.beamform.state import NO_MAIN, Beam, Constants
@@ -88,6 +89,7 @@ def run_filter(constants: Constants, state: Beam, segment: Segment) -> None:
     target, error = targets[len(targets) - parts :], constants.scratch[2, :parts]
     width, weights = state.recent.shape[1] - parts, len(line) // parts
     reach = max(len(line) // width, len(targets) // parts)
+    is_fast = len(state.block) > 0 and 0 < segment.dt <= LONGEST_DT
     if segment.gap:
         for values in (line, targets, state.outputs):
             values.fill(0.0)
@@ -116,9 +118,14 @@ def run_filter(constants: Constants, state: Beam, segment: Segment) -> None:
         # A reference of exactly zero is padding: learning it would null the wanted signal.
         wanted = power(target)
         learning = progress["clean"] >= reach and wanted > 0
-        if not learning or len(beams):
+        in_blocks = is_fast and progress["learned"] >= AFTER
+        if not learning or len(beams) or in_blocks:
             predict(rule, state.filter, 0, line, output)
-        if learning and not _learn(constants, state, target, output):
+        if learning and not (
+            learn_in_blocks(constants, state, row)
+            if in_blocks
+            else _learn(constants, state, target, output)
+        ):
             clear(rule, state.filter, 0)
             counters["resets"] += 1
             progress["learned"], progress["status"] = 0, _WARMING_UP

@@ -60,6 +60,8 @@ class Following(NamedTuple):
 class Constants(NamedTuple):
     filter: FilterConstants
     """Empty if the weights are solved for, which spares compiling the rule."""
+    block_filter: FilterConstants
+    """The same, but it forgets as much for each of a block's rows as for all that it stands for."""
     main: int
     """The channel that is the target, or `NO_MAIN` for a reference."""
     min_coherence: float
@@ -99,8 +101,10 @@ class Beam(NamedTuple):
     """Sensors to the target and the channels; empty where the sensors are taken as they are."""
     covariance: Complexes
     """Of the sensors, in the lower triangle; empty unless the weights are solved for."""
+    block: Complexes
+    """The same of the reference and the sensors, for block RLS; empty if that can't be used."""
     held: Floats
-    """Snapshots that have yet to join it."""
+    """Snapshots that have yet to join either."""
     combiner: Floats
     """Solved weights, from a snapshot's floats to the output's, and then to the main beam's."""
     progress: Array

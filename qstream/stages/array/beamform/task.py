@@ -9,8 +9,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import Field, field_validator, model_validator
 
-from qstream.filters import Filter
-from qstream.stages.array.beamform import loop, report, steering, wideband
+from qstream.filters import CRLS, Filter
+from qstream.stages.array.beamform import blocks, loop, report, steering, wideband
 from qstream.stages.array.beamform.follow import turn
 from qstream.stages.array.beamform.solver import FIRST_INTERVAL, LONGEST_INTERVAL
 from qstream.stages.array.beamform.state import (
@@ -61,7 +61,7 @@ _FORGETTING, _BLIND_FORGETTING = 0.999, 0.9999
 _TOLERANCE, _PHASE_ERROR, _CALIBRATED_PHASE_ERROR = 2.0, 10.0, 3.0
 _WIENER_PER_WEIGHT, _WIENER_INPUTS = 4, 512
 _FOR_ANY_AIM = ("covariance", "held", "schedule", "subbands.covariance")
-_SOLVER = (*_FOR_ANY_AIM, "combiner", "subbands")
+_SOLVER = (*_FOR_ANY_AIM, "combiner", "subbands", "block")
 _AIM_KEYS = {
     *("look", "near", "elevation", "tolerance", "speed"),
     *("spacing", "positions", "wavelength", "calibration"),
@@ -209,12 +209,26 @@ class Beamform(ArrayTask):
 
     def solves(self, layout: Shape) -> bool:
         """Whether least squares comes from the covariance, in place of the recursion of RLS."""
-        given = self.filter.model_dump(exclude={"type", "taps", "forgetting"}, exclude_none=True)
-        plain = self.filter.type in ("rls", "crls", "qrls") and list(given) == ["frozen"]
         one_tap = (
             (self.taps, self.delay) == (None, None) if layout.dt else self.span(layout) == (1, 0)
         )
-        return plain and self.look is not None and one_tap
+        return self._is_plain_rls and self.look is not None and one_tap
+
+    @property
+    def _is_plain_rls(self) -> bool:
+        given = self.filter.model_dump(exclude={"type", "taps", "forgetting"}, exclude_none=True)
+        return self.filter.type in ("rls", "crls", "qrls") and list(given) == ["frozen"]
+
+    def _block_size(self, layout: Shape) -> int:
+        """The rows that stand for a block of a fast stream, or 0 if it learns from each sample."""
+        fits = (
+            layout.parts == 2
+            and layout.sensors <= blocks.MOST_SENSORS
+            and self.span(layout) == (1, 0)
+        )
+        slowly = (self.filter.forgetting or _FORGETTING) >= blocks.LEAST_FORGETTING
+        learns = self._is_plain_rls and not self.blind and not self.filter.frozen
+        return (layout.sensors + 1) * (learns and fits and slowly)
 
     def run_for(self, layout: Shape) -> Callable[[Any, Beam, Segment], None]:
         if layout.dt:
@@ -262,8 +276,13 @@ class Beamform(ArrayTask):
     def constants(self, layout: Shape) -> Constants | wideband.SubbandBeam:
         rule = self.build(layout, self._channels(layout, self._beams(layout)))
         forgetting = 0.0 if rule.frozen else float(getattr(rule, "forgetting", 0.0))
+        own = for_blocks = (0, np.zeros(0)) if self.solves(layout) else rule.constants()
+        if rows := self._block_size(layout):
+            faster = CRLS(taps=layout.sensors, forgetting=forgetting ** (blocks.BLOCK / rows))
+            for_blocks = faster.constants()
         constants = Constants(
-            (0, np.zeros(0)) if self.solves(layout) else rule.constants(),
+            own,
+            for_blocks,
             main=(self.main or 0) if self.blind else NO_MAIN,
             min_coherence=float(self.min_coherence),
             leak=self.leak,
@@ -290,6 +309,7 @@ class Beamform(ArrayTask):
         schedule["interval"], aim["look"], aim["heard"] = FIRST_INTERVAL, np.nan, np.nan
         size, solves = self.frame_size(layout), self.solves(layout)
         solved = sensors * (solves and not size)
+        rows = self._block_size(layout)
         return Beam(
             rule.start(),
             channels=np.zeros(rule.inputs),
@@ -297,7 +317,8 @@ class Beamform(ArrayTask):
             outputs=np.zeros(taps * parts),
             beams=beams,
             covariance=np.zeros((solved, solved), np.complex128),
-            held=np.zeros((solved * parts, HELD)),
+            block=np.zeros((rows, rows), np.complex128),
+            held=np.zeros(((solved + rows) * parts, HELD)),
             combiner=steering.combiner(beams, rule, 1) if solved else np.zeros((0, 0)),
             progress=progress,
             schedule=schedule,
@@ -339,7 +360,8 @@ class Beamform(ArrayTask):
             super().load(stream, {n: saved[n] for n in saved if n.startswith(_FOR_ANY_AIM)}, now)
             state.schedule["interval"] = 0
             return
-        others = ("filter.", *(() if solves == solved else _SOLVER))
+        alike = solves == solved and ("block" in saved) == bool(len(state.block))
+        others = ("filter.", *(() if alike else _SOLVER))
         super().load(stream, {n: saved[n] for n in saved if not n.startswith(others)}, meaning)
         if not (solved and layout.dt):
             rule.load(saved, "filter.")
