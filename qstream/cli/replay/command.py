@@ -50,7 +50,8 @@ def replay(
         Path | None, Option(metavar="FILE", help="Run the stages of this configuration.")
     ] = None,
     out: Annotated[
-        Path | None, Option(metavar="CSV", help="Write every result; or to NAME.sigmf-meta.")
+        Path | None,
+        Option(metavar="CSV", help="Write every result; or a beam, to .wav or .sigmf-meta."),
     ] = None,
     plot: Annotated[Path | None, Option(metavar="PNG", help="Draw the results.")] = None,
     events: Annotated[Path | None, Option(metavar="CSV", help="Write every event.")] = None,
