@@ -113,15 +113,22 @@ class Extraction:
         self.schema = Schema(task.task, task.roles, tuple(values), tuple(panels))
         self.sources = np.array(self._sources, np.int64).reshape(-1, 3)
         """For each value, the `columns` of itself, and of the lowest and highest behind it."""
+        self._reads = [(e.field, None if self._is_whole(e) else e) for e in self._lines]
         self.watched = {name: self._watched(task, name) for name in task.alarms}
         """For each alarm, the values among which the peak of a stoppage is sought."""
 
     def columns(self, results: Batch) -> Floats:
         fields = results.fields | results.unpublished
-        columns = np.empty((len(self._lines), len(results.t)))
-        for column, line in zip(columns, self._lines, strict=True):
-            column[:] = line.values(fields[line.field])
-        return columns
+        parts = [
+            fields[name] if line is None else line.values(fields[name])
+            for name, line in self._reads
+        ]
+        return np.concatenate(parts or [np.empty(0)], dtype=float).reshape(-1, len(results.t))
+
+    def _is_whole(self, line: Line) -> bool:
+        """Whether a line's values are its field as it stands, as most are."""
+        column = self._columns.get(line.field, Column((0,)))
+        return line.component == 0 and not column.shape and column.dtype is not complex
 
     def _measured(self, task: Task) -> Iterator[tuple[Line, str]]:
         """Those that only stand behind another measured output become its extremes."""
