@@ -301,7 +301,8 @@ class Filter:
     @property
     def shape(self) -> tuple[int, int]:
         """That of the w which `update` gets."""
-        padded = type(self).update in PADDED and not self.model.complete and self.columns > 1
+        is_short = self.columns <= LANES // 2  # Then a scalar loop is quicker than one vector.
+        padded = type(self).update in PADDED and not (self.model.complete or is_short)
         return self.targets, self.columns + (-self.columns % LANES if padded else 0)
 
     @property
