@@ -123,7 +123,7 @@ def default_of(name: str, field: FieldInfo, annotation: str) -> str:
     if value and "Seconds" in annotation:
         return in_units(value, {"d": 86400, "h": 3600, "min": 60, "s": 1})
     if name.endswith("_bytes"):
-        return in_units(value, {"GiB": 2**30, "MiB": 2**20, "KiB": 2**10, "bytes": 1})
+        return in_units(value, {"GiB": 2**30, "GB": 10**9, "MiB": 2**20, "KiB": 2**10, "bytes": 1})
     return f"`{value:g}`" if isinstance(value, float) else f"`{json.dumps(value, default=str)}`"
 
 

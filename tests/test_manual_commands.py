@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import pytest
+import soundfile
 
 from qstream.config import read_tables
 from testbed.beamform import line, noise
@@ -59,6 +60,7 @@ def recorded(tmp_path_factory):
     write_wind(folder / "mast.csv", breeze(1500))
     source = 10 * noise(random, 2000, 1) * line(5, [20]).ravel()
     np.save(folder / "array.npy", source + noise(random, 2000, 5))
+    soundfile.write(folder / "room.wav", 0.1 * random.normal(size=(4000, 4)), 16_000)
     (folder / "relay.cfg").write_bytes(comtrade_cfg(1000))
     (folder / "relay.dat").write_bytes(comtrade_dat(three_phases(1000)))
     return folder
@@ -71,7 +73,8 @@ def test_commands_succeed_and_write_their_files(name, recorded, monkeypatch):
         words = shlex.split(command, comments=True)
         status, out, err = call(*words[1:])
         assert status == 0 and out + err, err
-        assert all((recorded / word).exists() for word in words if word.endswith((".png", ".csv")))
+        files = [word for word in words if word.endswith((".png", ".csv", ".wav"))]
+        assert all((recorded / name).exists() for name in files)
 
 
 def test_a_program_sends_a_sample_and_gets_its_forecast(tmp_path, capsys):

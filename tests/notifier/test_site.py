@@ -1,12 +1,15 @@
 """The manual's site, run as it is written."""
 
+import json
+import shlex
 import signal
 from contextlib import ExitStack
 
 from testbed.live import LiveDaemon, free_port, wait_until
 from testbed.readers import Webhook
+from tests.cli.calls import call
 from tests.notifier.sites import served
-from tests.test_manual import DOCS, files_of
+from tests.test_manual import DOCS, blocks, files_of
 from tests.transports.instruments import Cable, windsonic
 from tests.transports.test_instruments import repeating
 
@@ -14,13 +17,17 @@ FILES = files_of(DOCS / "site.md")
 CALM, STORM = windsonic(200), windsonic(200, more=25)
 
 
-def test_two_anemometers_with_a_beacon_a_phone_and_a_heartbeat(tmp_path):
+def test_two_anemometers_with_a_beacon_a_phone_a_heartbeat_and_a_report(tmp_path, monkeypatch):
     def beacon():
         path = tmp_path / "beacon.state"
         return path.read_text().strip() if path.exists() else None
 
     def told(words):
         return words in "".join(phone.texts)
+
+    def stoppages():
+        entries = json.loads(call("report", daemon.path, "--json").out or "[]")
+        return {each["stream"]: each["alarms"]["red"]["raised"] for each in entries}
 
     (tmp_path / "beacon").write_text(FILES["beacon"])
     (tmp_path / "beacon").chmod(0o755)
@@ -45,6 +52,13 @@ def test_two_anemometers_with_a_beacon_a_phone_and_a_heartbeat(tmp_path):
         wait_until(lambda: beacon() == "on" and told("red is raised at main, measured gust"))
         main[:] = CALM
         wait_until(lambda: beacon() == "off" and told("red is cleared"))
+
+        monkeypatch.chdir(tmp_path)
+        wait_until(lambda: stoppages() == {"main": 1, "spare": 0, "": 1})
+        (monthly,) = (each for each in blocks(DOCS / "site.md", "sh") if "report" in each)
+        this_month = monthly.replace("2025-02-01", "2200-01-01")
+        assert call(*shlex.split(this_month)[1:]).status == 0
+        assert "spare" in (tmp_path / "january.html").read_text("utf-8")
 
         daemon.stop(signal.SIGKILL)
         wait_until(lambda: beacon() == "on", 2)
