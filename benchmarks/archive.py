@@ -22,8 +22,8 @@ from qstream.archive.recorder import Recorder
 from qstream.config import load
 from qstream.daemon.store import archive
 from qstream.daemon.store.folder import Folder
+from qstream.engine.router import Router
 from qstream.monitoring.status import CheckpointCounts
-from qstream.pipeline.router import Router
 from testbed.live import FORECAST, PULL_AND_PUSH, LiveDaemon
 from testbed.load import Sensors
 

@@ -14,7 +14,7 @@ import numpy as np
 import qstream
 from benchmarks import stations
 from qstream import Flag
-from qstream.arrays import Floats
+from qstream.core.arrays import Floats
 from sensors.wind import Wind
 from testbed.forecast import (
     SONICS,

@@ -13,7 +13,7 @@ import padasip
 import qstream
 from benchmarks import peers
 from benchmarks.measure import Row, beside_limit, beside_peer, best_seconds, show
-from qstream.arrays import Array
+from qstream.core.arrays import Array
 from qstream.filters import APA, NLMS, QLMS, RLS, Filter, IncAAPA
 from testbed.load import gusty_wind
 

@@ -23,8 +23,8 @@ import zmq.asyncio
 
 import qstream
 from benchmarks.measure import Row, beside_limit, beside_peer, rounded, show, sized
-from qstream.arrays import Floats
-from qstream.transports.sockets import Parts
+from qstream.core.arrays import Floats
+from qstream.net.zeromq import Parts
 from testbed.live import FORECAST, PULL_AND_PUSH, cpu_seconds, free_port, fresh_daemon
 from testbed.load import Sensors, connected, gusty_wind, single_samples
 

@@ -12,7 +12,7 @@ import pyroomacoustics
 
 from benchmarks.measure import Row, beside_peer, best_seconds, show
 from qstream import Pipeline
-from qstream.arrays import Floats
+from qstream.core.arrays import Floats
 from testbed.beamform import apart, decibels, output_sinr
 from testbed.rooms import RATE, RING, Room, in_the_open, voice
 

@@ -16,8 +16,7 @@ from pathlib import Path
 import zmq
 
 from qstream import Frame, Publisher, Subscriber
-from qstream.transports.sockets import Socket
-from qstream.transports.zeromq import write_parts
+from qstream.net.zeromq import Socket, write_parts
 from testbed.live import FORECAST, PULL_AND_PUSH, LiveDaemon, free_port, wait_until
 from testbed.load import connected, gusty_wind
 

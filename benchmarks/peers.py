@@ -13,7 +13,7 @@ import padasip
 import pyroomacoustics
 import quaternion
 
-from qstream.arrays import Array, Complexes, Floats
+from qstream.core.arrays import Array, Complexes, Floats
 
 
 def delayed(x: Array, taps: int) -> Array:

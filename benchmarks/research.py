@@ -11,7 +11,7 @@ from scipy.signal import lfilter
 
 import qstream
 from benchmarks.measure import Row, beside_limit, beside_peer, best_seconds, show
-from qstream.arrays import Array
+from qstream.core.arrays import Array
 from qstream.filters import APA, CNLMS, LMS, NLMS, QLMS, QNLMS, RLS, IncAAPA
 from testbed.filters import CHANGES, EVENTS, numbers, samples_to_follow
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qstream.arrays import Floats
+from qstream.core.arrays import Floats
 from testbed.stations import (
     GUST_HORIZON,
     HORIZONS,

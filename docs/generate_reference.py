@@ -21,25 +21,25 @@ from typer.main import get_command
 from qstream.alarms.groups import GroupSettings
 from qstream.cli import build_app
 from qstream.config import LogSettings, MetricsSettings, StateSettings
-from qstream.formats.payloads import PAYLOADS
-from qstream.formats.payloads.device import WindPaths
-from qstream.formats.payloads.payload import Payload
+from qstream.config.cluster import ClusterSettings, NatsSettings, NodeSettings
+from qstream.core.reader_options import ReaderOptions
+from qstream.core.settings import Limits
+from qstream.decode.parsers import PAYLOADS
+from qstream.decode.parsers.device import WindPaths
+from qstream.decode.parsers.payload import Payload
 from qstream.monitoring.metrics import METRICS
-from qstream.reader_options import ReaderOptions
-from qstream.settings import Limits
-from qstream.stages.array.geometry import ArrayTask
-from qstream.stages.filter_choice import FilterChoice
-from qstream.stages.registry import TASKS
-from qstream.stages.settings import AlarmSettings, HistorySettings, StageSettings
-from qstream.transports import SINKS, SOURCES
-from qstream.transports.carriers.carrier import Carrier
-from qstream.transports.credentials import Credentials
-from qstream.transports.link import SinkSettings
-from qstream.transports.mqtt.broker import Broker
-from qstream.transports.nats.settings import ClusterSettings, NatsSettings, NodeSettings
-from qstream.transports.rotation import FileSink
-from qstream.transports.sockets import Endpoint
-from qstream.transports.token import TokenSettings
+from qstream.net.credentials import Credentials, TokenSettings
+from qstream.net.link import SinkSettings
+from qstream.net.mqtt import Broker
+from qstream.net.zeromq import Endpoint
+from qstream.sinks import SINKS
+from qstream.sinks.rotation import FileSink
+from qstream.sources import SOURCES
+from qstream.sources.carrier import Carrier
+from qstream.tasks import TASKS
+from qstream.tasks.array.geometry import ArrayTask
+from qstream.toolkit.filtering import FilterChoice
+from qstream.toolkit.settings import AlarmSettings, HistorySettings, StageSettings
 
 PAGE = Path(__file__).with_name("reference.md")
 Model = type[BaseModel]

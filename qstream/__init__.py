@@ -9,49 +9,49 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from qstream import theory as theory
     from qstream import toolkit as toolkit
-    from qstream.compiler import compiled as compiled
-    from qstream.errors import InputError as InputError
+    from qstream.client import Publisher as Publisher
+    from qstream.client import Subscriber as Subscriber
+    from qstream.core.compiler import compiled as compiled
+    from qstream.core.errors import InputError as InputError
+    from qstream.core.frame import Frame as Frame
     from qstream.filters import *  # noqa: F403
-    from qstream.frame import Frame as Frame
-    from qstream.offline.forecasts import forecast as forecast
     from qstream.offline.library import Pipeline as Pipeline
-    from qstream.stages.counters import Flag as Flag
-    from qstream.stages.gauges import Gauge as Gauge
-    from qstream.stages.outputs import Axis as Axis
-    from qstream.stages.outputs import Column as Column
-    from qstream.stages.outputs import Output as Output
-    from qstream.stages.summary import Figure as Figure
-    from qstream.stages.summary import Summary as Summary
-    from qstream.stages.task import Columns as Columns
-    from qstream.stages.task import Task as Task
-    from qstream.stages.view import Curve as Curve
-    from qstream.stages.view import Line as Line
-    from qstream.stages.view import Panel as Panel
-    from qstream.stages.view import Span as Span
-    from qstream.transports.client import Publisher as Publisher
-    from qstream.transports.client import Subscriber as Subscriber
+    from qstream.offline.library import forecast as forecast
+    from qstream.toolkit.counters import Flag as Flag
+    from qstream.toolkit.outputs import Axis as Axis
+    from qstream.toolkit.outputs import Column as Column
+    from qstream.toolkit.outputs import Gauge as Gauge
+    from qstream.toolkit.outputs import Output as Output
+    from qstream.toolkit.summary import Figure as Figure
+    from qstream.toolkit.summary import Summary as Summary
+    from qstream.toolkit.task import Columns as Columns
+    from qstream.toolkit.task import Task as Task
+    from qstream.toolkit.view import Curve as Curve
+    from qstream.toolkit.view import Line as Line
+    from qstream.toolkit.view import Panel as Panel
+    from qstream.toolkit.view import Span as Span
 
 _HOMES = {
-    "Axis": "stages.outputs",
-    "Column": "stages.outputs",
-    "Output": "stages.outputs",
-    "Gauge": "stages.gauges",
-    "Figure": "stages.summary",
-    "Summary": "stages.summary",
-    "Span": "stages.view",
-    "Columns": "stages.task",
-    "Curve": "stages.view",
-    "Line": "stages.view",
-    "Panel": "stages.view",
+    "Axis": "toolkit.outputs",
+    "Column": "toolkit.outputs",
+    "Output": "toolkit.outputs",
+    "Gauge": "toolkit.outputs",
+    "Figure": "toolkit.summary",
+    "Summary": "toolkit.summary",
+    "Span": "toolkit.view",
+    "Columns": "toolkit.task",
+    "Curve": "toolkit.view",
+    "Line": "toolkit.view",
+    "Panel": "toolkit.view",
     "Pipeline": "offline.library",
-    "Task": "stages.task",
-    "compiled": "compiler",
-    "Flag": "stages.counters",
-    "Frame": "frame",
-    "InputError": "errors",
-    "Publisher": "transports.client",
-    "Subscriber": "transports.client",
-    "forecast": "offline.forecasts",
+    "Task": "toolkit.task",
+    "compiled": "core.compiler",
+    "Flag": "toolkit.counters",
+    "Frame": "core.frame",
+    "InputError": "core.errors",
+    "Publisher": "client",
+    "Subscriber": "client",
+    "forecast": "offline.library",
 }
 
 

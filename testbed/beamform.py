@@ -7,11 +7,11 @@ import numpy as np
 from scipy.signal import firwin, lfilter
 
 from qstream import Pipeline
-from qstream.arrays import Array, Complexes, Floats
-from qstream.stages.array.beamform import Beamform
-from qstream.stages.array.beamform.report import pattern
-from qstream.stages.array.direction import Direction
-from qstream.stages.task import Stream
+from qstream.core.arrays import Array, Complexes, Floats
+from qstream.tasks.array.beamform import Beamform
+from qstream.tasks.array.beamform.report import pattern
+from qstream.tasks.array.direction import Direction
+from qstream.toolkit.task import Stream
 from sensors.array import PUBLISHED_SOURCES, AntennaArray, Source
 
 PUBLISHED_FILTER = {"type": "qlms", "mu": 1e-6}

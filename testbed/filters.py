@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.signal import lfilter
 
-from qstream.arrays import Array
+from qstream.core.arrays import Array
 from qstream.filters import Filter
 
 EVENTS = [("fall", 10 ** (-db / 20)) for db in (22, 25, 40, 60)]

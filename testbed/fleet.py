@@ -15,13 +15,13 @@ from urllib.parse import unquote
 import psutil
 
 from qstream import Frame
+from qstream.cluster.connection import connected, retry_request
+from qstream.cluster.layout import PartitionLogs, logs_of
+from qstream.cluster.log import JetStreamLog, subject_token
 from qstream.config import Config
-from qstream.daemon.cluster.layout import PartitionLogs, logs_of
+from qstream.config.placement import Partitioning
+from qstream.engine.router import Router
 from qstream.formats import message
-from qstream.pipeline.router import Router
-from qstream.transports.nats.connection import connected, retry_request
-from qstream.transports.nats.log import JetStreamLog, subject_token
-from qstream.transports.nats.placement import Partitioning
 from testbed.live import LiveDaemon, free_port, wait_until
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 
 import qstream
-from qstream.arrays import Floats
-from qstream.formats.options import Options
-from qstream.formats.recording import open_recording
-from qstream.offline.forecasts import Forecasts
+from qstream.core.arrays import Floats
+from qstream.decode.options import Options
+from qstream.offline.library import Forecasts
+from qstream.recordings.recording import open_recording
 from testbed import stations
 
 SONICS = ("csat3_20hz_toa5.dat", "licor_10hz.ghg", "night_10hz.txt")

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qstream import Pipeline
-from qstream.arrays import Array, Floats
-from qstream.frame import Frame
-from qstream.stages.frequency import Frequency
+from qstream.core.arrays import Array, Floats
+from qstream.core.frame import Frame
+from qstream.tasks.frequency import Frequency
 from sensors.grid import Grid, Jump, Modulation, Ramp, Sag
 
 NOMINALS = (50, 60)

@@ -9,8 +9,8 @@ import numpy as np
 import zmq
 from scipy.signal import lfilter
 
-from qstream.arrays import Floats
-from qstream.transports.sockets import Parts, Socket
+from qstream.core.arrays import Floats
+from qstream.net.zeromq import Parts, Socket
 
 _NOW, _MORE = int(zmq.DONTWAIT), int(zmq.SNDMORE)
 

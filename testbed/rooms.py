@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from scipy.signal import fftconvolve, lfilter
 
-from qstream.arrays import Floats
+from qstream.core.arrays import Floats
 
 RATE, SPEED = 16_000, 343.0
 RING = 0.045 * np.array([[np.cos(a), np.sin(a)] for a in np.radians(60 * np.arange(6))])

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import qstream
-from qstream.arrays import Array, Floats
+from qstream.core.arrays import Array, Floats
 
 HORIZONS = (1, 6, 36)
 GUST_HORIZON, LIMIT = 3, 20.0

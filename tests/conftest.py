@@ -11,13 +11,14 @@ from testbed import live
 # Tests run side by side, and small matrices gain nothing from threads.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-from qstream.compiler import plain_python
-from qstream.daemon.warmup import collect_garbage_rarely
+from qstream.core.compiler import plain_python
+from qstream.daemon.compiling import collect_garbage_rarely
+from tests.mosquitto import mosquitto  # noqa: F401
 
 collect_garbage_rarely()
 
 # Which test is the first to compile something is a matter of chance.
-logging.getLogger("qstream.cache").setLevel(logging.ERROR)
+logging.getLogger("qstream.core.cache").setLevel(logging.ERROR)
 
 RECORDINGS = Path(__file__).parents[2] / "shared" / "data"
 

@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 
 from qstream.config import load
-from qstream.transports import SOURCES, keys
-from tests.transports.instruments import opened, windsonic
+from qstream.net import keys
+from qstream.sources import SOURCES
+from tests.sources.instruments import opened, windsonic
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -121,9 +122,9 @@ async def test_the_example_of_a_new_source_type_reads_a_sensor(tmp_path, monkeyp
 
 
 NEW_OUTPUT = """
-import numpy as np, qstream, qstream.compiler
+import numpy as np, qstream, qstream.core.compiler
 x, d = np.random.default_rng(0).normal(size=(2, 20, 3))
-with qstream.compiler.plain_python():
+with qstream.core.compiler.plain_python():
     fields = qstream.Pipeline({"a": {"task": "identify"}}).run({"x": x, "d": d})["a/stream"].fields
 np.testing.assert_allclose(fields["squared_error"], abs(fields["error"]) ** 2)
 assert fields["squared_error"][-1].all()

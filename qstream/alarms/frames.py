@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qstream.alarms.state import REASONS, AlarmState
-from qstream.frame import Frame
+from qstream.core.frame import Frame
 
 _WORDS: dict[str, tuple[str, ...]] = {"reason": REASONS}
 

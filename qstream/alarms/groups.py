@@ -1,4 +1,4 @@
-"""`[groups.NAME]`: an alarm that is made of other alarms."""
+"""`[groups.NAME]`: an alarm that is made of others, and the state that they give it."""
 
 import graphlib
 from collections.abc import Mapping, Sequence
@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from pydantic import Field
 
-from qstream.alarms.state import AlarmName
-from qstream.settings import Names, Section, compile_patterns, share_a_name
+from qstream.alarms.state import CLEARED, GRAVEST_FIRST, RAISED, UNKNOWN, AlarmName
+from qstream.core.settings import Names, Section, compile_patterns, share_a_name
 
 
 class GroupSettings(Section):
@@ -80,3 +80,41 @@ def _find(topic: str, declared: Sequence[AlarmName], groups: list[AlarmName]) ->
             return name
     examples = " or ".join(repr(each.topic) for each in (*declared[:1], *groups[:1]))
     raise ValueError(f"{topic!r} is no alarm; a name is like {examples}")
+
+
+class Tally:
+    """A group's members by their state, and the state that they give it."""
+
+    def __init__(self, group: AlarmGroup) -> None:
+        self.group, self._named = group, frozenset(group.named)
+        # As a pattern, a name in full also takes in a second sensor on its stream.
+        self._matches = compile_patterns(
+            (*group.patterns, *(n.topic for n in group.named))
+        ).fullmatch
+        self.members: dict[int, dict[AlarmName, None]] = {state: {} for state in GRAVEST_FIRST}
+        """In the order in which they came to each state."""
+        self.members[UNKNOWN] = dict.fromkeys(group.named)
+
+    def count(self, name: AlarmName, state: int | None) -> bool:
+        """Take an alarm's state, or None if it has gone. Gives whether it is a member."""
+        is_named = name in self._named
+        if not (is_named or (name.stream and self._matches(name.topic))):
+            return False
+        if state is None and is_named:
+            state = UNKNOWN
+        for each, names in self.members.items():
+            if each == state:
+                names[name] = None
+            else:
+                names.pop(name, None)
+        return True
+
+    @property
+    def need(self) -> int:
+        return self.group.need or max(sum(map(len, self.members.values())), 1)
+
+    @property
+    def state(self) -> int:
+        if self.members[RAISED]:
+            return RAISED
+        return CLEARED if len(self.members[CLEARED]) >= self.need else UNKNOWN

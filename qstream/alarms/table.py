@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from qstream.alarms.groups import AlarmGroup
+from qstream.alarms.groups import AlarmGroup, Tally
 from qstream.alarms.state import (
     CLEARED,
     EXPIRED,
@@ -22,8 +22,7 @@ from qstream.alarms.state import (
     AlarmName,
     AlarmState,
 )
-from qstream.alarms.tally import Tally
-from qstream.clock import uptime
+from qstream.core.clock import uptime
 
 log = logging.getLogger(__name__)
 

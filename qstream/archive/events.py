@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from qstream.frame import Frame
-from qstream.pipeline.snapshot import Key
+from qstream.core.frame import Frame
+from qstream.engine.snapshot import Key
 
 _SHOWN_APART = ("kind", "start")
 

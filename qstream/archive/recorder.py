@@ -12,14 +12,14 @@ from qstream.alarms.state import RAISED, AlarmName, AlarmState
 from qstream.archive.events import TaskEvent, events_in
 from qstream.archive.rows import SummaryRows
 from qstream.archive.schema import Extraction, Schema, number_of
-from qstream.archive.spans import AlarmSpan, Changes, Timeline
+from qstream.archive.spans import AlarmSpan, AlarmTimeline, Changes
 from qstream.archive.traces import LONG, Newest, Traces
-from qstream.batch import Batch
-from qstream.frame import Frame
-from qstream.pipeline.results import Results
-from qstream.pipeline.router import Router
-from qstream.pipeline.snapshot import Key
-from qstream.stages.task import Layout, Task
+from qstream.core.batch import Batch
+from qstream.core.frame import Frame
+from qstream.engine.results import Results
+from qstream.engine.router import Router
+from qstream.engine.snapshot import Key
+from qstream.toolkit.task import Layout, Task
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class Recorded:
     """One stage on one stream. All but `alarms` come with its first results."""
 
     key: Key
-    alarms: dict[str, Timeline] = field(default_factory=dict)
+    alarms: dict[str, AlarmTimeline] = field(default_factory=dict)
     extraction: Extraction | None = None
     traces: Traces | None = None
     slot: int = 0
@@ -69,7 +69,7 @@ class Recorder:
         self._series: dict[int, Recorded] = {}
         self._extractions: dict[tuple[str, Layout], tuple[Task, Extraction]] = {}
         self._traces: dict[int, Traces] = {}
-        self._groups: dict[AlarmName, Timeline] = {}
+        self._groups: dict[AlarmName, AlarmTimeline] = {}
         self.has_news = False
         """Whether an alarm has changed, or there was an event, since the last `take`."""
 
@@ -95,7 +95,7 @@ class Recorder:
         """Take the present state of a group of alarms, which goes by the machine's clock."""
         now = time.time()
         state = state._replace(t=now, repeat=False)
-        timeline = self._groups.get(state.name) or Timeline(state, self._changes)
+        timeline = self._groups.get(state.name) or AlarmTimeline(state, self._changes)
         self._groups[state.name], self.has_news = timeline, True
         timeline.note(state)
 
@@ -202,7 +202,7 @@ class Recorder:
         if timeline:
             timeline.note(state)
         else:
-            stream.alarms[alarm] = Timeline(state, self._changes)
+            stream.alarms[alarm] = AlarmTimeline(state, self._changes)
 
     def _keep(self, traces: Traces, rows: SummaryRows) -> None:
         """Take rows that have been closed."""

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from qstream.arrays import Array, Floats
-from qstream.compiler import compiled, kernel
+from qstream.core.arrays import Array, Floats
+from qstream.core.compiler import compiled, kernel
 
 MINUTE, TEN_MINUTES = 60.0, 600.0
 HEAD = np.dtype(

@@ -10,11 +10,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from qstream.arrays import Floats
-from qstream.batch import Batch
-from qstream.stages.outputs import Column, Output
-from qstream.stages.task import Layout, Task, alarms_of, outputs_of
-from qstream.stages.view import Line, Panel
+from qstream.core.arrays import Floats
+from qstream.core.batch import Batch
+from qstream.toolkit.outputs import Column, Output
+from qstream.toolkit.task import Layout, Task, alarms_of, outputs_of
+from qstream.toolkit.view import Line, Panel
 
 MOST_MEASURED = 512
 ERRORS = Panel("Error and MSD", "dB", (Line("MSE", "mse"), Line("MSD", "msd", style="dashed")))

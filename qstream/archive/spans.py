@@ -67,7 +67,7 @@ Changes = dict[tuple[AlarmName, int, float], AlarmSpan]
 """Spans that have yet to be stored."""
 
 
-class Timeline:
+class AlarmTimeline:
     """One alarm's present span."""
 
     span: AlarmSpan

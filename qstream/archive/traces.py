@@ -9,11 +9,11 @@ import numpy as np
 
 from qstream.archive.rows import MINUTE, SummaryRows, join, wrapped
 from qstream.archive.schema import ERRORS, Extraction, Schema
-from qstream.arrays import Array, Floats, Integers
-from qstream.batch import Batch
-from qstream.compiler import compiled, kernel
-from qstream.pipeline.slots import Slots
-from qstream.stages.counters import Flag
+from qstream.core.arrays import Array, Floats, Integers
+from qstream.core.batch import Batch
+from qstream.core.compiler import compiled, kernel
+from qstream.engine.slots import Slots
+from qstream.toolkit.counters import Flag
 
 DETAIL_SECONDS = 0.5
 LONG, SHORT = 600, 30

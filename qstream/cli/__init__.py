@@ -10,7 +10,7 @@ import typer
 
 from qstream.cli.state import state
 from qstream.cli.terminal import say
-from qstream.errors import InputError
+from qstream.core.errors import InputError
 
 # Each is a module here, with a function of the same name.
 COMMANDS = (

@@ -4,7 +4,7 @@ from typer import Option
 
 from qstream.cli.options import ConfigFile
 from qstream.cli.terminal import printable
-from qstream.errors import InputError
+from qstream.core.errors import InputError
 
 if TYPE_CHECKING:
     from qstream.config import Config
@@ -27,7 +27,7 @@ def check(
 
 
 def _send_tests(config: "Config") -> None:
-    from qstream.notifier.services import Exchange, Message, Outcome
+    from qstream.notifier.services import Exchange, Notification, SendResult
     from qstream.notifier.settings import NotifySink
 
     sinks = {name: sink for name, sink in config.sinks.items() if isinstance(sink, NotifySink)}
@@ -37,8 +37,8 @@ def _send_tests(config: "Config") -> None:
     for name, sink in sinks.items():
         text = f"This is a test of qstream's sink {name}. Its alarms will come this way."
         for service in sink.services():
-            outcome = service.send(Message("test", "A test of qstream", text), Exchange())
-            if outcome is Outcome.DELIVERED:
+            outcome = service.send(Notification("test", "A test of qstream", text), Exchange())
+            if outcome is SendResult.DELIVERED:
                 print(f"sink {name}: sent a test to {service.label}")
             else:
                 failures.append(f"sink {name}: {service.label}: {outcome.value}")

@@ -13,9 +13,9 @@ def compile(
     ] = None,
 ) -> None:
     """Compile all that a configuration can reach, so that a start runs at full speed at once."""
-    from qstream import cache
     from qstream.config import load, parse
-    from qstream.daemon.warmup import collect_garbage_rarely, rehearse
+    from qstream.core import cache
+    from qstream.daemon.compiling import collect_garbage_rarely, rehearse
 
     config = load(path) if path else parse({"stages": _DEFAULTS})
     folder = cache.writable_folder()

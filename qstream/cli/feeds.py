@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from qstream.arrays import Array
-from qstream.frame import Frame
+from qstream.core.arrays import Array
+from qstream.core.frame import Frame
 from sensors.array import AntennaArray, Source
 from sensors.grid import Grid, Jump, Sag
 from sensors.network import Network, Signal
@@ -20,7 +20,7 @@ Streams = dict[str, dict[str, Array]]
 """The fields of each stream, by its name."""
 
 
-class Feed(NamedTuple):
+class SimulatedFeed(NamedTuple):
     """A simulator whose `read` gives the next samples of all its streams."""
 
     read: Callable[[int], Streams]
@@ -42,10 +42,10 @@ class Feed(NamedTuple):
 
 def wind(
     *, rate: float = 20, seed: int = 0, stream: str = "mast", probes: int = 1, points: int = 32
-) -> Feed:
+) -> SimulatedFeed:
     """Anemometers in turbulence, on the streams mast/1, mast/2 and so on."""
     simulator = Wind(probes, points=points, seed=seed)
-    return Feed(lambda n: _numbered(stream, {"wind": simulator.read(n)}, probes), rate)
+    return SimulatedFeed(lambda n: _numbered(stream, {"wind": simulator.read(n)}, probes), rate)
 
 
 def array(
@@ -56,11 +56,13 @@ def array(
     sensors: int = 10,
     angles: Sequence[float] = (0, 30, -20),
     dipoles: bool = True,
-) -> Feed:
+) -> SimulatedFeed:
     """A line of antennas half a wavelength apart. The first angle is that of the wanted source."""
     sources, positions = list(map(Source, angles)), [m / 2 for m in range(sensors)]
     simulator = AntennaArray(sources, positions, dipoles=dipoles, seed=seed)
-    return Feed(lambda n: {stream: simulator.read(n)._asdict()}, rate, {stream: simulator.truth})
+    return SimulatedFeed(
+        lambda n: {stream: simulator.read(n)._asdict()}, rate, {stream: simulator.truth}
+    )
 
 
 def network(
@@ -72,16 +74,18 @@ def network(
     taps: int = 4,
     signal: Signal = "ar",
     separate: bool = False,
-) -> Feed:
+) -> SimulatedFeed:
     """A sensor network on one stream, or with `separate` on network/1, network/2 and so on."""
     simulator = Network(nodes, taps=taps, signal=signal, seed=seed)
     weights: dict[str, Array] = {"h": simulator.h, "g": simulator.g}
     if not separate:
         truth = weights | {"noise_variance": simulator.noise_variance}
-        return Feed(lambda n: {stream: simulator.read(n)._asdict()}, rate, {stream: truth})
+        return SimulatedFeed(lambda n: {stream: simulator.read(n)._asdict()}, rate, {stream: truth})
     noises = _numbered(stream, {"noise_variance": simulator.noise_variance[None]}, nodes)
     truths = {name: weights | noise for name, noise in noises.items()}
-    return Feed(lambda n: _numbered(stream, simulator.read(n)._asdict(), nodes), rate, truths)
+    return SimulatedFeed(
+        lambda n: _numbered(stream, simulator.read(n)._asdict(), nodes), rate, truths
+    )
 
 
 def grid(
@@ -92,7 +96,7 @@ def grid(
     frequency: float = 50,
     unbalance: float = 0.02,
     disturbed: bool = False,
-) -> Feed:
+) -> SimulatedFeed:
     """Three-phase voltage. A `disturbed` grid wanders, and sags and jumps every 30 seconds."""
     events = (Sag(15, 0.1, 0.5, phases=(0,), every=30), Jump(30, 10, every=30))
     simulator = Grid(
@@ -104,10 +108,10 @@ def grid(
         events=events if disturbed else (),
         seed=seed,
     )
-    return Feed(lambda n: {stream: {"voltage": simulator.read(n)}}, rate)
+    return SimulatedFeed(lambda n: {stream: {"voltage": simulator.read(n)}}, rate)
 
 
-FEEDS: dict[str, Callable[..., Feed]] = {
+FEEDS: dict[str, Callable[..., SimulatedFeed]] = {
     "wind": wind,
     "array": array,
     "network": network,

@@ -11,12 +11,12 @@ from typer import Option
 
 from qstream.cli import reading
 from qstream.cli.terminal import busy, printable
-from qstream.errors import InputError
+from qstream.core.errors import InputError
 
 if TYPE_CHECKING:
-    from qstream.formats.files.inspection import ColumnReport
-    from qstream.formats.options import Options
-    from qstream.formats.recording import Recording
+    from qstream.decode.options import Options
+    from qstream.recordings.inspection import ColumnReport
+    from qstream.recordings.recording import Recording
 
 _HEADINGS = ("column", "role", "unit", "range", "missing")
 _RESULT_UNITS = {"wind": " m/s", "voltage": " V"}
@@ -32,8 +32,8 @@ def inspect(
     **given: str | None,
 ) -> None:
     """Show each column's role, unit, range and missing share, and the clock."""
-    from qstream.formats.files.inspection import report_columns
-    from qstream.formats.recording import open_recording
+    from qstream.recordings.inspection import report_columns
+    from qstream.recordings.recording import open_recording
 
     options = reading.options(**reading.wanted_by(task), **given)
     try:
@@ -57,8 +57,8 @@ def inspect(
 
 
 def _without_roles(files: list[Path], options: "Options") -> list["ColumnReport"]:
-    from qstream.formats.files.inspection import report_columns
-    from qstream.formats.files.readers import list_files, open_tables
+    from qstream.recordings.inspection import report_columns
+    from qstream.recordings.readers import list_files, open_tables
 
     return report_columns(list(open_tables(list_files(files[0], options)[:1], options)))
 
@@ -85,12 +85,12 @@ def _streams(recording: "Recording") -> list[dict[str, Any]]:
 
 
 def _describe(stream: dict[str, Any]) -> str:
-    from qstream.cli.clock import Clock
+    from qstream.cli.clock import TimeFormat
 
     name = stream["stream"] + (f" ({stream['station']})" if stream["station"] else "")
     said = f"{name}: {stream['samples']:,} samples"
     if stream["start"] is not None:
-        clock = Clock.starting_at(stream["start"])
+        clock = TimeFormat.starting_at(stream["start"])
         said += f" from {clock.write(stream['start'])} to {clock.write(stream['end'])}"
     counts = {key: stream[key] for key in ("gaps", "absent", "restarts")} | stream["dropped"]
     return said + "".join(f", {key} {count:,}" for key, count in counts.items() if count)

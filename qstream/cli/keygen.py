@@ -8,7 +8,7 @@ def keygen(
     name: Annotated[Path, typer.Argument(help="Where to write, such as keys/daemon.")],
 ) -> None:
     """Make a pair of CURVE keys for ZeroMQ."""
-    from qstream.transports.keys import generate
+    from qstream.net.keys import generate
 
     public, secret = generate(name)
     print(f"{public}: the public key, to give to the other end")

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from qstream.cli.terminal import busy, say
-from qstream.errors import InputError
+from qstream.core.errors import InputError
 
 if TYPE_CHECKING:
-    from qstream.formats.options import Options
-    from qstream.formats.recording import Recording
-    from qstream.frame import Frame
+    from qstream.core.frame import Frame
+    from qstream.decode.options import Options
+    from qstream.recordings.recording import Recording
 
 Files = Annotated[
     list[Path], Argument(metavar="FILE", help="Recordings, which are joined in time order.")
@@ -65,7 +65,7 @@ def wanted_by(task: str | None) -> dict[str, Any]:
     """The reader's options for the samples that a task takes, with its default settings."""
     if task is None:
         return {}
-    from qstream.stages.registry import task_class
+    from qstream.tasks import task_class
 
     chosen = task_class(task)
     inputs = chosen.model_construct().input_fields if chosen.roles == "columns" else ()
@@ -76,8 +76,8 @@ def options(**given: Any) -> "Options":
     """The reader's options, from a command's."""
     from pydantic import ValidationError
 
-    from qstream.formats.options import Options
-    from qstream.settings import explain, parse_duration
+    from qstream.core.settings import explain, parse_duration
+    from qstream.decode.options import Options
 
     if isinstance(rate := given.get("rate"), str):
         try:
@@ -97,7 +97,7 @@ def options(**given: Any) -> "Options":
 
 def read(files: list[Path], **given: Any) -> "Recording":
     """Open the files, and say what was assumed. For the kind "columns", give `inputs`."""
-    from qstream.formats.recording import open_recording
+    from qstream.recordings.recording import open_recording
 
     with busy("Reading"):
         recording = open_recording(files, options(**given))
@@ -107,7 +107,7 @@ def read(files: list[Path], **given: Any) -> "Recording":
 
 def stream_names(recording: "Recording", stream: str | None, by: str | None) -> dict[str, str]:
     """What to call each of the recording's streams."""
-    from qstream.settings import first_sensor
+    from qstream.core.settings import first_sensor
 
     if stream is None:
         return {name: name for name in recording.streams}

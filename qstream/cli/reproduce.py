@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from qstream.errors import InputError
+from qstream.core.errors import InputError
 
 
 def reproduce(

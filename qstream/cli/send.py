@@ -13,11 +13,11 @@ from typer import Option
 from qstream.cli import reading
 from qstream.cli.options import Destination, SecretKey, ServerKey
 from qstream.cli.terminal import busy, say, tracked
-from qstream.errors import InputError
+from qstream.core.errors import InputError
 
 if TYPE_CHECKING:
-    from qstream.formats.recording import Recording
-    from qstream.frame import Frame
+    from qstream.core.frame import Frame
+    from qstream.recordings.recording import Recording
 
 FRAME_BYTES = 2**16
 FRAME_SECONDS = 0.02
@@ -43,11 +43,11 @@ def send(
     **given: str | None,
 ) -> None:
     """Send recordings to a daemon, as their sensors would have."""
-    from qstream.batch import PLAYED
+    from qstream.client import Publisher
+    from qstream.core.batch import PLAYED
+    from qstream.core.settings import Limits
     from qstream.formats.message import stream_name
-    from qstream.settings import Limits
-    from qstream.transports.addresses import check_address
-    from qstream.transports.client import Publisher
+    from qstream.net.addresses import check_address
 
     if not (speed == 0 or speed >= 1e-6):
         raise InputError(f"--speed must be at least 1e-6, or 0 for no pacing, got {speed:g}")
@@ -80,8 +80,8 @@ def send(
 
 def _feed(recording: "Recording", speed: float, stack: ExitStack) -> Iterable["Frame"]:
     """The recording's frames in the order, and at the pace, in which they are to leave."""
-    from qstream.offline.interleaving import interleaved
-    from qstream.transports.client import pace
+    from qstream.client import pace
+    from qstream.offline.driver import interleaved
 
     if speed and next(iter(recording)).t is None:
         say("With no times and no --rate, the samples go as fast as the daemon takes them")
@@ -97,7 +97,7 @@ def _feed(recording: "Recording", speed: float, stack: ExitStack) -> Iterable["F
 
 
 def _cut(frame: "Frame", speed: float) -> Iterator["Frame"]:
-    from qstream.offline.interleaving import pieces, row_bytes
+    from qstream.offline.driver import pieces, row_bytes
 
     rows = FRAME_BYTES / row_bytes(frame)
     if speed:

@@ -11,10 +11,10 @@ import typer
 from typer import Option
 
 from qstream.cli.options import Destination, Duration, SecretKey, ServerKey
-from qstream.errors import InputError
+from qstream.core.errors import InputError
 
 if TYPE_CHECKING:
-    from qstream.cli.feeds import Feed
+    from qstream.cli.feeds import SimulatedFeed
 
 LATE_SECONDS = 2.0
 
@@ -68,7 +68,7 @@ def simulate(
     server_key: ServerKey = None,
 ) -> None:
     """Send a simulated sensor's samples to a daemon, in real time."""
-    from qstream.transports.client import Publisher, pace
+    from qstream.client import Publisher, pace
 
     seconds = math.inf if duration is None else duration
     if rate is not None and not 1e-6 <= rate <= 1e9:
@@ -102,7 +102,7 @@ def simulate(
                 warned = True
 
 
-def _build(simulator: str, **options: object) -> "Feed":
+def _build(simulator: str, **options: object) -> "SimulatedFeed":
     from qstream.cli.feeds import FEEDS
 
     given = {name: value for name, value in options.items() if value is not None}

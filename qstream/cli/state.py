@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from qstream.cli.terminal import printable
-from qstream.errors import InputError
+from qstream.core.errors import InputError
 
 if TYPE_CHECKING:
-    from qstream.arrays import Array
+    from qstream.core.arrays import Array
     from qstream.daemon.store import Store
-    from qstream.pipeline.snapshot import Key, Snapshot
+    from qstream.engine.snapshot import Key, Snapshot
 
 state = typer.Typer(
     help="List saved streams and alarm events, export weights, or forget a stream.",
@@ -80,7 +80,7 @@ def export(
     """Export the weights of one stage on one stream."""
     import numpy as np
 
-    from qstream import named
+    from qstream.core import named
 
     if out and out.suffix.lower() not in (".npz", ".json"):
         raise InputError(f"--out must end in .npz or .json, got {out.name!r}")
@@ -115,8 +115,8 @@ def forget(
     ] = None,
 ) -> None:
     """Forget what was learned and counted, and the alarms. The daemon must be stopped."""
+    from qstream.core.settings import parse_duration
     from qstream.daemon.store.folder import FolderInUseError
-    from qstream.settings import parse_duration
 
     if stream is None and stage is None and silent_for is None:
         raise InputError("say what to forget: a stream, --stage or --silent-for")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from qstream.frame import Frame
+    from qstream.core.frame import Frame
 
 
 class Progressing(Protocol):

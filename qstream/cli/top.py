@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import typer
 
 from qstream.cli.options import Duration
-from qstream.errors import InputError
+from qstream.core.errors import InputError
 
 
 def top(
@@ -27,8 +27,8 @@ def top(
     ] = None,
 ) -> None:
     """Show a running daemon's streams and errors in a live table."""
-    from qstream.cli.live.display import follow, run_until_stopped
-    from qstream.transports.token import read_token
+    from qstream.cli.live.table import follow, run_until_stopped
+    from qstream.net.credentials import read_token
 
     if token_file and token_env:
         raise InputError("give one of --token-file and --token-env")

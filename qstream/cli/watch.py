@@ -11,12 +11,12 @@ from typer import Argument, Option
 
 from qstream.cli.options import Duration, SecretKey, ServerKey
 from qstream.cli.terminal import printable, say
-from qstream.errors import InputError, RefusalError
+from qstream.core.errors import InputError, RefusalError
 
 if TYPE_CHECKING:
+    from qstream.client import Subscriber
+    from qstream.core.frame import Frame
     from qstream.formats.columns import Columns
-    from qstream.frame import Frame
-    from qstream.transports.client import Subscriber
 
 _LONGEST_WAIT = 30.0
 
@@ -35,8 +35,8 @@ def watch(
     server_key: ServerKey = None,
 ) -> None:
     """Print the results that a daemon's sink publishes."""
+    from qstream.client import Subscriber
     from qstream.formats.columns import columns, json_rows
-    from qstream.transports.client import Subscriber
 
     seconds = math.inf if duration is None else duration
     if math.isnan(seconds):
@@ -53,7 +53,7 @@ def watch(
 
 
 def _frames(subscriber: "Subscriber", streams: str, deadline: float) -> Iterator["Frame"]:
-    from qstream.settings import compile_patterns
+    from qstream.core.settings import compile_patterns
 
     wanted = compile_patterns((streams,)).fullmatch
     while (left := deadline - time.monotonic()) > 0:

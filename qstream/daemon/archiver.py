@@ -17,9 +17,9 @@ from qstream.archive.traces import Newest
 from qstream.config import StateSettings
 from qstream.daemon.store.archive import Archive
 from qstream.daemon.store.folder import Folder, FolderInUseError, UnwritableFolderError
+from qstream.engine.snapshot import Key
 from qstream.monitoring.status import Status
-from qstream.pipeline.snapshot import Key
-from qstream.transports.tasks import running
+from qstream.net.background import running
 
 log = logging.getLogger(__name__)
 

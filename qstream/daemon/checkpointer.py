@@ -9,14 +9,14 @@ from typing import TypeVar
 
 from qstream.alarms.state import GROUPS, UNKNOWN
 from qstream.config import StateSettings
+from qstream.core.errors import TASK_FAILURES
 from qstream.daemon.store import Store
-from qstream.errors import TASK_FAILURES
+from qstream.engine.group import Group
+from qstream.engine.router import Router
+from qstream.engine.snapshot import AlarmEvent, Key, Snapshot
 from qstream.formats import checkpoint
 from qstream.monitoring.turns import in_turns
-from qstream.pipeline.group import Group
-from qstream.pipeline.router import Router
-from qstream.pipeline.snapshot import AlarmEvent, Key, Snapshot
-from qstream.transports.link import Link
+from qstream.net.link import Link
 
 log = logging.getLogger(__name__)
 
@@ -151,8 +151,8 @@ class Checkpointer:
         if (store := self._store) is None:
             return None
         async with self._writing:
-            # Noted first and written last, so that no place is ahead of the checkpoints.
-            places = [link.place for link in self._sources() if link.place]
+            # Noted first and written last, so that no position is ahead of the checkpoints.
+            positions = [link.position for link in self._sources() if link.position]
             failure = await self._save_changed(store, router)
             if store.counts.damaged != self._damage_seen:  # What it cost is still in memory.
                 self._damage_seen = store.counts.damaged
@@ -160,8 +160,8 @@ class Checkpointer:
                     if router.groups.get(group.key) is group:
                         group.unsaved = True
                 failure = await self._save_changed(store, router)
-            for place in () if failure else places:
-                await self._in_writer(place.write)
+            for position in () if failure else positions:
+                await self._in_writer(position.write)
         flush = self._recorder.submit(self._flush_events, store)
         failure = await asyncio.wrap_future(flush) or failure
         if failure is None:

@@ -12,18 +12,18 @@ from typing import Protocol
 from qstream.alarms.frames import as_frame
 from qstream.alarms.state import EXPIRED, PAST, REASONS, RESTARTED, STALLED, STOPPED
 from qstream.alarms.table import Update
-from qstream.clock import ClockSteps, boot_time
 from qstream.config import Config
+from qstream.core.clock import ClockSteps, boot_time
 from qstream.daemon.checkpointer import Checkpointer
 from qstream.daemon.ports import Take
 from qstream.daemon.turns import Turns
+from qstream.engine.arrivals import BACKLOG
+from qstream.engine.results import Event, Results
+from qstream.engine.router import Router
+from qstream.engine.snapshot import AlarmEvent
 from qstream.monitoring.health import Health
 from qstream.monitoring.status import Status
-from qstream.pipeline.clock.arrivals import BACKLOG
-from qstream.pipeline.results import Event, Results
-from qstream.pipeline.router import Router
-from qstream.pipeline.snapshot import AlarmEvent
-from qstream.transports.link import Link, Offer, Received, SourceSettings
+from qstream.net.link import Link, Offer, Received, SourceSettings
 
 log = logging.getLogger(__name__)
 

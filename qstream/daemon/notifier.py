@@ -13,11 +13,10 @@ from qstream.alarms.state import AlarmName, AlarmState
 from qstream.alarms.table import SWEEP_SECONDS, Update
 from qstream.config import Config
 from qstream.monitoring.status import Status
+from qstream.net.background import retry, running, wait_for_event
 from qstream.notifier import protocol
-from qstream.notifier.protocol import LAST_WORD_SECONDS, Counts, Report, Setup
+from qstream.notifier.protocol import LAST_WORD_SECONDS, Counts, Setup, StatusReport
 from qstream.notifier.settings import AlarmSink
-from qstream.transports.retry import retry
-from qstream.transports.tasks import running, wait_for_event
 
 log = logging.getLogger(__name__)
 
@@ -128,7 +127,7 @@ class NotifierProcess:
         is_working = status.alarms.is_working  # First, since it may find a stall.
         changes, self._changes = self._changes, []
         takeovers = status.cluster.orphans_taken if status.cluster else 0
-        protocol.send(writer, Report(changes, is_working, status.faults, takeovers))
+        protocol.send(writer, StatusReport(changes, is_working, status.faults, takeovers))
 
     def _count(self, answer: dict[str, Counts]) -> None:
         self._unanswered = 0

@@ -12,16 +12,15 @@ from qstream.alarms.frames import AlarmFrame, as_frame
 from qstream.alarms.state import REMOVED
 from qstream.alarms.table import AlarmTable, Update
 from qstream.config import Config
-from qstream.errors import InputError
-from qstream.frame import Frame
+from qstream.core.errors import InputError
+from qstream.core.frame import Frame
+from qstream.core.settings import compile_patterns
+from qstream.engine.results import Results
 from qstream.monitoring.status import Status
-from qstream.pipeline.results import Results
-from qstream.settings import compile_patterns
-from qstream.transports.link import Link, Received, SinkSettings, SourceSettings, TransportSettings
-from qstream.transports.outbox import Outbox
-from qstream.transports.pieces import detached
-from qstream.transports.retry import retry
-from qstream.transports.tasks import until
+from qstream.net.background import retry, until
+from qstream.net.link import Link, Received, SinkSettings, SourceSettings, TransportSettings
+from qstream.net.outbox import Outbox
+from qstream.net.queue import detached
 
 log = logging.getLogger(__name__)
 

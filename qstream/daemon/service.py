@@ -1,29 +1,32 @@
-"""A daemon: its sources, engine and sinks, from start through reloads to stop."""
+"""A daemon, from start through reloads to stop; and its process, with its signals and exit."""
 
 import asyncio
 import logging
+import os
+import signal
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
 from typing import Any, Self
 
 from qstream.alarms import text
 from qstream.alarms.state import EXPIRED
 from qstream.alarms.table import SWEEP_SECONDS, Update
-from qstream.config import Config
+from qstream.config import Config, load
+from qstream.core.errors import InputError
+from qstream.core.logs import configure_logs
 from qstream.daemon import systemd
 from qstream.daemon.archiver import Archiver
-from qstream.daemon.compiling import BackgroundCompiler
+from qstream.daemon.compiling import BackgroundCompiler, freeze_heap, log_remarks, rehearse
 from qstream.daemon.engine import Engine, LocalEngine
-from qstream.daemon.http import serving
 from qstream.daemon.notifier import NotifierProcess
 from qstream.daemon.ports import Ports
-from qstream.daemon.warmup import log_remarks, rehearse
-from qstream.errors import InputError
+from qstream.daemon.web.server import serving
 from qstream.monitoring.status import Status
+from qstream.net.background import running
+from qstream.net.link import Offer
 from qstream.offline import history
-from qstream.stages.task import Task
-from qstream.transports.link import Offer
-from qstream.transports.tasks import running
+from qstream.toolkit.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -176,11 +179,11 @@ def check_startable(config: Config) -> None:
 def _choose_engine(config: Config, status: Status, offer: Offer) -> Engine:
     # Imported here, since these two need an optional package.
     if config.cluster:
-        from qstream.daemon.cluster.worker import Worker
+        from qstream.cluster.worker import Worker
 
         return Worker(config.cluster, config, status, offer)
     if config.node:
-        from qstream.daemon.node.engine import NodeEngine
+        from qstream.cluster.node import NodeEngine
 
         return NodeEngine(config.node, config, status, offer)
     return LocalEngine(config, status, offer)
@@ -190,3 +193,52 @@ def _fixed(config: Config) -> object:
     peers = config.cluster, config.node, config.node and config.stages
     state = config.state
     return config.metrics, state.enabled, state.keeps_archive, state.directory, peers
+
+
+def run_daemon(path: Path) -> None:
+    """Run until SIGINT or SIGTERM, and reload `path` on SIGHUP."""
+    config = load(path)
+    configure_logs(config.log.format, config.log.level)
+    try:
+        asyncio.run(_serve(config, path))
+    except* (InputError, OSError) as failures:
+        cause: BaseException = failures
+        while isinstance(cause, BaseExceptionGroup):
+            cause = cause.exceptions[0]
+        raise cause from None
+
+
+async def _serve(config: Config, path: Path) -> None:
+    loop, stop, hang_up = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
+    loop.add_signal_handler(signal.SIGINT, stop.set)
+    loop.add_signal_handler(signal.SIGTERM, stop.set)
+    loop.add_signal_handler(signal.SIGHUP, hang_up.set)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
+    async with Daemon(config).opened() as daemon, asyncio.TaskGroup() as tasks:
+        for line in config.describe():
+            log.info("%s", line)
+        operator = tasks.create_task(_operate(daemon, path, hang_up))
+        await stop.wait()
+        log.info("stopping")
+        operator.cancel()
+        loop.add_signal_handler(signal.SIGINT, daemon.hurry)
+        loop.add_signal_handler(signal.SIGTERM, daemon.hurry)
+    log.info("stopped")
+    os._exit(0)  # All is saved and sent. A compilation in progress would only delay the exit.
+
+
+async def _operate(daemon: Daemon, path: Path, hang_up: asyncio.Event) -> None:
+    await daemon.start()
+    freeze_heap()
+    log.info("ready")
+    while await hang_up.wait():
+        hang_up.clear()
+        try:
+            await daemon.reload(load(path))
+        except Exception as error:
+            daemon.status.reloads["refused"] += 1
+            log.error("the old configuration stays: %s", error)
+        else:
+            daemon.status.reloads["applied"] += 1
+            configure_logs(daemon.config.log.format, daemon.config.log.level)
+            log.info("reloaded %s", path)

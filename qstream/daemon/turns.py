@@ -1,17 +1,23 @@
-"""Cuts batches into turns, so that neither a long frame nor a heavy stage holds up the rest."""
+"""Cuts work into turns, so that neither a long frame nor a heavy stage holds up the rest."""
 
+import asyncio
 import itertools
+import time
 from collections import deque
+from collections.abc import Iterator
+from typing import TypeVar
 
 import numpy as np
 
-from qstream.batch import Batch
+from qstream.core.batch import Batch
 
 TURN_SECONDS = 0.004
 """How long one source may work before the others, and `/metrics`, have their turn."""
 _FIRST_TURN_SAMPLES = 64.0
 _SLACK = 1.5
 """Within this factor of a turn, neither a cut nor a correction is worth its cost."""
+
+T = TypeVar("T")
 
 
 class Turns:
@@ -46,3 +52,22 @@ class Turns:
             for stream in set(turn.streams):
                 size = self._samples.get(stream, _FIRST_TURN_SAMPLES)
                 self._samples[stream] = max(size * factor, 1.0)
+
+
+class Scheduler:
+    def __init__(self) -> None:
+        self._lock = asyncio.Lock()
+
+    async def take(self, steps: Iterator[T]) -> tuple[list[T], float]:
+        """The steps that fit in one turn, none once they have ended, and their processor time."""
+        done = []
+        async with self._lock:
+            began, deadline = time.thread_time(), time.perf_counter() + TURN_SECONDS
+            for step in steps:
+                done.append(step)
+                if time.perf_counter() > deadline:
+                    break
+            seconds = time.thread_time() - began
+            if done:
+                await asyncio.sleep(0)
+        return done, seconds

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from matplotlib.figure import Figure
 
-from qstream.arrays import Floats
+from qstream.core.arrays import Floats
 from qstream.experiments.outcome import Claim, Outcome, Track, decibels, panels
 from qstream.filters import QLMS
 from sensors.array import PUBLISHED_POSITIONS, PUBLISHED_SOURCES, AntennaArray, Source

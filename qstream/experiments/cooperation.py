@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from qstream.arrays import Complexes, Floats
+from qstream.core.arrays import Complexes, Floats
 from qstream.experiments.ensemble import (
     DELTA,
     MU,

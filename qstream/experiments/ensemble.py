@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qstream.arrays import Floats
+from qstream.core.arrays import Floats
 from qstream.experiments.outcome import decibels
 from qstream.filters import IncAAPA, learning_curve
 from sensors.network import Network, Signal

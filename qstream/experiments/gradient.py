@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from qstream.arrays import Floats
+from qstream.core.arrays import Floats
 from qstream.experiments.outcome import Claim, Outcome, Track
 from qstream.filters import quaternion_gradient
 from qstream.filters import quaternion_product as times

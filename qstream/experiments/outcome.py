@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from qstream.arrays import Floats
+from qstream.core.arrays import Floats
 
 Track: TypeAlias = Callable[[Sequence[Any]], Iterable[Any]]
 """Gives a sequence's items back, and may show the progress through them."""

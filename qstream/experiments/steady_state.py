@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from qstream import theory
-from qstream.arrays import Floats
+from qstream.core.arrays import Floats
 from qstream.experiments.ensemble import (
     DELTA,
     MU,

@@ -3,9 +3,9 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from qstream.arrays import Floats
+from qstream.core.arrays import Floats
 from qstream.experiments.outcome import Claim, Finding, Outcome, Track, decibels, panels
-from qstream.offline.forecasts import forecast
+from qstream.offline.library import forecast
 from sensors.wind import Wind
 
 TAPS, MU, HORIZON = 16, 2.5e-4, 2

@@ -11,13 +11,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numba import types
 
-from qstream.arrays import Floats
-from qstream.compiler import compiled, compiled_as
+from qstream.core.arrays import Floats
+from qstream.core.compiler import compiled, compiled_as
+from qstream.core.native import as_row, interleave_twice, restrict
 from qstream.filters.limits import flush
 from qstream.filters.matrices import multiply
 from qstream.filters.models import SIGNS
 from qstream.filters.qlms import qlms_output, qlms_update
-from qstream.native import as_row, interleave_twice, restrict
 
 Regressor: TypeAlias = Any
 

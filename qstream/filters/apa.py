@@ -19,8 +19,8 @@ That 2 is the `weight` of a widely linear complex sample. Any other model has a 
 
 import numpy as np
 
-from qstream.arrays import Floats
-from qstream.compiler import inlined
+from qstream.core.arrays import Floats
+from qstream.core.compiler import inlined
 from qstream.filters.algebra import Regressor, leak, real_form
 from qstream.filters.filter import Filter
 from qstream.filters.limits import TINY, flush

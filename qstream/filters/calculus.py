@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qstream.arrays import Floats
-from qstream.errors import InputError
+from qstream.core.arrays import Floats
+from qstream.core.errors import InputError
 from qstream.filters.models import QUATERNION
 from qstream.filters.samples import as_numbers
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qstream.arrays import Floats
+from qstream.core.arrays import Floats
 from qstream.filters.limits import HUGE, TINY
 from qstream.filters.models import Model
 

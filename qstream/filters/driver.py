@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qstream.arrays import Array, Floats
-from qstream.compiler import plain_python
-from qstream.errors import InputError
+from qstream.core.arrays import Array, Floats
+from qstream.core.compiler import plain_python
+from qstream.core.errors import InputError
 from qstream.filters import loading, models
 from qstream.filters.interpreted import Interpreter
 from qstream.filters.layout import MU, FilterState

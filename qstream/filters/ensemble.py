@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qstream.arrays import Array, Floats
-from qstream.errors import InputError
+from qstream.core.arrays import Array, Floats
+from qstream.core.errors import InputError
 from qstream.filters.filter import Filter
 from qstream.filters.samples import in_form_of
 

@@ -10,8 +10,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qstream.arrays import Array, Floats, State
-from qstream.errors import InputError, StateMismatchError
+from qstream.core.arrays import Array, Floats, State
+from qstream.core.errors import InputError, StateMismatchError
+from qstream.core.native import LANES
 from qstream.filters import loading, models
 from qstream.filters.deviation import Deviation, deviation
 from qstream.filters.driver import Driver, Result
@@ -21,7 +22,6 @@ from qstream.filters.rule import PADDED, check_update
 from qstream.filters.samples import SampleShapes, as_numbers, in_form_of, require_shape
 from qstream.filters.topology import Topology
 from qstream.migration.filters import convert_pickle
-from qstream.native import LANES
 
 _PICKLE_FORMAT = 3
 _FIXED = (*SIZES, "cooperation")

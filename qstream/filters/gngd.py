@@ -8,7 +8,7 @@ D. P. Mandic, "A generalized normalized gradient descent algorithm", IEEE Signal
 On quaternions, e e′ xᵀx′ is the real inner product of the gradients e x* and e′ x′*.
 """
 
-from qstream.arrays import Floats
+from qstream.core.arrays import Floats
 from qstream.filters import models
 from qstream.filters.algebra import Regressor, add_product, product
 from qstream.filters.filter import Filter

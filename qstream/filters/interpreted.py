@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from qstream.arrays import Floats
+from qstream.core.arrays import Floats
 from qstream.filters.rule import GIVEN, WINDOW, pick_arguments
 from qstream.filters.window import slide
 

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from qstream.arrays import Floats, State
+from qstream.core.arrays import Floats, State
+from qstream.core.native import LANES
 from qstream.filters.level import LEVEL_FLOATS, LEVELS
 from qstream.filters.rule import FROM_WINDOW, WINDOW, Rule, Shapes, arguments, outline
 from qstream.filters.topology import COOPERATIONS, NONE
-from qstream.native import LANES
 
 if TYPE_CHECKING:
     from qstream.filters.filter import Filter

@@ -11,8 +11,8 @@ adaptation as an echo canceller does, by ratios that have no unit:
   than the foreground does, then this is no pause, and the hold ends.
 """
 
-from qstream.arrays import Floats
-from qstream.compiler import compiled
+from qstream.core.arrays import Floats
+from qstream.core.compiler import compiled
 from qstream.filters.limits import TINY, flush
 
 RELATIVE_DELTA = 0.01

@@ -1,6 +1,6 @@
 """The range of numbers that a filter works with."""
 
-from qstream.compiler import compiled
+from qstream.core.compiler import compiled
 
 HUGE = 1e100
 """An error or an input beyond this could overflow a sum of squares, so it is not used."""

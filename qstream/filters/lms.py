@@ -1,7 +1,7 @@
 """Least mean squares, plain and normalised. The quaternion products are in `qlms.py`."""
 
-from qstream.arrays import Floats
-from qstream.compiler import compiled
+from qstream.core.arrays import Floats
+from qstream.core.compiler import compiled
 from qstream.filters.algebra import Regressor, add_product, leak
 from qstream.filters.filter import Filter
 from qstream.filters.level import RELATIVE_DELTA

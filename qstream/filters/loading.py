@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numba.core.errors import NumbaError
 
-from qstream.compiler import is_plain
+from qstream.core.compiler import is_plain
 from qstream.filters import runtime
 from qstream.filters.interpreted import Interpreter
 from qstream.filters.layout import GUARD, INNER, OWNER, FilterConstants

@@ -6,9 +6,9 @@ where LLVM fails to remove that test, it does not vectorise the loop.
 
 import numpy as np
 
-from qstream.arrays import Floats
-from qstream.compiler import compiled
-from qstream.native import interleave_twice, restrict
+from qstream.core.arrays import Floats
+from qstream.core.compiler import compiled
+from qstream.core.native import interleave_twice, restrict
 
 
 @compiled

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from qstream.arrays import Floats
+from qstream.core.arrays import Floats
 
 SIGNS = np.array([[1, 1, 1, 1], [1, -1, 1, -1], [1, -1, -1, 1], [1, 1, -1, -1]], float)
 """The product of units a and b is the unit a XOR b, with this sign. Complex units come first."""

@@ -1,6 +1,6 @@
 """Affine projection on a network, where each node has samples of its own."""
 
-from qstream.arrays import Complexes
+from qstream.core.arrays import Complexes
 from qstream.filters import models
 from qstream.filters.apa import APA
 

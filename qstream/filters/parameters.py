@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from qstream.errors import InputError
+from qstream.core.errors import InputError
 
 SIZES = ("taps", "outputs", "nodes")
 """The parameters that are fixed once a filter is made."""

@@ -14,9 +14,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from qstream.arrays import Floats
-from qstream.compiler import compiled
-from qstream.native import restrict
+from qstream.core.arrays import Floats
+from qstream.core.compiler import compiled
+from qstream.core.native import restrict
 
 Quaternions: TypeAlias = tuple[Floats, Floats, Floats, Floats]
 

@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from qstream.arrays import Floats
-from qstream.compiler import compiled
+from qstream.core.arrays import Floats
+from qstream.core.compiler import compiled
+from qstream.core.native import restrict
 from qstream.filters.algebra import Regressor, real_form
 from qstream.filters.filter import Filter
 from qstream.filters.level import RELATIVE_DELTA
 from qstream.filters.limits import TINY, flush
 from qstream.filters.matrices import add_rows, downdate
 from qstream.filters.rule import Fixed
-from qstream.native import restrict
 
 HEADROOM = 1e6
 """How far P may rise above 1 / |x|², the size at which one sample decides a weight."""

@@ -15,16 +15,9 @@ from typing import Any
 import numpy as np
 from numba import objmode
 
-from qstream.arrays import Floats, Integers
-from qstream.compiler import allocating, always_compiled, compiled, inlined
-from qstream.filters import layout, level, topology
-from qstream.filters.algebra import product
-from qstream.filters.interpreted import dispatch
-from qstream.filters.layout import COLUMNS, ROWS, USED, FilterConstants, FilterState
-from qstream.filters.limits import HUGE, TINY
-from qstream.filters.rule import GIVEN, WINDOW, Rule, pick_arguments
-from qstream.filters.window import slide
-from qstream.native import (
+from qstream.core.arrays import Floats, Integers
+from qstream.core.compiler import allocating, always_compiled, compiled, inlined
+from qstream.core.native import (
     LANES,
     Pointer,
     address_of,
@@ -37,6 +30,13 @@ from qstream.native import (
     pointer,
     restrict,
 )
+from qstream.filters import layout, level, topology
+from qstream.filters.algebra import product
+from qstream.filters.interpreted import dispatch
+from qstream.filters.layout import COLUMNS, ROWS, USED, FilterConstants, FilterState
+from qstream.filters.limits import HUGE, TINY
+from qstream.filters.rule import GIVEN, WINDOW, Rule, pick_arguments
+from qstream.filters.window import slide
 
 FAILED, UNUSABLE, USABLE = range(3)
 """What became of the last sample. A C function that raises an exception gives 0."""

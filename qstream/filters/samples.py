@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qstream.arrays import Array
-from qstream.errors import InputError
+from qstream.core.arrays import Array
+from qstream.core.errors import InputError
 from qstream.filters.models import Model
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from qstream.arrays import Floats
+from qstream.core.arrays import Floats
 from qstream.filters import models
 from qstream.filters.algebra import Regressor, add_product
 from qstream.filters.filter import Filter

@@ -6,8 +6,8 @@ each `adapt` once a round, in order. `x` is a regressor in the order (tap, part)
 hold a float for each real output; all are contiguous.
 """
 
-from qstream.arrays import Floats
-from qstream.compiler import compiled
+from qstream.core.arrays import Floats
+from qstream.core.compiler import compiled
 from qstream.filters.layout import FilterConstants, FilterState
 from qstream.filters.runtime import PREDICT, adapt, clear, take_holds
 

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from qstream.arrays import Floats
-from qstream.compiler import compiled
-from qstream.errors import InputError
+from qstream.core.arrays import Floats
+from qstream.core.compiler import compiled
+from qstream.core.errors import InputError
+from qstream.core.native import restrict
 from qstream.filters.parameters import Parameter
-from qstream.native import restrict
 
 COOPERATIONS = ("ring", "atc", "cta", "none")
 RING, ATC, CTA, NONE = range(4)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from qstream.arrays import Floats
-from qstream.compiler import compiled
+from qstream.core.arrays import Floats
+from qstream.core.compiler import compiled
 from qstream.filters.algebra import Regressor, real_form
 
 

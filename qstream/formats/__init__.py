@@ -1,1 +1,1 @@
-"""Bytes and files to frames and back, one module per format."""
+"""The bytes of qstream's own messages, checkpoints and tables of results."""

@@ -13,10 +13,10 @@ import msgpack
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-from qstream.arrays import Array
-from qstream.errors import InputError
+from qstream.core.arrays import Array
+from qstream.core.errors import InputError
+from qstream.engine.snapshot import Snapshot
 from qstream.migration import format_1, format_2
-from qstream.pipeline.snapshot import Snapshot
 
 VERSION = 3
 _MARK = b"qstream checkpoint\n"

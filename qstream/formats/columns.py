@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 
 from qstream.alarms.state import STATUS
-from qstream.arrays import Array, Floats
-from qstream.frame import Frame
+from qstream.core.arrays import Array, Floats
+from qstream.core.frame import Frame
 
 Cell: TypeAlias = str | int | float | None
 Columns: TypeAlias = dict[str, list[Cell]]

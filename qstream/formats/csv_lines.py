@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from qstream.arrays import Array
+from qstream.core.arrays import Array
 from qstream.formats.columns import Cell, TypedColumns
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")

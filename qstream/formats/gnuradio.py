@@ -4,8 +4,8 @@ import struct
 
 import numpy as np
 
-from qstream.arrays import Array
-from qstream.errors import RefusalError
+from qstream.core.arrays import Array
+from qstream.core.errors import RefusalError
 
 ITEM_TYPES = {"complex": "<c8", "float": "<f4", "int": "<i4", "short": "<i2", "byte": "i1"}
 """By their names in GNU Radio Companion."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from qstream.arrays import Array
+from qstream.core.arrays import Array
 from qstream.migration.filters import convert
 
 _NUMBERS = {1: "real", 2: "complex", 4: "quaternion"}

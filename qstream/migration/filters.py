@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from qstream.arrays import Array, Floats
+from qstream.core.arrays import Array, Floats
 
 _SIGNS = np.array([[1, 1, 1, 1], [1, -1, 1, -1], [1, -1, -1, 1], [1, 1, -1, -1]])
 _INVOLUTIONS = np.array([[1, 1, 1, 1], [1, 1, -1, -1], [1, -1, 1, -1], [1, -1, -1, 1]])

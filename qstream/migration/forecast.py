@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from qstream.arrays import Array
+from qstream.core.arrays import Array
 from qstream.migration.filters import convert
 
 _FAR, _MISSING = 2**32, 1

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from qstream import named
-from qstream.arrays import Array
+from qstream.core import named
+from qstream.core.arrays import Array
 
 _OF_TRACK = ("step_at", "seen_at", "whole_from", "scale", "issued", "errors")
 _UNCHANGED = (

@@ -11,8 +11,8 @@ import msgpack
 import numpy as np
 from numpy.lib.format import descr_to_dtype
 
-from qstream.arrays import Array
-from qstream.batch import run_number
+from qstream.core.arrays import Array
+from qstream.core.batch import run_number
 
 # Format 1 does not name a stage's task, but each had an array that no other had.
 _TASKS = {"screens": "forecast", "raw": "frequency", "channels": "beamform", "watch": "identify"}

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from qstream.arrays import Array
+from qstream.core.arrays import Array
 
 _METER_FIELDS = (
     *("flag", "clean", "calm", "flagged", "span", "fits", "level_only", "h", "slope"),

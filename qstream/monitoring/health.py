@@ -3,7 +3,7 @@
 import math
 from statistics import fmean
 
-from qstream.pipeline.group import Group
+from qstream.engine.group import Group
 
 _RECENT_SECONDS, _RECENT_SAMPLES = 30.0, 20
 

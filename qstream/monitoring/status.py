@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 from qstream.alarms.table import AlarmTable
 from qstream.archive.recorder import Recorder
+from qstream.engine.results import Results
+from qstream.engine.router import Router
+from qstream.engine.snapshot import Key
 from qstream.monitoring.health import Health
-from qstream.pipeline.results import Results
-from qstream.pipeline.router import Router
-from qstream.pipeline.snapshot import Key
-from qstream.stages.task import Task
-from qstream.transports.counters import ConnectionCounts, Link
+from qstream.net.counters import ConnectionCounts, Link
+from qstream.toolkit.task import Task
 
 LATENCY_BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1.0, 5.0)
 

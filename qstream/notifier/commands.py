@@ -20,9 +20,9 @@ from qstream.alarms.state import (
     AlarmName,
     AlarmState,
 )
-from qstream.notifier.protocol import CommandSetup, Report
+from qstream.net.background import wait_for_event
+from qstream.notifier.protocol import CommandSetup, StatusReport
 from qstream.notifier.sink import Sink
-from qstream.transports.tasks import wait_for_event
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ class Commands(Sink):
     def note_takeover(self) -> None:
         self._run_all_at = time.monotonic() + _SETTLE_SECONDS
 
-    def review(self, report: Report) -> None:
+    def review(self, report: StatusReport) -> None:
         self._is_working = report.is_working
         if time.monotonic() > self._run_all_at:
             self._run_all_at = math.inf

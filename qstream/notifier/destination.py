@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from qstream.notifier.digest import Digest, Record
-from qstream.notifier.services import Exchange, Message, Outcome, Service
-from qstream.transports.tasks import in_thread, wait_for_event
+from qstream.net.background import in_thread, wait_for_event
+from qstream.notifier.digest import AlarmRecord, Digest
+from qstream.notifier.services import Exchange, Notification, SendResult, Service
 
 log = logging.getLogger(__name__)
 
@@ -63,33 +63,33 @@ class Destination:
             message, records = compose(due, self._longest_text)
             self.digest.note_sending(records)
             outcome = await self._try(service, message)
-            failures = 0 if outcome is Outcome.DELIVERED else failures + 1
-            if outcome is Outcome.DELIVERED:
+            failures = 0 if outcome is SendResult.DELIVERED else failures + 1
+            if outcome is SendResult.DELIVERED:
                 self.digest.note_delivered(records, time.time())
                 self._longest_text = min(self._longest_text * 5 // 4, service.longest_text)
-            elif outcome is Outcome.DOUBTFUL:
+            elif outcome is SendResult.DOUBTFUL:
                 self.digest.note_doubtful(records, time.time())
-            self._on_try(outcome is Outcome.DELIVERED)
-            if outcome is Outcome.UNREACHED:
+            self._on_try(outcome is SendResult.DELIVERED)
+            if outcome is SendResult.UNREACHED:
                 return False
             # A service may take less than Apprise knows, as a gateway behind a webhook does.
             is_long = len(records) > 1 and len(message.text) > _SHORTEST_TEXT
             if failures and is_long:
                 self._longest_text = max(len(message.text) // 2, _SHORTEST_TEXT)
-            if failures and not (is_long and outcome is Outcome.REFUSED):
+            if failures and not (is_long and outcome is SendResult.REFUSED):
                 failed |= {key: record.untold for key, record in records.items()}
         return False
 
-    async def _try(self, service: Service, message: Message) -> Outcome:
+    async def _try(self, service: Service, message: Notification) -> SendResult:
         exchange = Exchange()
         try:
             async with asyncio.timeout(service.deadline):
                 outcome = await in_thread(partial(service.send, message, exchange))
         except TimeoutError:
-            outcome = Outcome.DOUBTFUL if exchange.has_sent else Outcome.UNREACHED
+            outcome = SendResult.DOUBTFUL if exchange.has_sent else SendResult.UNREACHED
         finally:
             exchange.abort()
-        self.is_failing = outcome is not Outcome.DELIVERED
+        self.is_failing = outcome is not SendResult.DELIVERED
         if self.is_failing:
             failure = "can't notify %s of %r, and will try again: %s"
             kind = {"kind": f"{self._sink} {service.label}"}
@@ -99,7 +99,9 @@ class Destination:
         return outcome
 
 
-def compose(due: dict[str, Record], longest: int) -> tuple[Message, dict[str, Record]]:
+def compose(
+    due: dict[str, AlarmRecord], longest: int
+) -> tuple[Notification, dict[str, AlarmRecord]]:
     """The next message of at most `longest` characters, and the records that it tells of."""
     messages = [record.message() for record in due.values()]
     lines = [each.text for each in messages[: 1 if len(due) <= _SINGLY else None]]
@@ -115,4 +117,4 @@ def compose(due: dict[str, Record], longest: int) -> tuple[Message, dict[str, Re
     statuses = [each.status for each in messages[:count]]
     title = f"{count} changes of alarms, {statuses.count('raised')} of them to raised"
     status = next((each for each in ("raised", "unknown") if each in statuses), first.status)
-    return Message(status, title, text), told
+    return Notification(status, title, text), told

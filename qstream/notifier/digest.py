@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from qstream.alarms.state import CLEARED, GRAVITY, RAISED, UNKNOWN
 from qstream.alarms.text import local_time
-from qstream.notifier.services import Message
+from qstream.notifier.services import Notification
 
 AT_ONCE = 3
 """Messages about one alarm within a window, after which good news waits for the window's end."""
@@ -19,13 +19,13 @@ DAEMON, FAULT = "(daemon)", "(fault) "
 
 
 @dataclass(slots=True)
-class Record:
+class AlarmRecord:
     """One alarm. Its times are Unix times, since they are saved."""
 
     status: str = ""
     title: str = ""
     text: str = ""
-    """With the two above, the `Message` of its present state."""
+    """With the two above, the `Notification` of its present state."""
     state: int = CLEARED
     told: int = CLEARED
     untold: int = 0
@@ -64,16 +64,18 @@ class Record:
     def has_passed_storm(self) -> bool:
         return bool(self.storm) and self.state != RAISED
 
-    def message(self) -> Message:
+    def message(self) -> Notification:
         if self.is_suspended:
-            return Message("unknown", self.storm_title, f"{self.storm} Its state is now unknown.")
+            return Notification(
+                "unknown", self.storm_title, f"{self.storm} Its state is now unknown."
+            )
         sentences = [self.text]
         if self.has_passed_storm:
             sentences.append(self.storm)
         if self.untold > 1 + len(sentences[1:]):
             since = local_time(self.first_untold)
             sentences.append(f"It has changed {self.untold} times since {since}.")
-        return Message(self.status, self.title, " ".join(sentences))
+        return Notification(self.status, self.title, " ".join(sentences))
 
     def brief(self) -> str:
         """A line that names the alarm and its state."""
@@ -84,13 +86,13 @@ class Record:
         return f"{self.title}, and was raised" if self.has_passed_storm else self.title
 
 
-_values = operator.attrgetter(*(each.name for each in fields(Record)))
+_values = operator.attrgetter(*(each.name for each in fields(AlarmRecord)))
 
 
 class Digest:
     """A state that is graver than the one last told never waits, so nobody is falsely at ease."""
 
-    def __init__(self, window: float, records: dict[str, Record] | None = None) -> None:
+    def __init__(self, window: float, records: dict[str, AlarmRecord] | None = None) -> None:
         self.window = window
         self._records = records or {}
         """Without those that are cleared, were told so, and have been quiet for a window."""
@@ -99,7 +101,7 @@ class Digest:
 
     @classmethod
     def load(cls, window: float, saved: dict[str, list[Any]]) -> Self:
-        return cls(window, {key: Record.load(values) for key, values in saved.items()})
+        return cls(window, {key: AlarmRecord.load(values) for key, values in saved.items()})
 
     def save(self) -> dict[str, tuple[Any, ...]]:
         return {key: _values(record) for key, record in self._records.items()}
@@ -118,10 +120,10 @@ class Digest:
         return sum(bool(record.untold) for record in self._records.values())
 
     def take(
-        self, key: str, state: int, message: Message, now: float, *, is_news: bool = False
+        self, key: str, state: int, message: Notification, now: float, *, is_news: bool = False
     ) -> bool:
         """Take a present state. Gives whether it is a change, or `is_news` all the same."""
-        record = self._records.get(key) or Record()
+        record = self._records.get(key) or AlarmRecord()
         record.status, record.title, record.text = message
         is_news |= record.was_raised
         record.is_suspended = record.was_raised = record.is_last = False
@@ -165,7 +167,7 @@ class Digest:
         if record := self._records.get(key):
             record.is_last = True
 
-    def due(self, now: float) -> dict[str, Record]:
+    def due(self, now: float) -> dict[str, AlarmRecord]:
         """Copies of the records to tell now, the gravest first."""
         for key in [key for key, record in self._records.items() if self._is_spent(record, now)]:
             del self._records[key]
@@ -173,29 +175,31 @@ class Digest:
         due.sort(key=lambda each: (-each[1].gravity, each[1].has_passed_storm))
         return {key: replace(record) for key, record in due}
 
-    def note_sending(self, copies: dict[str, Record]) -> None:
+    def note_sending(self, copies: dict[str, AlarmRecord]) -> None:
         self._has_reassured |= any(copy.state == CLEARED for copy in copies.values())
 
-    def note_delivered(self, copies: dict[str, Record], now: float) -> None:
+    def note_delivered(self, copies: dict[str, AlarmRecord], now: float) -> None:
         for record, copy in self._originals(copies.items()):
             if not copy.doubtful_tries:
                 self._count_message(record, copy, now)
             record.untold, record.doubtful_tries = record.untold - copy.untold, 0
             record.storm = "" if record.storm == copy.storm else record.storm
 
-    def note_doubtful(self, copies: dict[str, Record], now: float) -> None:
+    def note_doubtful(self, copies: dict[str, AlarmRecord], now: float) -> None:
         for record, copy in self._originals(copies.items()):
             if not copy.doubtful_tries:
                 self._count_message(record, copy, now)
             if record.untold == copy.untold:
                 record.doubtful_tries, record.last_try = record.doubtful_tries + 1, now
 
-    def _originals(self, copies: Iterable[tuple[str, Record]]) -> Iterator[tuple[Record, Record]]:
+    def _originals(
+        self, copies: Iterable[tuple[str, AlarmRecord]]
+    ) -> Iterator[tuple[AlarmRecord, AlarmRecord]]:
         for key, copy in copies:
             if (record := self._records.get(key)) and record.untold >= copy.untold:
                 yield record, copy
 
-    def _count_message(self, record: Record, copy: Record, now: float) -> None:
+    def _count_message(self, record: AlarmRecord, copy: AlarmRecord, now: float) -> None:
         # It may have been suspended while the message was under way.
         record.told = UNKNOWN if record.is_suspended and copy.state == RAISED else copy.state
         if record is self._records.get(DAEMON) and copy.state == UNKNOWN:
@@ -208,7 +212,7 @@ class Digest:
             flaps = record.sent >= AT_ONCE and self._is_within(record.window, copy.first_untold)
             record.window, record.sent = now, AT_ONCE if flaps else 1
 
-    def _is_due(self, record: Record, now: float) -> bool:
+    def _is_due(self, record: AlarmRecord, now: float) -> bool:
         if not record.untold or (record.is_suspended and not record.storm):
             return False
         if tries := record.doubtful_tries:
@@ -216,7 +220,7 @@ class Digest:
         is_graver = record.gravity > GRAVITY[record.told]
         return is_graver or record.sent < AT_ONCE or not self._is_within(record.window, now)
 
-    def _is_spent(self, record: Record, now: float) -> bool:
+    def _is_spent(self, record: AlarmRecord, now: float) -> bool:
         is_calm = record.state == record.told == CLEARED and not self._is_within(record.window, now)
         return not record.untold and (is_calm or record.is_last)
 

@@ -1,11 +1,13 @@
 """A `notify` sink: which of the alarms' states are news to people."""
 
 import asyncio
+import hashlib
 import logging
 import math
 import time
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from qstream.alarms import text
 from qstream.alarms.state import (
@@ -25,13 +27,14 @@ from qstream.alarms.state import (
     AlarmName,
     AlarmState,
 )
+from qstream.migration import notifications as old
+from qstream.net.background import in_thread
+from qstream.net.saved import StateFile
 from qstream.notifier.destination import Destination
-from qstream.notifier.digest import DAEMON, FAULT, Digest
-from qstream.notifier.protocol import NotifySetup, Report
-from qstream.notifier.services import Message
+from qstream.notifier.digest import DAEMON, FAULT, AlarmRecord, Digest
+from qstream.notifier.protocol import NotifySetup, StatusReport
+from qstream.notifier.services import Notification
 from qstream.notifier.sink import Sink
-from qstream.notifier.stored import Stored
-from qstream.transports.tasks import in_thread
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +45,66 @@ _BRIEF_SECONDS = 5.0
 """After a start, a silence or a want of verdicts that ends within this time is not told."""
 _TAKEOVER_SECONDS = 60.0
 _LAST_ROUNDS = 3
+
+
+class Stored:
+    """What a `notify` sink keeps through a restart, in `sink-NAME.json`."""
+
+    def __init__(self, folder: Path | None, sink: str, setup: NotifySetup) -> None:
+        self._file = StateFile.read(folder, f"sink-{sink}")
+        self._digests: dict[str, Digest] = {}
+        """By a hash of their URL."""
+        self.in_outage = False
+        """Whether the last daemon ended, and people have yet to be told of a recovery."""
+        try:
+            self._load(self._file.content, setup)
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            self._digests = {}
+            self._file.set_aside(error)
+
+    @property
+    def is_kept(self) -> bool:
+        return self._file.path is not None
+
+    def _load(self, content: dict[str, Any], setup: NotifySetup) -> None:
+        if old.is_old(content):
+            for key in map(_key, setup.urls):
+                records = {
+                    name: AlarmRecord(**each) for name, each in old.migrate(content, key).items()
+                }
+                self._digests[key] = Digest(setup.summary, records)
+        elif content:
+            self.in_outage = bool(content["in_outage"])
+            saved = content["destinations"].items()
+            self._digests = {key: Digest.load(setup.summary, records) for key, records in saved}
+        for digest in self._digests.values():
+            for key in digest:
+                if key != DAEMON and not key.startswith(FAULT):
+                    digest.suspend(key)
+
+    @property
+    def faults(self) -> set[str]:
+        keys = (key for digest in self._digests.values() for key in digest)
+        return {key.removeprefix(FAULT) for key in keys if key.startswith(FAULT)}
+
+    def digests_for(self, setup: NotifySetup) -> dict[str, Digest]:
+        """By URL. A new one may mend one that has gone, so it starts with what that was owed."""
+        keys = {url: _key(url) for url in setup.urls}
+        gone = (digest for key, digest in self._digests.items() if key not in keys.values())
+        owed = next(gone, Digest(setup.summary))
+        digests = {url: self._digests.get(key) or owed.for_successor() for url, key in keys.items()}
+        self._digests = {keys[url]: digest for url, digest in digests.items()}
+        for digest in digests.values():
+            digest.window = setup.summary
+        return digests
+
+    def snapshot(self, in_outage: bool) -> StateFile:
+        digests = {key: digest.save() for key, digest in self._digests.items()}
+        return self._file._replace(content={"in_outage": in_outage, "destinations": digests})
+
+
+def _key(url: str) -> str:
+    return hashlib.sha256(url.encode()).hexdigest()[:16]
 
 
 class Notifications(Sink):
@@ -113,7 +176,7 @@ class Notifications(Sink):
     def note_takeover(self) -> None:
         self._begin_outage()
 
-    def review(self, report: Report) -> None:
+    def review(self, report: StatusReport) -> None:
         now = time.monotonic()
         for name in [name for name, news in self._provisional.items() if news < now]:
             # The outage's own message covers a warm-up, however long the horizon makes it.
@@ -134,7 +197,7 @@ class Notifications(Sink):
 
     def _tell(self, state: AlarmState, *, is_news: bool = False) -> None:
         key = state.name.topic
-        message = Message(state.status, text.title(state), text.sentence(state))
+        message = Notification(state.status, text.title(state), text.sentence(state))
         for digest in self._post(key, state.state, message, is_news=is_news):
             if state.state == RAISED:
                 digest.note_storm(key, text.title(state, "was"), text.sentence(state, "was"))
@@ -150,26 +213,28 @@ class Notifications(Sink):
         alarms = "1 alarm is" if unknown == 1 else f"{unknown} alarms are"
         title = f"qstream {_OUTAGES[reason]}"
         detail = f"{title}, so {alarms} unknown and can't warn you, {_now()}."
-        self._post(DAEMON, UNKNOWN, Message("unknown", title, detail))
+        self._post(DAEMON, UNKNOWN, Notification("unknown", title, detail))
 
     def _tell_recovery(self, *, is_news: bool) -> None:
         counts = [f"{self._tally[n]} {STATUS[n]}" for n in GRAVEST_FIRST if self._tally[n]]
         title = "qstream is working again"
         detail = f"{title}. Its alarms: {', '.join(counts) or 'none'}, {_now()}."
-        self._post(DAEMON, CLEARED, Message("info", title, detail), is_news=is_news)
+        self._post(DAEMON, CLEARED, Notification("info", title, detail), is_news=is_news)
 
     def _review_faults(self, faults: dict[str, str]) -> None:
         for subject, fault in faults.items():
             title = f"qstream has a fault with its {subject}"
-            self._post(FAULT + subject, UNKNOWN, Message("unknown", title, f"{title}: {fault}"))
+            self._post(
+                FAULT + subject, UNKNOWN, Notification("unknown", title, f"{title}: {fault}")
+            )
         for subject in self._faults - faults.keys() if self._outage_at is None else ():
             title = f"qstream's {subject} is in order again"
-            self._post(FAULT + subject, CLEARED, Message("info", title, f"{title}, {_now()}."))
+            self._post(FAULT + subject, CLEARED, Notification("info", title, f"{title}, {_now()}."))
             self._faults.remove(subject)
         self._faults.update(faults)
 
     def _post(
-        self, key: str, state: int, message: Message, *, is_news: bool = False
+        self, key: str, state: int, message: Notification, *, is_news: bool = False
     ) -> list[Digest]:
         """Gives the digests to which it is a change."""
         changed = []

@@ -1,26 +1,80 @@
 """The notifier's life: follow the daemon's reports, and have the last word when they end."""
 
 import asyncio
+import errno
+import hashlib
 import logging
+import os
 import socket
+import struct
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 from qstream.alarms.state import REMOVED, STALLED, STOPPED, AlarmName, AlarmState
-from qstream.logs import configure_logs
+from qstream.core.logs import configure_logs
+from qstream.net.background import until
 from qstream.notifier import protocol
 from qstream.notifier.commands import Commands
 from qstream.notifier.notifications import Notifications
-from qstream.notifier.protocol import LAST_WORD_SECONDS, CommandSetup, Counts, Report, Setup
+from qstream.notifier.protocol import LAST_WORD_SECONDS, CommandSetup, Counts, Setup, StatusReport
 from qstream.notifier.sink import Sink
-from qstream.notifier.succession import Succession
-from qstream.transports.tasks import until
 
 log = logging.getLogger("qstream.notifier")
+
+_LONGEST_WAIT = 3.0
+_CREDENTIALS = struct.Struct("iII")
 
 _CLOSING_SECONDS = 1.0
 """The part of the last word's time that is kept for saving."""
 _RETIRING_SECONDS = 2.0
+
+
+class Succession:
+    """Keeps a dead daemon's notifier from speaking after that of the daemon which replaces it.
+
+    Each binds a name in Linux's abstract namespace, which needs no disk and is freed at its exit.
+    The newer one asks for the name by connecting to it.
+    """
+
+    def __init__(self, identity: str) -> None:
+        digest = hashlib.sha256(os.fsencode(identity)).hexdigest()[:32]
+        self._name = f"\0qstream-notifier-{os.getuid()}-{digest}"
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.setblocking(False)
+        self._is_bound = False
+
+    async def claim(self) -> None:
+        """Wait until any earlier notifier has exited."""
+        deadline = time.monotonic() + _LONGEST_WAIT
+        while self._is_taken():
+            if time.monotonic() > deadline:
+                log.warning("an earlier notifier does not give way")
+                return
+            with socket.socket(socket.AF_UNIX) as request, suppress(OSError):
+                request.setblocking(False)
+                request.connect(self._name)
+            await asyncio.sleep(0.05)
+
+    def _is_taken(self) -> bool:
+        try:
+            self._socket.bind(self._name)
+        except OSError as error:
+            return error.errno == errno.EADDRINUSE
+        self._socket.listen()
+        self._is_bound = True
+        return False
+
+    def has_successor(self) -> bool:
+        """Whether a newer notifier of the same user has asked for the name."""
+        with suppress(BlockingIOError):
+            while self._is_bound:
+                with self._socket.accept()[0] as request:
+                    peer = request.getsockopt(
+                        socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size
+                    )
+                if _CREDENTIALS.unpack(peer)[1] == os.getuid():
+                    return True
+        return False
 
 
 class Notifier:
@@ -28,7 +82,7 @@ class Notifier:
         self._setup, self._tasks = setup._replace(sinks={}), tasks
         self._states: dict[AlarmName, AlarmState] = {}
         """As the daemon last reported them."""
-        self._last = Report([], False, {}, 0)
+        self._last = StatusReport([], False, {}, 0)
         self._is_lost = False
         self._sinks: dict[str, Sink] = {}
         self._running: dict[str, asyncio.Task[None]] = {}
@@ -79,7 +133,7 @@ class Notifier:
         await asyncio.wait([task], timeout=_CLOSING_SECONDS)
         task.cancel()  # Its disk has stalled.
 
-    def follow(self, report: Report) -> dict[str, Counts]:
+    def follow(self, report: StatusReport) -> dict[str, Counts]:
         for change in report.changes:
             if isinstance(change, AlarmState):
                 self._states[change.name] = change
@@ -145,10 +199,12 @@ async def serve(descriptor: int) -> None:
             log.warning("the notifier exits before it has delivered all of its last word")
 
 
-async def _next_message(reader: asyncio.StreamReader, notifier: Notifier) -> Setup | Report | None:
+async def _next_message(
+    reader: asyncio.StreamReader, notifier: Notifier
+) -> Setup | StatusReport | None:
     message = asyncio.create_task(protocol.receive(reader))
     if not (await asyncio.wait([message], timeout=notifier.patience))[0]:
         log.error("the daemon has not answered for %g s", notifier.patience)
         notifier.lose(STALLED)
-    received: Setup | Report | None = await message
+    received: Setup | StatusReport | None = await message
     return received

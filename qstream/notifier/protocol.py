@@ -35,12 +35,12 @@ class Setup(NamedTuple):
     identity: str
     """The same for a daemon and for one that replaces it."""
     patience: float
-    """The seconds without a `Report` after which the daemon has stopped answering."""
+    """The seconds without a `StatusReport` after which the daemon has stopped answering."""
     log_format: str
     log_level: str
 
 
-class Report(NamedTuple):
+class StatusReport(NamedTuple):
     """From the daemon: at each change, and several times a second."""
 
     changes: list[AlarmState | AlarmName]
@@ -54,14 +54,14 @@ class Report(NamedTuple):
 
 @dataclass(slots=True)
 class Counts:
-    """From the notifier, for each sink, in answer to a `Report`: the counts since its last."""
+    """The notifier's answer to a `StatusReport`, for each sink: the counts since its last."""
 
     connected: bool = True
     messages: int = 0
     missed: int = 0
 
 
-def send(writer: asyncio.StreamWriter, message: Setup | Report | dict[str, Counts]) -> None:
+def send(writer: asyncio.StreamWriter, message: Setup | StatusReport | dict[str, Counts]) -> None:
     if not writer.is_closing():
         data = pickle.dumps(message)
         writer.write(len(data).to_bytes(_LENGTH_BYTES) + data)

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from qstream.errors import InputError
+from qstream.core.errors import InputError
 
 DEADLINE_SECONDS = 10.0
 """The longest that a try may last, for each recipient."""
@@ -25,14 +25,14 @@ for _library in ("apprise", "urllib3"):  # Their messages quote URLs, which hold
     logging.getLogger(_library).propagate = False
 
 
-class Message(NamedTuple):
+class Notification(NamedTuple):
     status: str
     """An alarm's, or any other word for mere information."""
     title: str
     text: str
 
 
-class Outcome(enum.Enum):
+class SendResult(enum.Enum):
     """Of a try. The value says why it failed."""
 
     DELIVERED = ""
@@ -79,19 +79,19 @@ class Service:
         title = plugin.title_maxlen if plugin.overflow_amalgamate_title else 0
         self.longest_text: int = max(plugin.body_maxlen - title, plugin.body_maxlen // 2)
 
-    def send(self, message: Message, exchange: Exchange) -> Outcome:
+    def send(self, message: Notification, exchange: Exchange) -> SendResult:
         """It blocks."""
         _watch_exchanges()
         plugin, _sending.exchange = self._plugin, exchange
         # Where there are no titles, Apprise would put this one before the text.
         title, kind = message.title[: plugin.title_maxlen], _KINDS.get(message.status, "info")
         if self._client.notify(message.text, title, kind, body_format="text"):
-            return Outcome.DELIVERED
+            return SendResult.DELIVERED
         if not exchange.has_sent:
-            return Outcome.UNREACHED
+            return SendResult.UNREACHED
         timeout = min(plugin.socket_read_timeout, plugin.socket_connect_timeout)
         is_unanswered = time.monotonic() - exchange.last_sent > 0.9 * timeout
-        return Outcome.DOUBTFUL if is_unanswered or len(plugin) > 1 else Outcome.REFUSED
+        return SendResult.DOUBTFUL if is_unanswered or len(plugin) > 1 else SendResult.REFUSED
 
 
 @functools.cache

@@ -8,12 +8,12 @@ from typing import Literal, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from qstream.alarms.groups import check_pattern
-from qstream.errors import InputError
+from qstream.core.errors import InputError
+from qstream.core.settings import LocalPath, Names, Seconds, compile_patterns
+from qstream.net.credentials import read_secret
+from qstream.net.link import Context, TransportSettings
 from qstream.notifier.protocol import CommandSetup, NotifySetup
 from qstream.notifier.services import Service
-from qstream.settings import LocalPath, Names, Seconds, compile_patterns
-from qstream.transports.credentials import read_secret
-from qstream.transports.link import Context, TransportSettings
 
 
 class AlarmSink(TransportSettings):

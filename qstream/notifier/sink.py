@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from qstream.alarms.state import AlarmName, AlarmState
-from qstream.notifier.protocol import Counts, Report
+from qstream.notifier.protocol import Counts, StatusReport
 
 
 class Sink(ABC):
@@ -21,7 +21,7 @@ class Sink(ABC):
         """One of its alarms has been removed, or has gone to another worker."""
 
     @abstractmethod
-    def review(self, report: Report) -> None:
+    def review(self, report: StatusReport) -> None:
         """Take the daemon's own condition, after the changes in its report."""
 
     @abstractmethod

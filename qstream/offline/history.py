@@ -9,18 +9,17 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from qstream.compiler import is_plain, plain_python
-from qstream.errors import InputError
-from qstream.frame import Frame
-from qstream.offline.driver import OfflineDriver
-from qstream.offline.interleaving import interleaved, pieces
-from qstream.pipeline.snapshot import ANY_STREAM
-from qstream.settings import Limits, first_sensor
-from qstream.stages.settings import HistorySettings
-from qstream.stages.task import Task
+from qstream.core.compiler import is_plain, plain_python
+from qstream.core.errors import InputError
+from qstream.core.frame import Frame
+from qstream.core.settings import Limits, first_sensor
+from qstream.engine.snapshot import ANY_STREAM
+from qstream.offline.driver import OfflineDriver, interleaved, pieces
+from qstream.toolkit.settings import HistorySettings
+from qstream.toolkit.task import Task
 
 if TYPE_CHECKING:
-    from qstream.formats.recording import Recording
+    from qstream.recordings.recording import Recording
 
 log = logging.getLogger(__name__)
 
@@ -56,8 +55,8 @@ def learn(name: str, task: Task, limits: Limits) -> dict[str, dict[str, Any]]:
 
 def _open(name: str, task: Task, history: HistorySettings, limits: Limits) -> "Recording":
     # The readers load pandas, which a daemon with no history is spared.
-    from qstream.formats.options import Options
-    from qstream.formats.recording import open_recording
+    from qstream.decode.options import Options
+    from qstream.recordings.recording import open_recording
 
     if not (paths := sorted(map(Path, glob.glob(str(history.files))))):  # noqa: PTH207
         raise InputError(f"stage {name}: its history {history.files} matches no file")

@@ -5,21 +5,66 @@ and so takes from their error the share μ D, with D = G Zᵀ. The gain G is Z f
 Z (ZᵀZ + δI)⁻¹ for NLMS and affine projection.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike
 
-from qstream.arrays import Array, Floats
+from qstream.core.arrays import Array, Floats, Integers
+from qstream.core.errors import InputError
 from qstream.filters import APA, NLMS, Filter
 from qstream.filters.apa import DEPENDENT
 from qstream.filters.level import RELATIVE_DELTA
-from qstream.filters.limits import TINY
-from qstream.theory.regressors import energies
+from qstream.filters.limits import HUGE, TINY
+from qstream.filters.samples import as_numbers
+
+_RUN = 256
+_LEAST_PER_WEIGHT = 3
 
 _UNEXCITED = 1e-12
 _CHUNK = 1024
+
+
+def samples(filter: Filter, x: ArrayLike) -> Floats:
+    """An `x` that the filter's `run` would take, as floats (n, nodes, 1 or taps, parts)."""
+    given, (series, tapped) = as_numbers(filter.model, "x", x), filter.sample_shapes.inputs
+    if not given.ndim or given.shape[1:] not in (series, tapped):
+        raise InputError(f"each sample of x must have the shape {series} or {tapped}")
+    if len(given) < (least := filter.taps + getattr(filter, "order", 1)):
+        raise InputError(f"x must have at least {least} samples, got {len(given)}")
+    return given.view(np.float64).reshape(len(given), filter.nodes, -1, filter.model.parts)
+
+
+def regressors(filter: Filter, x: ArrayLike) -> Floats:
+    """Likewise, as whole regressors (n, nodes, taps, parts)."""
+    return delayed(samples(filter, x), filter.taps)
+
+
+def energies(x: Floats) -> Floats:
+    """|x|² of each regressor, as (n, nodes); NaN for one that a filter would not use."""
+    squares = np.einsum("nklp,nklp->nk", x, x)
+    return np.where(squares < HUGE**2, squares, np.nan)
+
+
+def delayed(x: Floats, taps: int) -> Floats:
+    """Each full delay line of a series (n, nodes, 1, parts). An x with all its taps is kept."""
+    if x.shape[2] == taps:
+        return x
+    return sliding_window_view(x[:, :, 0], taps, axis=0)[..., ::-1].swapaxes(2, 3)
+
+
+def thinned(x: Floats, floats: int) -> Floats:
+    """Regressors of about this many floats in all: runs from all over the record, parted by NaN."""
+    runs = max(floats // x[0].size, _LEAST_PER_WEIGHT * x[0, 0].size) // _RUN + 1
+    if runs * _RUN >= len(x):
+        return x
+    starts = np.linspace(0, len(x) - _RUN, runs).astype(int)
+    kept: Floats = x[np.add.outer(starts, np.arange(_RUN)).ravel()]
+    kept[_RUN::_RUN] = np.nan
+    return kept
 
 
 def has_signal(x: Floats, order: int) -> Array:
@@ -138,3 +183,34 @@ def _sum_of_outer(a: Floats, b: Floats) -> Floats:
 
 def _diagonal_of_outer(a: Floats, b: Floats) -> Floats:
     return np.asarray(np.einsum("ni,ni->i", a.reshape(-1, a.shape[-1]), b.reshape(-1, b.shape[-1])))
+
+
+def require(filter: Filter, kinds: str, *rules: type[Filter]) -> Any:
+    """The filter, if its update is that of one of the rules and the theory covers its settings."""
+    known = getattr(type(filter), "update", None) in [rule.update for rule in rules]
+    if not known or getattr(filter, "leakage", False) or getattr(filter, "bounded", False):
+        wanted = f"a filter that is {kinds}, without leakage and not bounded"
+        raise InputError(f"expected {wanted}, got {filter!r}")
+    if filter.topology.is_linked or isinstance(getattr(filter, "mu", None), tuple):
+        wanted = "a ring with perfect links or lone nodes, with one step for all"
+        raise InputError(f"the theory covers {wanted}, got {filter!r}")
+    return filter
+
+
+def noise_variances(filter: Filter, given: ArrayLike) -> Floats:
+    """One for each node, with NaN where it is not known."""
+    noise = np.asarray(given)
+    fits = noise.dtype.kind in "iuf" and noise.shape in ((), (1,), (filter.nodes,))
+    if not fits or np.any((noise < 0) | (noise >= HUGE)):
+        raise InputError(f"noise_variance must be one variance, or {filter.nodes}: one a node")
+    if np.isnan(noise).all():
+        raise InputError("noise_variance must be known for at least one node, got only NaN")
+    return np.full(filter.nodes, noise, dtype=np.float64)
+
+
+def rings(filter: Filter, x: Floats, known: ArrayLike = True) -> Iterator[Integers]:
+    """Each set of nodes that share weights, of those that are `known` and have a signal."""
+    live = np.flatnonzero(has_signal(x, getattr(filter, "order", 1)) & np.asarray(known))
+    if not len(live):
+        raise InputError("x must have a run of finite samples that are not all zero")
+    yield from [live] if filter.cooperation == "ring" else live[:, None]

@@ -3,12 +3,19 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qstream.arrays import Floats
-from qstream.errors import InputError
+from qstream.core.arrays import Floats
+from qstream.core.errors import InputError
 from qstream.filters import APA, LMS, NLMS, RLS, Filter
-from qstream.theory.arguments import noise_variances, require, rings
-from qstream.theory.moments import Moments, regulariser
-from qstream.theory.regressors import energies, regressors, thinned
+from qstream.theory.moments import (
+    Moments,
+    energies,
+    noise_variances,
+    regressors,
+    regulariser,
+    require,
+    rings,
+    thinned,
+)
 
 EXACT_INPUTS = 16
 """E[D ⊗ D] grows as the fourth power of a regressor's floats, so beyond this it is not formed."""

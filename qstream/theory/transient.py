@@ -13,13 +13,20 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qstream.arrays import Floats
-from qstream.errors import InputError
+from qstream.core.arrays import Floats
+from qstream.core.errors import InputError
 from qstream.filters import LMS, NLMS, Filter
 from qstream.filters.ensemble import LearningCurve
-from qstream.theory.arguments import noise_variances, require, rings
-from qstream.theory.moments import Moments, regulariser
-from qstream.theory.regressors import delayed, samples, thinned
+from qstream.theory.moments import (
+    Moments,
+    delayed,
+    noise_variances,
+    regulariser,
+    require,
+    rings,
+    samples,
+    thinned,
+)
 
 _MOST_FLOATS = 2**24
 _CHUNK = 1024

@@ -16,7 +16,7 @@ import zmq
 
 from qstream import Frame
 from qstream.daemon.store import Store
-from qstream.transports.zeromq import write_parts
+from qstream.net.zeromq import write_parts
 from testbed.live import FORECAST, PULL_AND_PUSH, LiveDaemon, wait_until
 from testbed.load import connected, gusty_wind, waiting
 

@@ -23,10 +23,9 @@ import zmq
 
 from qstream import Frame
 from qstream.config import load
+from qstream.core.settings import Limits
 from qstream.formats import message
-from qstream.settings import Limits
-from qstream.transports.sockets import Socket
-from qstream.transports.zeromq import write_parts
+from qstream.net.zeromq import Socket, write_parts
 from testbed import fleet
 from testbed.live import LiveDaemon
 from testbed.load import connected, gusty_wind

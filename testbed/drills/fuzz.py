@@ -26,11 +26,11 @@ import zmq
 
 import qstream
 from qstream import Frame, InputError, Subscriber
-from qstream.arrays import Floats
 from qstream.cli import feeds
-from qstream.formats.options import Options
-from qstream.formats.recording import open_recording
-from qstream.transports.zeromq import write_parts
+from qstream.core.arrays import Floats
+from qstream.decode.options import Options
+from qstream.net.zeromq import write_parts
+from qstream.recordings.recording import open_recording
 from testbed import writers
 from testbed.drills.mutations import mutate_bytes, mutate_message
 from testbed.live import FORECAST, PULL_AND_PUSH, LiveDaemon, wait_until

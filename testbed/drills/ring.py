@@ -16,9 +16,9 @@ import numpy as np
 import zmq
 
 from qstream import Frame, IncAAPA
-from qstream.arrays import Complexes
-from qstream.settings import Limits
-from qstream.transports.zeromq import read_parts, write_parts
+from qstream.core.arrays import Complexes
+from qstream.core.settings import Limits
+from qstream.net.zeromq import read_parts, write_parts
 from sensors.network import Network
 from testbed.fleet import Server
 from testbed.live import PULL_AND_PUSH, LiveDaemon, wait_until

@@ -1,9 +1,9 @@
 import math
 
-from qstream.daemon.cluster.disturbances import Disturbances
+from qstream.cluster.state import Disturbances
+from qstream.engine.results import Event
 from qstream.formats import checkpoint
-from qstream.pipeline.results import Event
-from tests.transports.waiting import alarm
+from tests.net.waiting import alarm
 
 
 def test_a_storm_is_remembered_through_checkpoints_and_an_outage_of_the_cluster_is_not():

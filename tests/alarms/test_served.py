@@ -9,8 +9,8 @@ from qstream.alarms import table
 from qstream.config import MetricsSettings
 from qstream.monitoring.status import Status
 from testbed.live import free_port
-from tests.page.serving import served
-from tests.transports.waiting import state_of
+from tests.daemon.web.serving import served
+from tests.net.waiting import state_of
 
 
 @pytest.mark.parametrize("path", ["/metrics", "/api/alarms"])

@@ -6,9 +6,9 @@ from qstream.alarms import table as module
 from qstream.alarms import text
 from qstream.alarms.state import NO_SAMPLES, REMOVED, RESTARTED, STALLED, AlarmName, Level
 from qstream.alarms.table import AlarmTable
-from qstream.errors import InputError
-from tests.transports.instruments import STAGES, configured
-from tests.transports.waiting import state_of
+from qstream.core.errors import InputError
+from tests.net.waiting import state_of
+from tests.sources.instruments import STAGES, configured
 
 
 def named(*streams):

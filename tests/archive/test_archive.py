@@ -16,11 +16,11 @@ from qstream.archive.recorder import Recorder
 from qstream.cli.report import figures
 from qstream.daemon.store.archive import Archive, under
 from qstream.daemon.store.folder import Folder
+from qstream.engine.router import Router
+from qstream.engine.snapshot import Key
 from qstream.formats.checkpoint import NewerFormatError
 from qstream.monitoring.status import CheckpointCounts
-from qstream.pipeline.router import Router
-from qstream.pipeline.snapshot import Key
-from tests.pipeline.echo import Echo, frame
+from tests.engine.echo import Echo, frame
 
 T, DAY, KEY = 1709632800.0, 86400.0, Key("echo", "s")
 ALWAYS = -np.inf, np.inf

@@ -19,7 +19,7 @@ from qstream.daemon.archiver import Archiver
 from qstream.monitoring.status import Status
 from testbed.live import LiveDaemon, wait_until
 from tests.cli.calls import T, call, write_table
-from tests.pipeline.echo import echo, frame
+from tests.engine.echo import echo, frame
 
 HOSTILE = "<img src=x onerror=alert(1)></svg>$x$&amp;"
 SITE = """

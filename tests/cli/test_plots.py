@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from qstream.cli.plots import trace
-from qstream.cli.plots.trace import BINS, Trace
-from qstream.stages.view import Span
+from qstream.cli.plots import record as trace
+from qstream.cli.plots.record import BINS, Trace
+from qstream.toolkit.view import Span
 from sensors.grid import Sag
 from tests.cli.calls import replay, write_table
-from tests.stages.frequency.stage import RATE, record
+from tests.tasks.frequency.stage import RATE, record
 
 
 @pytest.fixture

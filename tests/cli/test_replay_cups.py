@@ -6,7 +6,7 @@ import pytest
 
 from qstream import Flag
 from tests.cli.calls import call, replay
-from tests.stages.weather import START, intermittent
+from tests.tasks.forecast.weather import START, intermittent
 
 LIMIT = 20
 GUSTS = "--target", "gust", "--alarm-above", LIMIT

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from tests.cli.calls import breeze, call, replay, write_wind
-from tests.stages.weather import DT, LAG, START, records
+from tests.tasks.forecast.weather import DT, LAG, START, records
 
 GUSTS = "--target", "gust", "--horizon", "30min", "--alarm-above"
 ROWS = np.arange(300)

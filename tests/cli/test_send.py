@@ -6,8 +6,8 @@ import pytest
 import zmq
 
 from qstream import Subscriber
-from qstream.settings import Limits
-from qstream.transports.zeromq import read_parts
+from qstream.core.settings import Limits
+from qstream.net.zeromq import read_parts
 from testbed.live import FORECAST, PULL_AND_PUSH, LiveDaemon
 from tests.cli.calls import (
     T,

@@ -6,9 +6,9 @@ from typer.testing import CliRunner
 from qstream.cli import build_app
 from qstream.cli.feeds import FEEDS
 from qstream.cli.simulate import Simulator
-from qstream.errors import InputError
-from qstream.settings import Limits
-from qstream.transports.zeromq import read_parts
+from qstream.core.errors import InputError
+from qstream.core.settings import Limits
+from qstream.net.zeromq import read_parts
 from sensors.network import Network
 
 

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from qstream import InputError
 from qstream.cli.state import state
 from tests.daemon.lives import Life, contents
-from tests.pipeline.echo import Echo, frame
+from tests.engine.echo import Echo, frame
 from tests.released import archive, cases
 
 TASKS = {"echo": Echo(alarms={"high": {"above": 15}}), "other": Echo(streams=["a"])}

@@ -7,22 +7,21 @@ import typer
 from aiohttp import test_utils, web
 from rich.console import Console
 
-from qstream.cli.live.display import follow
-from qstream.cli.live.table import StreamTable
+from qstream.cli.live.table import StreamTable, follow
 from qstream.cli.top import metrics_url
 from qstream.config import MetricsSettings
-from qstream.errors import InputError
-from qstream.monitoring.readings import Key, Page, read_page
+from qstream.core.errors import InputError
+from qstream.monitoring.readings import ReadingKey, Scrape, read_page
 from qstream.monitoring.status import Status
-from tests.page.serving import served
-from tests.pipeline.echo import echo, frame
+from tests.daemon.web.serving import served
+from tests.engine.echo import echo, frame
 
 
 def draw(*pages, width=100, height=24):
     table = StreamTable("here")
     for second, readings in enumerate(pages):
-        keyed = {Key("s", name): {"stream_up": 1} | each for name, each in readings.items()}
-        table.add(Page(True, keyed), second)
+        keyed = {ReadingKey("s", name): {"stream_up": 1} | each for name, each in readings.items()}
+        table.add(Scrape(True, keyed), second)
     screen = io.StringIO()
     size = {"width": width, "height": height}
     Console(file=screen, force_terminal=True, color_system=None, **size).print(table)

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import zmq
 
-from qstream.frame import Frame
-from qstream.transports.zeromq import write_parts
+from qstream.core.frame import Frame
+from qstream.net.zeromq import write_parts
 from tests.cli.calls import T, call
 
 

@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 
 from qstream.config import StateSettings
 from qstream.daemon.checkpointer import Checkpointer
-from qstream.pipeline.router import Router
-from tests.pipeline.echo import Echo, column, frame
+from qstream.engine.router import Router
+from tests.engine.echo import Echo, column, frame
 
 
 class Life:

@@ -12,15 +12,15 @@ import numpy as np
 import pytest
 
 from qstream import InputError
+from qstream.core.settings import Limits
 from qstream.daemon import checkpointer
 from qstream.daemon.store import Store, database, events
 from qstream.daemon.store.checkpoints import CheckpointStore
+from qstream.engine.snapshot import Key
 from qstream.formats import checkpoint
-from qstream.pipeline.snapshot import Key
-from qstream.settings import Limits
 from testbed.live import LiveDaemon
 from tests.daemon.lives import Life, contents
-from tests.pipeline.echo import Echo, frame
+from tests.engine.echo import Echo, frame
 
 MANY = [f"mast/{number}" for number in range(30)]
 ALARMED = {"echo": Echo(alarms={"high": {"above": 15, "clear": 12}})}

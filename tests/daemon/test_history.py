@@ -3,10 +3,10 @@ import pytest
 
 from qstream import Frame, InputError, Pipeline
 from qstream.config import parse
+from qstream.core.settings import Limits
+from qstream.engine.router import Router
 from qstream.offline.history import learn
-from qstream.pipeline.router import Router
-from qstream.settings import Limits
-from tests.pipeline.echo import balanced, column
+from tests.engine.echo import balanced, column
 
 T0, DT, ROWS = 1715644800.0, 600.0, 900
 SPEED = (8 + 3 * np.sin(np.arange(ROWS) / 20) + np.random.default_rng(0).random(ROWS)).round(2)

@@ -13,10 +13,11 @@ import psutil
 import pytest
 
 import qstream
-from qstream import Frame, Publisher, Subscriber, cache, native
-from qstream.compiler import kernel, plain_python
+from qstream import Frame, Publisher, Subscriber
 from qstream.config import parse
-from qstream.daemon.warmup import rehearse
+from qstream.core import cache, native
+from qstream.core.compiler import kernel, plain_python
+from qstream.daemon.compiling import rehearse
 from testbed.live import FORECAST, PULL_AND_PUSH, LiveDaemon, free_port, wait_until
 from testbed.readers import CALM, STORM, Anemometers, Relay
 from tests.notifier import sites

@@ -9,8 +9,7 @@ from qstream import Frame, Publisher, Subscriber
 from testbed.live import PULL_AND_PUSH, LiveDaemon, wait_until
 from tests.cli.calls import replay
 from tests.cli.test_replay_wind import write_logger
-from tests.stages.weather import DT, START, records
-from tests.transports.conftest import mosquitto  # noqa: F401
+from tests.tasks.forecast.weather import DT, START, records
 
 PAST, ROWS = 1500, 1700
 STAGE = """
@@ -75,7 +74,7 @@ bind = "$sink"
 """
 
 
-def test_a_cup_alone_on_mqtt_with_no_stated_rate_raises_a_gust_alarm(tmp_path, mosquitto):  # noqa: F811
+def test_a_cup_alone_on_mqtt_with_no_stated_rate_raises_a_gust_alarm(tmp_path, mosquitto):
     daemon = LiveDaemon(tmp_path, ON_MQTT.replace("$port", str(mosquitto.start().port)))
     speeds = [9 + n % 3 / 2 for n in range(60)] + [47.0, 47.5] * 3
     with daemon, Subscriber(daemon.sink) as subscriber:

@@ -8,8 +8,8 @@ import pytest
 from testbed.live import free_port
 from testbed.readers import Webhook
 from tests.cli.calls import call
-from tests.transports.instruments import Cable, windsonic
-from tests.transports.test_instruments import repeating
+from tests.sources.instruments import Cable, windsonic
+from tests.sources.test_instruments import repeating
 
 RELAY = """
 [sinks.relay]

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from qstream.cli import build_app
 from qstream.config import load
-from qstream.stages.registry import TASKS
+from qstream.tasks import TASKS
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 SERVICES = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from qstream import experiments
 from qstream.cli import build_app
-from qstream.errors import InputError
+from qstream.core.errors import InputError
 from qstream.experiments.cooperation import ALONE, ATC, CTA, FULL, RING
 
 SMALLER = {

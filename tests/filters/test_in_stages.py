@@ -5,10 +5,10 @@ import pytest
 from pydantic import ValidationError
 
 from qstream import Flag
-from qstream.stages.forecast.predictors import adaptive
-from qstream.stages.identify import Identify, RingNode
-from qstream.transports.nats.settings import NodeSettings
-from tests.stages.staged import Staged
+from qstream.config.cluster import NodeSettings
+from qstream.tasks.forecast.predictors import adaptive
+from qstream.tasks.identify import Identify, RingNode
+from tests.tasks.staged import Staged
 
 
 def test_a_beam_counts_its_holds():

@@ -13,10 +13,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pydantic import ValidationError
 
 import qstream
-from qstream.compiler import always_compiled, kernel, plain_python
+from qstream.core.compiler import always_compiled, kernel, plain_python
 from qstream.filters import models
 from qstream.filters.steps import adapt, clear, predict
-from qstream.stages.filter_choice import FilterChoice
+from qstream.toolkit.filtering import FilterChoice
 from tests.filters.plain import KINDS, noise
 
 X, D = np.random.default_rng(0).normal(size=(2, 200))
@@ -235,7 +235,7 @@ def test_one_compiled_loop_serves_every_rule_and_a_weight_scales_a_sample(learne
 
 RULE = """
 import helper, qstream
-from qstream.compiler import kernel
+from qstream.core.compiler import kernel
 
 class Rule(qstream.Filter):
     def update(self, w, x, e):
@@ -246,7 +246,7 @@ class Rule(qstream.Filter):
 def loop():
     return helper.gain()
 """
-HELPER = "from qstream.compiler import compiled\n@compiled\ndef gain():\n    return {}\n"
+HELPER = "from qstream.core.compiler import compiled\n@compiled\ndef gain():\n    return {}\n"
 
 
 def test_the_cache_serves_a_new_process_until_a_callee_changes(tmp_path):

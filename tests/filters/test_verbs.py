@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import qstream
 from qstream import InputError
-from qstream.errors import StateMismatchError
+from qstream.core.errors import StateMismatchError
 from tests.filters import released_pickles
 from tests.filters.plain import delayed, noise
 

@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 
+from qstream.core.frame import Frame
 from qstream.formats.columns import columns, json_rows, typed_columns
 from qstream.formats.csv_lines import CsvLines, csv_header
-from qstream.frame import Frame
 
 
 def csv_text(frame, *, header):

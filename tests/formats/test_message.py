@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from qstream.errors import RefusalError
+from qstream.core.errors import RefusalError
+from qstream.core.frame import Frame
+from qstream.core.settings import Limits
+from qstream.formats.batches import decode_batches
 from qstream.formats.message import decode, encode, stream_name
-from qstream.formats.message_batches import decode_batches
-from qstream.frame import Frame
-from qstream.settings import Limits
 
 LIMITS = Limits()
 

@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 
 from qstream import Frame
+from qstream.core.settings import Limits
+from qstream.engine.router import Router
 from qstream.formats import message
-from qstream.formats.templates import encode_batch
-from qstream.pipeline.router import Router
-from qstream.settings import Limits
-from tests.pipeline.echo import Echo, frame
+from qstream.formats.batches import encode_batch
+from tests.engine.echo import Echo, frame
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 import yaml
 
 from qstream.monitoring.metrics import METRICS
-from qstream.stages.registry import TASKS, task_class
+from qstream.tasks import TASKS, task_class
 from testbed.live import free_port, wait_until
 
 DEPLOY = Path(__file__).parents[2] / "deploy"

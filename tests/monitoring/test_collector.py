@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from qstream.monitoring import collector, turns
+from qstream.core.settings import Limits
+from qstream.engine.snapshot import Key
+from qstream.monitoring import metrics, turns
 from qstream.monitoring.status import Status
-from qstream.pipeline.snapshot import Key
-from qstream.settings import Limits
-from qstream.stages.gauges import Gauge
-from tests.pipeline.echo import Echo, echo, frame
+from qstream.toolkit.outputs import Gauge
+from tests.engine.echo import Echo, echo, frame
 
 
 async def scrape(status):
-    page = b"".join(await collector.collect(status)).decode()
+    page = b"".join(await metrics.collect(status)).decode()
     return [sample for family in text_string_to_metric_families(page) for sample in family.samples]
 
 

@@ -17,13 +17,13 @@ import pytest
 
 from qstream.cli.live.showcase import STAGES
 from qstream.config import parse
-from qstream.daemon.warmup import rehearse
-from qstream.monitoring.collector import collect
+from qstream.daemon.compiling import rehearse
+from qstream.monitoring.metrics import collect
 from qstream.monitoring.readings import read_page
 from qstream.monitoring.status import CheckpointCounts, Status
 from testbed.live import free_port, wait_until
+from tests.engine.echo import echo, frame
 from tests.monitoring.prometheus import DEPLOY, KNOWN, answers, get, scraping
-from tests.pipeline.echo import echo, frame
 
 BOARDS = [json.loads(path.read_bytes()) for path in sorted(DEPLOY.glob("grafana/dashboards/*"))]
 VARIABLES = {"$stage": ".*", "$stream": ".*", "$__rate_interval": "20s", "$__range": "1m"}

@@ -10,18 +10,18 @@ import pytest
 import zmq
 
 from qstream.alarms.state import Level
-from qstream.errors import InputError
-from qstream.frame import Frame
+from qstream.core.errors import InputError
+from qstream.core.frame import Frame
+from qstream.net.background import running
+from qstream.net.zeromq import write_parts
 from qstream.notifier import commands
-from qstream.notifier.protocol import CommandSetup, Report
-from qstream.transports.tasks import running
-from qstream.transports.zeromq import write_parts
+from qstream.notifier.protocol import CommandSetup, StatusReport
 from testbed.live import wait_until
 from testbed.load import connected
 from testbed.readers import CALM, STORM, Relay
+from tests.net.waiting import state_of, until
 from tests.notifier.sites import site
-from tests.transports.instruments import AWKWARD, configured
-from tests.transports.waiting import state_of, until
+from tests.sources.instruments import AWKWARD, configured
 
 
 def test_one_relay_for_three_cranes_shows_the_worst(tmp_path):
@@ -117,9 +117,9 @@ async def test_repeats_feed_a_watchdog_only_while_the_daemon_works(tmp_path):
     relay = sink(script.path, repeat=0.01)
     async with running(relay.run()):
         relay.take(state_of("a", 0, 0))
-        relay.review(Report([], True, {}, 0))
+        relay.review(StatusReport([], True, {}, 0))
         await until(lambda: len(script.runs) > 3)
-        relay.review(Report([], False, {}, 0))
+        relay.review(StatusReport([], False, {}, 0))
         await until(lambda: relay.is_done)
         runs = len(script.runs)
         await asyncio.sleep(0.4)

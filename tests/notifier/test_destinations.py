@@ -9,12 +9,12 @@ from contextlib import suppress
 
 import pytest
 
-from qstream.errors import InputError
+from qstream.core.errors import InputError
 from testbed.live import free_port, wait_until
 from testbed.readers import CALM, STORM, Webhook
 from tests.cli.calls import call
 from tests.notifier.sites import last_told, site
-from tests.transports.instruments import AWKWARD, MailServer, configured
+from tests.sources.instruments import AWKWARD, MailServer, configured
 
 
 def test_each_of_many_alarms_is_named_even_to_a_service_that_takes_little(tmp_path):

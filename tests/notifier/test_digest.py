@@ -7,14 +7,14 @@ from qstream.alarms import text
 from qstream.alarms.state import GRAVITY, RAISED, STATUS
 from qstream.notifier.destination import compose
 from qstream.notifier.digest import Digest
-from qstream.notifier.services import Message
+from qstream.notifier.services import Notification
+from tests.net.waiting import state_of
 from tests.notifier.sites import last_told
-from tests.transports.waiting import state_of
 
 
 def take(digest, stream, number, now):
     state = state_of(stream, 0, number)
-    message = Message(state.status, text.title(state), text.sentence(state))
+    message = Notification(state.status, text.title(state), text.sentence(state))
     if digest.take(stream, number, message, now) and number == RAISED:
         digest.note_storm(stream, text.title(state, "was"), text.sentence(state, "was"))
 

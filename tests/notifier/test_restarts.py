@@ -6,12 +6,12 @@ import re
 import pytest
 
 from qstream.alarms.state import CLEARED, EXPIRED, RAISED, RESTARTED, SILENT, STOPPED, UNKNOWN
+from qstream.net.background import running, until
 from qstream.notifier import notifications
-from qstream.notifier.protocol import NotifySetup, Report
-from qstream.transports.tasks import running, until
+from qstream.notifier.protocol import NotifySetup, StatusReport
 from testbed.live import free_port
 from testbed.readers import Webhook
-from tests.transports.waiting import state_of
+from tests.net.waiting import state_of
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def live(tmp_path, monkeypatch):
         async with running(sink.run()):
             for state, reason in (*states, (UNKNOWN, STOPPED)):
                 sink.take(state_of("a", 0, state, reason=reason))
-                sink.review(Report([], reason not in (RESTARTED, STOPPED), {}, 0))
+                sink.review(StatusReport([], reason not in (RESTARTED, STOPPED), {}, 0))
                 await until(lambda: sink.is_done, 30)
 
     def run(*states):

@@ -9,9 +9,9 @@ from testbed.live import LiveDaemon, free_port, wait_until
 from testbed.readers import Webhook
 from tests.cli.calls import call
 from tests.notifier.sites import served
+from tests.sources.instruments import Cable, windsonic
+from tests.sources.test_instruments import repeating
 from tests.test_manual import DOCS, blocks, files_of
-from tests.transports.instruments import Cable, windsonic
-from tests.transports.test_instruments import repeating
 
 FILES = files_of(DOCS / "site.md")
 CALM, STORM = windsonic(200), windsonic(200, more=25)

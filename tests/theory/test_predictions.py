@@ -5,7 +5,7 @@ import pytest
 from scipy.signal import lfilter
 
 from qstream import filters, theory
-from qstream.errors import InputError
+from qstream.core.errors import InputError
 from qstream.filters import IncAAPA
 from sensors.network import Network
 

@@ -12,14 +12,14 @@ from pydantic import ValidationError
 from qstream.cli.init.sniffing import attempt, best_guess, documents
 from qstream.cli.init.writing import Found, interval_of
 from qstream.cli.terminal import say
-from qstream.errors import InputError, RefusalError
+from qstream.core.errors import InputError, RefusalError
+from qstream.core.settings import Limits, explain
+from qstream.decode.roles.spelling import as_number
 from qstream.formats import message
-from qstream.formats.roles.spelling import as_number
-from qstream.settings import Limits, explain
-from qstream.transports.link import Link
-from qstream.transports.mqtt import MqttSource
-from qstream.transports.mqtt.connection import Connection, keep_connected
-from qstream.transports.tasks import running, until
+from qstream.net.background import running, until
+from qstream.net.link import Link
+from qstream.net.mqtt import Connection, keep_connected
+from qstream.sources.mqtt import MqttSource
 
 _ENOUGH = 6
 _MOST_TOPICS = 1000

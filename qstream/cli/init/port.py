@@ -6,9 +6,9 @@ from pathlib import Path
 from qstream.cli.init.sniffing import Guess, best_guess
 from qstream.cli.init.writing import Found, interval_of
 from qstream.cli.terminal import say
-from qstream.errors import InputError
-from qstream.formats.payloads.payload import Lines
-from qstream.transports.carriers.serial_port import SerialSource
+from qstream.core.errors import InputError
+from qstream.decode.parsers.payload import Lines
+from qstream.sources.serial import SerialSource
 
 _BAUDS = (9600, 4800, 19200, 38400, 115200, 57600)
 _ENOUGH_SAMPLES, _ENOUGH_SECONDS = 4, 3.0

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from qstream.cli import reading
 from qstream.cli.init.writing import Found
-from qstream.formats.recording import Recording
-from qstream.formats.roles.role import ASSUMED
+from qstream.decode.roles.role import ASSUMED
+from qstream.recordings.recording import Recording
 
 _TASKS = {"wind": "forecast", "voltage": "frequency", "array": "beamform", "network": "identify"}
 _ADDRESS = "tcp://127.0.0.1:5555"

@@ -8,18 +8,18 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from qstream.errors import InputError
-from qstream.formats.delivery import Delivery
-from qstream.formats.feed import Feed
-from qstream.formats.payloads import PAYLOADS
-from qstream.formats.payloads.json_text import flatten, parse_json
-from qstream.formats.payloads.nmea import WINDS
-from qstream.formats.payloads.payload import Payload
-from qstream.formats.roles import wind
-from qstream.formats.roles.names import Column
-from qstream.frame import Frame
-from qstream.settings import Limits
-from qstream.transports.link import Received
+from qstream.core.errors import InputError
+from qstream.core.frame import Frame
+from qstream.core.settings import Limits
+from qstream.decode.delivery import Delivery
+from qstream.decode.feed import Feed
+from qstream.decode.parsers import PAYLOADS
+from qstream.decode.parsers.json_text import flatten, parse_json
+from qstream.decode.parsers.nmea import WINDS
+from qstream.decode.parsers.payload import Payload
+from qstream.decode.roles import wind
+from qstream.decode.roles.names import Heading
+from qstream.net.link import Received
 
 Heard = Sequence[tuple[float, bytes]]
 """Messages, each after the time of its arrival."""
@@ -64,6 +64,6 @@ def documents(heard: Heard, units: str | None) -> Iterator[dict[str, Any]]:
         with suppress(InputError):
             document = parse_json(message.decode(errors="replace"), Limits())
             names = [name for name, _ in flatten(document)]
-            roles = wind.assign([Column(name.rpartition(".")[2]) for name in names], units=units)
+            roles = wind.assign([Heading(name.rpartition(".")[2]) for name in names], units=units)
             columns = [f"{role.name}={names[role.column]}" for role in roles]
             yield {"payload": "json", "columns": columns, "units": units}

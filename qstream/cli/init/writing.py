@@ -7,8 +7,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from qstream.cli.terminal import printable
-from qstream.errors import InputError
-from qstream.stages.forecast.measure import SLOWEST_FOR_GUSTS
+from qstream.core.errors import InputError
+from qstream.tasks.forecast.measure import SLOWEST_FOR_GUSTS
 
 URLS_FILE = "notify.urls"
 DEFAULT_LEVEL = "15 m/s"

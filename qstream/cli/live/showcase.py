@@ -10,15 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager
 
 from qstream.cli import feeds
-from qstream.cli.live.display import follow, run_until_stopped
+from qstream.cli.live.table import follow, run_until_stopped
 from qstream.cli.terminal import say
+from qstream.client import Publisher, pace
 from qstream.config import parse
+from qstream.core.frame import Frame
+from qstream.core.logs import configure_logs
 from qstream.daemon.service import Daemon
-from qstream.frame import Frame
-from qstream.logs import configure_logs
-from qstream.transports.addresses import split_listen
-from qstream.transports.client import Publisher, pace
-from qstream.transports.link import Link
+from qstream.net.addresses import split_listen
+from qstream.net.link import Link
 from sensors.squall import Squalls
 
 _ON_STEPS = {"increments": True, "taps": 4, "mu": 4e-3}

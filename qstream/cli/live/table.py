@@ -1,27 +1,77 @@
-"""A daemon's streams as a table, with the recent past of each."""
+"""A daemon's `/metrics` as a live table, with the recent past of each stream."""
 
+import asyncio
+import base64
 import math
+import signal
+import time
 from collections import Counter, deque
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import Any
 
+import aiohttp
 from rich import box
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from qstream.cli.live.sparkline import Sparkline
 from qstream.cli.terminal import printable
+from qstream.core.errors import InputError
 from qstream.monitoring.health import decibels
-from qstream.monitoring.readings import ALARM, Key, Page, Reading
+from qstream.monitoring.readings import ALARM, Reading, ReadingKey, Scrape, read_page
+
+_BARS, _ASCII_BARS = "▁▂▃▄▅▆▇█", "_.,-~=*#"
+LEAST_SPAN_DB = 3.0
+"""So that the jitter of a steady level is not drawn as a drama."""
 
 HISTORY = 120
 """The pages that a sparkline spans."""
 _RATE_PAGES = 10
 _FRAME_LINES = 5
 
+LARGEST_PAGE = 2**28
+_TIMEOUT = aiohttp.ClientTimeout(total=10)
+_PRINT_SECONDS = 5.0
+
+
+def sparkline(levels: Sequence[float], width: int, bars: str = _BARS) -> str:
+    """At most `width` bars. Where levels must share a bar, it shows the highest; NaN is a gap.
+
+    >>> sparkline([0, -10, -15, math.nan, -19, -20], 10)
+    '█▅▃ ▁▁'
+    >>> sparkline([0, -10, -15, math.nan, -19, -20], 3)
+    '█▂▁'
+    """
+    count = min(width, len(levels))
+    shares = (
+        levels[i * len(levels) // count : (i + 1) * len(levels) // count] for i in range(count)
+    )
+    peaks = [max(filter(math.isfinite, share), default=None) for share in shares]
+    known = [peak for peak in peaks if peak is not None] or [0.0]
+    low, span = min(known), max(max(known) - min(known), LEAST_SPAN_DB)
+    steps = len(bars) - 1
+    return "".join(
+        " " if peak is None else bars[round(steps * (peak - low) / span)] for peak in peaks
+    )
+
+
+@dataclass(frozen=True)
+class Sparkline:
+    """One that fits its cell of a table."""
+
+    levels: Sequence[float]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield sparkline(
+            self.levels, options.max_width, _ASCII_BARS if options.ascii_only else _BARS
+        )
+
 
 @dataclass(slots=True)
-class Track:
+class StreamHistory:
     """One stage on one stream."""
 
     reading: Reading = field(default_factory=dict)
@@ -113,11 +163,11 @@ class StreamTable:
 
     def __init__(self, address: str) -> None:
         self._address = address
-        self._tracks: dict[Key, Track] = {}
+        self._tracks: dict[ReadingKey, StreamHistory] = {}
         self._condition = Text()
 
-    def add(self, page: Page, now: float) -> None:
-        self._tracks = {key: self._tracks.get(key) or Track() for key in page.readings}
+    def add(self, page: Scrape, now: float) -> None:
+        self._tracks = {key: self._tracks.get(key) or StreamHistory() for key in page.readings}
         for key, reading in page.readings.items():
             self._tracks[key].add(reading, now)
         silent = sum(track.silent for track in self._tracks.values())
@@ -161,3 +211,82 @@ def _empty_table(width: int) -> Table:
     table.add_column("Value", justify="right", no_wrap=True)
     table.add_column("Result", no_wrap=True, max_width=width // 4)
     return table
+
+
+async def follow(url: str, every: float, seconds: float | None, token: bytes | None = None) -> None:
+    """Show a page each `every` seconds. Only a failure of the first one is an error."""
+    table = StreamTable(url)
+    # As a password, since that may hold any bytes.
+    headers = {"Authorization": f"Basic {base64.b64encode(b':' + token).decode()}"} if token else {}
+    async with aiohttp.ClientSession(timeout=_TIMEOUT, headers=headers) as session:
+        table.add(*await _fetch(session, url))
+        end = time.monotonic() + (math.inf if seconds is None else seconds)
+        with _showing(table) as refresh:
+            while (left := end - time.monotonic()) > 0:
+                refresh()
+                await asyncio.sleep(min(every, left))
+                try:
+                    table.add(*await _fetch(session, url))
+                except (InputError, OSError) as error:
+                    table.mark_stale(str(error))
+
+
+async def _fetch(session: aiohttp.ClientSession, url: str) -> tuple[Scrape, float]:
+    """A page, and when it was asked for."""
+    body, asked = bytearray(), time.monotonic()
+    try:
+        async with session.get(url, allow_redirects=False) as response:
+            if response.status == 401:
+                raise InputError("it needs its token; give that with --token-file or --token-env")
+            if response.status != 200:
+                raise InputError(f"the answer is {response.status}, not a page of metrics")
+            async for piece in response.content.iter_any():
+                body += piece
+                if len(body) > LARGEST_PAGE:
+                    raise InputError(f"the page is over {LARGEST_PAGE} bytes")
+        return read_page(body.decode(errors="replace")), asked
+    except InputError as error:
+        raise InputError(f"{url}: {error}") from None
+    except aiohttp.ClientSSLError as error:
+        raise OSError(f"{url}: {error}") from None
+    except (aiohttp.ClientError, TimeoutError):
+        raise OSError(f"no daemon answers at {url}") from None
+
+
+@contextmanager
+def _showing(table: StreamTable) -> Iterator[Callable[[], None]]:
+    """A terminal is redrawn. A pipe or a file gets a table now and then, and the last one."""
+    console = Console()
+    if console.is_interactive:
+        with Live(table, console=console, auto_refresh=False) as live:
+            yield live.refresh
+        return
+
+    due = time.monotonic() + _PRINT_SECONDS
+
+    def print_if_due() -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            console.print(table, "")
+            due = time.monotonic() + _PRINT_SECONDS
+
+    try:
+        yield print_if_due
+    finally:
+        console.print(table)
+
+
+def run_until_stopped(work: Coroutine[Any, Any, None]) -> None:
+    """Run a coroutine, which SIGINT, SIGTERM or a closed terminal ends in good order."""
+
+    async def stoppable() -> None:
+        task = asyncio.ensure_future(work)
+        for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(stop, task.cancel)
+        with suppress(asyncio.CancelledError):
+            await task
+
+    try:
+        asyncio.run(stoppable())
+    except* (InputError, OSError) as failures:
+        raise failures.exceptions[0] from None

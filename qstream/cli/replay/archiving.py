@@ -6,16 +6,16 @@ from pathlib import Path
 
 from qstream.archive.recorder import Recorder
 from qstream.archive.traces import DETAIL_SECONDS
-from qstream.cli.clock import Clock
+from qstream.cli.clock import TimeFormat
 from qstream.cli.replay.playback import Playback, Writer
 from qstream.cli.report import figures
 from qstream.cli.report.page import write_page
+from qstream.core.errors import InputError
+from qstream.core.frame import Frame
 from qstream.daemon.store.archive import Archive
-from qstream.errors import InputError
-from qstream.formats.zones import parse_zone
-from qstream.frame import Frame
-from qstream.pipeline.results import Rows
-from qstream.pipeline.snapshot import Key
+from qstream.decode.options import parse_zone
+from qstream.engine.results import Rows
+from qstream.engine.snapshot import Key
 
 _WRITE_BYTES = 2**22
 
@@ -29,7 +29,7 @@ class ReportFile(Writer):
         ends: tuple[float, float],
         zone: str | None,
     ) -> None:
-        if playback.clock is Clock.SAMPLES:
+        if playback.clock is TimeFormat.SAMPLES:
             raise InputError("a report's hours need the sampling rate: give --rate")
         self._title = files[0].name + f" and {len(files) - 1:,} more" * (len(files) > 1)
         self._path, self._ends, self._zone = path, ends, parse_zone(zone or "UTC")

@@ -14,16 +14,16 @@ from typing import IO, Any
 
 import numpy as np
 
-from qstream.cli.clock import Clock
+from qstream.cli.clock import TimeFormat
 from qstream.cli.replay.playback import Playback, Writer
 from qstream.cli.terminal import busy
-from qstream.errors import InputError
+from qstream.core.errors import InputError
+from qstream.core.frame import Frame
+from qstream.engine.results import Rows
+from qstream.engine.snapshot import Key
 from qstream.formats.columns import Cell, typed_columns
 from qstream.formats.csv_lines import CsvLines, csv_header
-from qstream.frame import Frame
-from qstream.offline.interleaving import pieces
-from qstream.pipeline.results import Rows
-from qstream.pipeline.snapshot import Key
+from qstream.offline.driver import pieces
 
 _PICTURES = (".png", ".svg", ".pdf")
 _OTHER_FORMATS = (".npy", ".npz", ".parquet", ".xlsx", ".json", ".mat", ".gz", ".zip")
@@ -131,7 +131,7 @@ def _open_text(path: Path, mode: str) -> IO[str]:
 class _CsvFile(Writer):
     """All results, or all events, in one table. A cell is empty where its stage lacks a column."""
 
-    def __init__(self, path: Path, rows: IO[str], clock: Clock, *, of_events: bool) -> None:
+    def __init__(self, path: Path, rows: IO[str], clock: TimeFormat, *, of_events: bool) -> None:
         self._path, self._rows, self._clock, self._of_events = path, rows, clock, of_events
         self._header: dict[str, None] = {}
         self._widths: set[int] = set()
@@ -151,8 +151,8 @@ class _CsvFile(Writer):
     def _write(self, result: Frame) -> None:
         width = sum(values[0].size for values in result.fields.values())
         for piece in pieces(result, _CELLS_AT_ONCE // width):
-            table = typed_columns(piece, dated=self._clock is Clock.DATES)
-            if self._clock is Clock.SAMPLES:
+            table = typed_columns(piece, dated=self._clock is TimeFormat.DATES)
+            if self._clock is TimeFormat.SAMPLES:
                 table = {name: cells for name, cells in table.items() if not _TIME.search(name)}
             self._header |= dict.fromkeys(table)
             self._widths.add(len(self._header))
@@ -183,7 +183,7 @@ class _SigmfFile(Writer):
     """A beamformer's output."""
 
     def __init__(self, path: Path, draft: Path, playback: Playback) -> None:
-        from qstream.transports.sigmf_files import SigmfSink
+        from qstream.sinks.sigmf import SigmfSink
 
         self._beam = _only_beam(path, playback)
         self._path, self._draft, self._clock = path, draft, playback.clock
@@ -195,7 +195,7 @@ class _SigmfFile(Writer):
         if rows.key != self._beam:
             return
         result = rows.published
-        t = result.t if self._clock is Clock.DATES else None
+        t = result.t if self._clock is TimeFormat.DATES else None
         fields = {"output": result.fields["output"]}
         self._waiting.append(dataclasses.replace(result, fields=fields, t=t))
         self._samples += len(result)

@@ -7,15 +7,15 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from qstream.cli.clock import Clock, Since, TimeAxis
+from qstream.cli.clock import Since, TimeAxis, TimeFormat
 from qstream.cli.plots.plot import Plot
-from qstream.cli.plots.record import Record
+from qstream.cli.plots.record import PlotRecord
 from qstream.cli.replay.playback import Playback, Writer
 from qstream.cli.terminal import say
-from qstream.frame import Frame
-from qstream.pipeline.results import Rows
-from qstream.pipeline.snapshot import Key
-from qstream.stages.task import Stream
+from qstream.core.frame import Frame
+from qstream.engine.results import Rows
+from qstream.engine.snapshot import Key
+from qstream.toolkit.task import Stream
 
 MOST_PARTS = 6
 _WIDTH = 12.0
@@ -39,7 +39,7 @@ class Picture(Writer):
     def __init__(self, path: Path, playback: Playback) -> None:
         self._path, self._playback = path, playback
         first = playback.groups[:MOST_PARTS]
-        self._records = {key: Record(playback.tasks[key.stage]) for key in first}
+        self._records = {key: PlotRecord(playback.tasks[key.stage]) for key in first}
 
     def observe(self, key: Key, frame: Frame) -> None:
         if key in self._records:
@@ -47,7 +47,7 @@ class Picture(Writer):
 
     def add(self, rows: Rows) -> None:
         if rows.key not in self._records and len(self._records) < MOST_PARTS:
-            self._records[rows.key] = Record(self._playback.tasks[rows.key.stage])
+            self._records[rows.key] = PlotRecord(self._playback.tasks[rows.key.stage])
         if (record := self._records.get(rows.key)) and (stream := self._stream(rows.key)):
             record.follow(stream)
             record.add(rows.in_full, rows.alarms, rows.events)
@@ -69,10 +69,10 @@ class Picture(Writer):
                 plot.draw(part, title)
             figure.savefig(self._path, dpi=100)
 
-    def _time_axis(self, key: Key, record: Record) -> TimeAxis:
+    def _time_axis(self, key: Key, record: PlotRecord) -> TimeAxis:
         """Dates make poor ticks on a disturbance record, or on any that lasts only seconds."""
         playback, t = self._playback, record.lanes.whole().t
-        if playback.clock is not Clock.DATES or not len(t):
+        if playback.clock is not TimeFormat.DATES or not len(t):
             return playback.clock
         for name, found in playback.recording.records.items():
             if playback.names[name] == key.group and abs(found.trigger - t[0]) < _LONGEST_RECORD:

@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 
 from qstream.cli.terminal import say
 from qstream.config import parse, read_tables
-from qstream.errors import InputError
-from qstream.formats.recording import Recording
-from qstream.pipeline.graph import Graph
-from qstream.stages.registry import task_class
-from qstream.stages.task import Task
+from qstream.core.errors import InputError
+from qstream.engine.graph import StageGraph
+from qstream.recordings.recording import Recording
+from qstream.tasks import task_class
+from qstream.toolkit.task import Task
 
 Table: TypeAlias = dict[str, Any]
 
@@ -64,7 +64,7 @@ class Plan:
                 self._change(name, keys, value)
         checked = parse({"stages": self._tables, "limits": self._limits}, self._folder)
         self.limits, self._tasks = checked.limits, checked.stages
-        graph = Graph(self._tasks)
+        graph = StageGraph(self._tasks)
         self._readers = {n: task for n, task in self._tasks.items() if graph.reads_sensors(n)}
 
     @property
@@ -109,7 +109,7 @@ class Plan:
 
     def _matching(self, tasks: dict[str, Task], streams: Sequence[str]) -> dict[str, Task]:
         """The stages that name any of the streams. If none does, a file's name must not matter."""
-        graph, readers = Graph(tasks), [name for name in tasks if name in self._readers]
+        graph, readers = StageGraph(tasks), [name for name in tasks if name in self._readers]
         idle = [n for n in readers if all(graph.member(n, stream) is None for stream in streams)]
         anywhere = [name for name in readers if not tasks[name].ring] if idle == readers else []
         if idle == readers and not anywhere:

@@ -1,27 +1,69 @@
 """Drives the router with a recording's frames, and hands on the results."""
 
+import itertools
 import logging
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from typing import Any
 
-from qstream.cli.clock import Clock
+import numpy as np
+
+from qstream.alarms.state import REASONS, STATUS
+from qstream.cli.clock import TimeFormat
 from qstream.cli.reading import renamed
-from qstream.cli.replay.events import AlarmLog
-from qstream.cli.replay.period import between
 from qstream.cli.replay.plan import Plan
 from qstream.cli.terminal import Progressing, say, tracked
-from qstream.errors import InputError
-from qstream.formats.recording import Recording
-from qstream.frame import Frame
-from qstream.offline.driver import OfflineDriver
-from qstream.offline.interleaving import interleaved
-from qstream.pipeline.counters import Report
-from qstream.pipeline.results import Results, Rows
-from qstream.pipeline.snapshot import Key
-from qstream.stages.summary import Summary
+from qstream.core.errors import InputError
+from qstream.core.frame import Frame
+from qstream.engine.counters import Report
+from qstream.engine.results import Results, Rows
+from qstream.engine.snapshot import Key
+from qstream.offline.driver import OfflineDriver, interleaved
+from qstream.recordings.recording import Recording
+from qstream.toolkit.summary import Summary
+
+MOST_LISTED = 10_000
+
+
+def between(frames: Iterable[Frame], start: float, stop: float, interval: float) -> Iterator[Frame]:
+    """The samples from `start` up to `stop`. Those with no times are `interval` apart."""
+    for frame in frames:
+        if (start, stop) != (-math.inf, math.inf):
+            positions = (frame.seq or 0) + np.arange(len(frame))
+            t = positions * (frame.dt or interval) if frame.t is None else frame.times()
+            frame = frame.cut(*np.searchsorted(t, [start - 1e-6, stop - 1e-6]).tolist())
+        if len(frame):
+            yield frame
+
+
+class AlarmLog:
+    """Lists the first events, and counts them all."""
+
+    def __init__(self) -> None:
+        self._listed: list[tuple[float, int, float, int]] = []
+        self._count = 0
+
+    def begin_with(self, events: Frame) -> None:
+        """Keep only the last of these, as the state in which the period begins."""
+        self._listed, self._count = [], 0
+        self.add(events.cut(len(events) - 1))
+
+    def add(self, events: Frame) -> None:
+        self._count += len(events)
+        columns = events.times(), *(events.fields[name] for name in ("state", "value", "reason"))
+        rows = zip(*(column.tolist() for column in columns), strict=True)
+        self._listed += itertools.islice(rows, MOST_LISTED - len(self._listed))
+
+    def entry(self, clock: TimeFormat) -> dict[str, Any]:
+        events = [
+            {"t": t, "time": clock.write(t), "status": STATUS[state], "value": value}
+            | ({"reason": REASONS[reason]} if reason else {})
+            for t, state, value, reason in self._listed
+        ]
+        return {"events": events, "unlisted": self._count - len(events)}
 
 
 class Writer(ABC):
@@ -62,9 +104,11 @@ class Playback:
         self._interval = 1 / rate if rate else 1.0
         """Between samples that have no times."""
         has_seconds = first.t is None and (rate or first.dt)
-        self.clock = Clock.SECONDS if has_seconds else Clock.starting_at(first.times()[0])
+        self.clock = TimeFormat.SECONDS if has_seconds else TimeFormat.starting_at(first.times()[0])
         alarms = [alarm for task in self.tasks.values() for alarm in task.alarms.values()]
-        if self.clock is Clock.SAMPLES and any(a.hold or a.clear_hold or a.stale for a in alarms):
+        if self.clock is TimeFormat.SAMPLES and any(
+            a.hold or a.clear_hold or a.stale for a in alarms
+        ):
             raise InputError("an alarm's times need the sampling rate: give --rate")
 
     @property

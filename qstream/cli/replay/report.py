@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 
 from qstream.cli.replay.playback import Playback
 from qstream.cli.terminal import printable, say
-from qstream.errors import InputError
-from qstream.pipeline.counters import Report
-from qstream.pipeline.group import Group
-from qstream.settings import first_sensor
-from qstream.stages.summary import Figure
-from qstream.stages.task import alarms_of
+from qstream.core.errors import InputError
+from qstream.core.settings import first_sensor
+from qstream.engine.counters import Report
+from qstream.engine.group import Group
+from qstream.toolkit.summary import Figure
+from qstream.toolkit.task import alarms_of
 
 Entry: TypeAlias = list[Figure]
 

@@ -16,12 +16,12 @@ from qstream.archive.events import TaskEvent
 from qstream.archive.rows import MINUTE, TEN_MINUTES, SummaryRows
 from qstream.archive.schema import Schema, Value
 from qstream.archive.spans import AlarmSpan, episodes
-from qstream.arrays import Floats
-from qstream.cli.clock import Clock
+from qstream.cli.clock import TimeFormat
 from qstream.cli.report.rose import Rose, rose_of
+from qstream.core.arrays import Floats
+from qstream.core.errors import InputError
 from qstream.daemon.store.archive import Archive, Parts, under
-from qstream.errors import InputError
-from qstream.pipeline.snapshot import Key
+from qstream.engine.snapshot import Key
 
 POINTS = 600
 """Across a graph."""
@@ -32,7 +32,7 @@ class Period(NamedTuple):
     start: float
     stop: float
     zone: tzinfo
-    clock: Clock
+    clock: TimeFormat
 
     @property
     def seconds(self) -> float:
@@ -40,7 +40,7 @@ class Period(NamedTuple):
 
     def write(self, t: float, digits: str = "seconds") -> str:
         """A time in ISO 8601, if it is a date."""
-        if self.clock is not Clock.DATES:
+        if self.clock is not TimeFormat.DATES:
             return self.clock.write(t)
         return datetime.fromtimestamp(round(t, 3), self.zone).isoformat(timespec=digits)
 
@@ -94,7 +94,7 @@ def period_of(
     last = min(stop, max(now, *lasts)) if math.isfinite(stop) else max(lasts)
     if math.isinf(first) or math.isinf(last):
         raise InputError("the archive has no samples yet; a daemon writes them every 15 s")
-    period = Period(first, last, zone, Clock.starting_at(last))
+    period = Period(first, last, zone, TimeFormat.starting_at(last))
     if period.seconds <= 0:
         ends = f"it would run from {period.write(first)} to {period.write(last)}"
         raise InputError(f"the period is empty: {ends}")

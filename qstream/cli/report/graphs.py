@@ -15,10 +15,10 @@ from matplotlib.ticker import MaxNLocator
 
 from qstream.archive.rows import SummaryRows
 from qstream.archive.schema import Schema
-from qstream.arrays import Array, Floats
-from qstream.cli.clock import Clock
+from qstream.cli.clock import TimeFormat
 from qstream.cli.report.figures import POINTS, Period, StreamFigures, union
 from qstream.cli.report.units import Units
+from qstream.core.arrays import Array, Floats
 
 WIDTH, HEIGHT = 800, 130
 _MOST_LINES = 6
@@ -43,7 +43,7 @@ class Graph(NamedTuple):
 
 
 def time_ticks(period: Period) -> Marks:
-    if period.clock is Clock.DATES:
+    if period.clock is TimeFormat.DATES:
         locator = AutoDateLocator(period.zone, minticks=4, maxticks=12)  # type: ignore[no-untyped-call]
         days = locator.tick_values(*(datetime.fromtimestamp(t, period.zone) for t in period[:2]))  # type: ignore[no-untyped-call]
         texts = ConciseDateFormatter(locator, period.zone).format_ticks(days)  # type: ignore[no-untyped-call]

@@ -9,7 +9,7 @@ from pathlib import Path
 import jinja2
 
 from qstream.archive.events import event_words
-from qstream.cli.clock import Clock
+from qstream.cli.clock import TimeFormat
 from qstream.cli.report import graphs
 from qstream.cli.report.figures import HOUR, Period, StreamFigures
 from qstream.cli.report.rose import CLASSES
@@ -31,7 +31,7 @@ def write_page(
         graphs=graphs,
         time_ticks=graphs.time_ticks(period),
         classes=CLASSES,
-        made=period._replace(clock=Clock.DATES).write(time.time()),
+        made=period._replace(clock=TimeFormat.DATES).write(time.time()),
         version=version("qstream"),
     )
     path.write_text(page, encoding="utf-8")

@@ -8,7 +8,7 @@ import numpy as np
 
 from qstream.archive.rows import SummaryRows
 from qstream.archive.schema import Schema
-from qstream.arrays import Floats
+from qstream.core.arrays import Floats
 
 SECTORS = 16
 CLASSES = (0.0, 5.0, 10.0, 15.0, 20.0)

@@ -9,9 +9,9 @@ from typing import Self
 from qstream.daemon.store.checkpoints import CheckpointStore
 from qstream.daemon.store.events import EventStore
 from qstream.daemon.store.folder import Folder, UnwritableFolderError
+from qstream.engine.snapshot import Key, Snapshot, with_event
 from qstream.migration.state_folder import stem_of
 from qstream.monitoring.status import CheckpointCounts
-from qstream.pipeline.snapshot import Key, Snapshot, with_event
 
 
 class Store:

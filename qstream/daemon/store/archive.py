@@ -35,8 +35,8 @@ from qstream.archive.spans import AlarmSpan
 from qstream.archive.traces import Newest
 from qstream.daemon.store.database import Database, Format, Row, ScratchDatabase
 from qstream.daemon.store.folder import Folder
+from qstream.engine.snapshot import Key
 from qstream.monitoring.status import CheckpointCounts
-from qstream.pipeline.snapshot import Key
 
 log = logging.getLogger(__name__)
 

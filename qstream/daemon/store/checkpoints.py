@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from qstream.core.errors import InputError
 from qstream.daemon.store.database import Database
 from qstream.daemon.store.folder import Folder, damaged_name
-from qstream.errors import InputError
+from qstream.engine.snapshot import Key, Snapshot
 from qstream.formats import checkpoint
 from qstream.migration import state_folder
 from qstream.monitoring.status import CheckpointCounts
-from qstream.pipeline.snapshot import Key, Snapshot
 
 log = logging.getLogger(__name__)
 

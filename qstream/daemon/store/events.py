@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from qstream.alarms.state import UNKNOWN
 from qstream.daemon.store.database import Database, Row
 from qstream.daemon.store.folder import Folder
+from qstream.engine.snapshot import AlarmEvent, Key
 from qstream.monitoring.status import CheckpointCounts
-from qstream.pipeline.snapshot import AlarmEvent, Key
 
 HISTORY = 100_000
 """The events that are kept, besides each alarm's newest."""

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from qstream.errors import DISK_FAULTS
+from qstream.core.errors import DISK_FAULTS
 
 
 class FolderInUseError(OSError):

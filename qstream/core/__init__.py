@@ -1,0 +1,1 @@
+"""What every layer uses: frames and batches, units, settings, errors, and the compiler."""

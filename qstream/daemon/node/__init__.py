@@ -1,1 +1,0 @@
-"""`[node]`: one node of an incremental ring, as a process. Only the weights cross the network."""

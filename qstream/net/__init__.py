@@ -1,0 +1,1 @@
+"""What sources and sinks share: their interface, queues, credentials and connections."""

@@ -1,1 +1,0 @@
-"""Each stream's clock: its rate, its gaps and repeats, and its arrivals. Nothing else keeps one."""

@@ -1,5 +1,0 @@
-"""An array's wanted signal: by a reference, a look direction or a main channel."""
-
-from qstream.stages.array.beamform.task import Beamform
-
-__all__ = ["Beamform"]

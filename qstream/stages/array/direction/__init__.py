@@ -1,5 +1,0 @@
-"""The `direction` task: how many sources an array hears, and from where."""
-
-from qstream.stages.array.direction.task import Direction
-
-__all__ = ["Direction"]

@@ -1,5 +1,0 @@
-"""Wind forecasts. `measure` judges each sample, and `loop` forecasts each series that results."""
-
-from qstream.stages.forecast.task import Forecast
-
-__all__ = ["Forecast"]

@@ -1,5 +1,0 @@
-"""A grid's frequency, phasors, RMS voltages and events, from its voltage waveforms."""
-
-from qstream.stages.frequency.task import Frequency
-
-__all__ = ["Frequency"]

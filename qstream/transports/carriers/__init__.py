@@ -1,1 +1,0 @@
-"""Sources that bring an instrument's own bytes. Any of them takes any payload."""

@@ -1,1 +1,0 @@
-from tests.transports.conftest import mosquitto  # noqa: F401
