@@ -30,13 +30,13 @@ _OPTIONS = {
     "rate": ("RATE", "Samples a second, or the time between them: 20, or 10min."),
     "units": ("A,B", "Such as mph or kV; or with roles: speed=0.1m/s,direction=rad."),
     "missing": ("A,B", "Numbers that mean no value: -1,999."),
-    "timezone": ("ZONE", "Of stamps with none: Europe/Berlin or +01:00 (UTC)."),
+    "timezone": ("ZONE", "For times with no zone: Europe/Berlin, +01:00."),
     "time": ("A,B", "The columns of the time, or none."),
     "dates": ("ORDER", "dmy, mdy or ymd."),
     "flag": ("COLUMN", "A sonic's fault flag, or none."),
-    "sheet": ("NAME", "Of a workbook."),
-    "checksum": ("optional", "Read NMEA sentences that have none."),
-    "encoding": ("NAME", "Of a text file (UTF-8)."),
+    "sheet": ("NAME", "The sheet of a workbook."),
+    "checksum": ("optional", "Read NMEA sentences that have no checksum."),
+    "encoding": ("NAME", "The text's encoding, if not UTF-8."),
 }
 
 

@@ -16,11 +16,12 @@ def top(
         str, typer.Argument(metavar="[URL]", help="A daemon's metrics, or just their HOST:PORT.")
     ] = "127.0.0.1:9464",
     every: Annotated[
-        float, typer.Option(metavar="SECONDS", min=0.1, max=3600, help="Between updates.")
+        float, typer.Option(metavar="SECONDS", min=0.1, max=3600, help="The time between updates.")
     ] = 1.0,
     duration: Duration = None,
     token_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Holds the token, if the daemon has one.")
+        Path | None,
+        typer.Option(metavar="FILE", help="The file with the daemon's token, if it has one."),
     ] = None,
     token_env: Annotated[
         str | None, typer.Option(metavar="NAME", help="Or the variable that holds it.")

@@ -40,7 +40,7 @@ def replay(
         Option(metavar="LEVEL", help="List an alarm's events: 15, or '40 knots'. May be repeated."),
     ] = None,
     alarm_below: Annotated[
-        list[str] | None, Option(metavar="LEVEL", help="Likewise, below.")
+        list[str] | None, Option(metavar="LEVEL", help="The same, for an alarm on low values.")
     ] = None,
     assignments: Annotated[
         list[str] | None,

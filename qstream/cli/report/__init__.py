@@ -31,7 +31,7 @@ def report(
         str | None, Option("--to", metavar="TIME", help="Its end, which is left out: 2024-06-01.")
     ] = None,
     timezone: Annotated[
-        str, Option(metavar="ZONE", help="Of those and the report: Europe/Berlin or +01:00.")
+        str, Option(metavar="ZONE", help="The zone of all times: Europe/Berlin or +01:00.")
     ] = "UTC",
     out: Annotated[
         Path | None, Option(metavar="HTML", help="The page to write (report.html).")

@@ -80,22 +80,25 @@ class Meters(NamedTuple):
 
 
 class Frequency(Task):
-    """A stage with `task = "frequency"`."""
+    """A grid's frequency, RMS voltages, phasors and events, from its waveforms."""
 
     task: str = "frequency"
     input: str = "voltage"
-    """The field that holds one phase, three phases, or the line voltages ab and bc."""
+    """The field of voltages: (n, 3), (n, 1), (n, 2) for ab and bc, or (n, meters, phases)."""
     """The field of voltages."""
     window: Seconds | None = Field(default=None, gt=0, le=10)
-    """The longest time that an estimate spans; otherwise 0.2 s, or ten cycles of another grid."""
+    """The longest time that an estimate spans; by default 0.2 s, or ten cycles of another grid.
+    Longer is quieter, and later."""
     invert: Names = ()
     """Phases that are wired backwards: "b", or "2:b" for node 2 of a ring alone."""
     nominal: _Volts | None = None
-    """The RMS voltage that events are measured against; otherwise each phase's level before one."""
+    """The RMS voltage that events are measured against, as each channel reads it: `"6.35 kV"` for
+    the phases of an 11 kV grid. Otherwise each phase's recent level."""
     nominal_hz: _Hertz | None = Field(default=None, ge=5, le=2000)
     """The grid's frequency, if it is neither 50 nor 60 Hz."""
     reports: float | None = Field(default=None, ge=1, le=1000)
-    """Rows a second on a fixed clock; otherwise there is one each cycle."""
+    """Rows a second, at whole multiples of their interval, so that two meters can be compared.
+    Otherwise there is one each cycle."""
     bandpass: Literal["wide", "narrow"] = "wide"
     """The narrow filter rejects interharmonics, and takes twice as long to settle."""
 

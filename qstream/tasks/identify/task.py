@@ -67,7 +67,7 @@ class NetworkShape(NamedTuple):
 
 
 class Identify(Task):
-    """Learn `reference` (n, nodes) from `input`: series (n, nodes), or (n, nodes, taps)."""
+    """Learns a system from its input and its response, at one node or on a network."""
 
     roles: ClassVar[str] = "network"
     gauges: ClassVar[dict[str, str]] = DEVIATION_GAUGES | {
@@ -75,9 +75,9 @@ class Identify(Task):
     }
 
     input: str = "x"
-    """The field of inputs."""
+    """The field of inputs: series (n, nodes), or regressors (n, nodes, taps)."""
     reference: str = "d"
-    """The field of responses."""
+    """The field of responses, (n, nodes). One node needs no axis of nodes."""
     filter: NetworkChoice = NetworkChoice(type="incaapa")
     """Any filter, with the keys of a network. incAAPA has 4 taps unless told."""
     noise_variance: Variance | Annotated[tuple[Variance, ...], Field(min_length=1)] | None = None
