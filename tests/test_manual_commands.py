@@ -4,7 +4,8 @@ import shlex
 import ssl
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+import time
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -27,30 +28,41 @@ SCRIPTS = {
 LIVE = [name for name, (_, text) in SCRIPTS.items() if text.startswith("qstream run")]
 
 
-@contextmanager
-def running(script, page, folder):
-    """Runs a daemon, a simulator and `top` on free ports, and gives the daemon."""
-    run, simulate, top = (shlex.split(each.removesuffix("&")) for each in script.splitlines())
+def daemon_of(script, page, folder):
+    """The daemon of a script's first line, on free ports."""
+    run = shlex.split(script.partition("&")[0])
     assert run[-3:-1] == ["qstream", "run"]
     toml = files_of(page).get(run[-1]) or (ROOT / run[-1]).read_text()
-    with ExitStack() as stack:
-        daemon = LiveDaemon(folder, toml.replace(SOURCE, "$source").replace(SINK, "$sink"))
-        stack.enter_context(daemon)
-        words = [word.replace(SOURCE, daemon.source) for word in simulate]
-        simulator = stack.enter_context(subprocess.Popen([sys.executable, "-m", *words]))
-        stack.callback(simulator.kill)
-        stages = read_tables(daemon.path)["stages"].keys()
-        wait_until(lambda: all(daemon.total("samples_total", stage=name) for name in stages))
-        status, table, _ = call(*top[1:], daemon.listen, "--for", 0.01)
-        assert status == 0
-        assert stages <= set(table.split())
-        yield daemon
+    return LiveDaemon(folder, toml.replace(SOURCE, "$source").replace(SINK, "$sink"))
+
+
+@contextmanager
+def simulating(script, daemon):
+    """Runs the script's other lines: a simulator, and `top` once every stage has its samples."""
+
+    def stages_at_work():
+        time.sleep(0.2)  # A scrape is costly.
+        used = (each for each in daemon.samples() if each.name == "qstream_samples_total")
+        return {each.labels["stage"] for each in used if each.value}
+
+    _, simulate, top = (shlex.split(each.removesuffix("&")) for each in script.splitlines())
+    words = [word.replace(SOURCE, daemon.source) for word in simulate]
+    stages = read_tables(daemon.path)["stages"].keys()
+    with subprocess.Popen([sys.executable, "-m", *words]) as simulator:
+        try:
+            wait_until(lambda: stages_at_work() == stages)
+            status, table, _ = call(*top[1:], daemon.listen, "--for", 0.01)
+            assert status == 0
+            assert stages <= set(table.split())
+            yield
+        finally:
+            simulator.kill()
 
 
 @pytest.mark.parametrize("name", LIVE)
 def test_a_daemon_takes_its_simulators_samples(name, tmp_path):
     page, script = SCRIPTS[name]
-    with running(script, page, tmp_path) as daemon:
+    with daemon_of(script, page, tmp_path) as daemon, simulating(script, daemon):
         assert daemon.imbalance() == 0
 
 

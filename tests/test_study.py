@@ -1,6 +1,7 @@
 """The manual's study, from its own files: a rule, its curves, and then a daemon and Prometheus."""
 
 import runpy
+import time
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from testbed.live import wait_until
 from tests.monitoring.prometheus import scraping
 from tests.test_manual import DOCS, ROOT, blocks, files_of
-from tests.test_manual_commands import running
+from tests.test_manual_commands import daemon_of, simulating
 
 PAGE = DOCS / "research.md"
 
@@ -35,11 +36,16 @@ def test_the_rule_is_quick_and_accurate_and_the_theory_fits(folder, monkeypatch)
 
 
 def test_prometheus_has_the_msd_of_the_rule_and_of_qlms(folder, monkeypatch, program):
+    def stages(expression):
+        time.sleep(0.2)  # Prometheus takes seconds to begin.
+        return {each["metric"].get("stage") for each in prometheus.query(expression)}
+
     monkeypatch.setenv("PYTHONPATH", f"{folder}:{ROOT}")
-    (query,) = blocks(PAGE, "promql")
+    (query,), script = blocks(PAGE, "promql"), blocks(PAGE, "sh")[0]
     with (
-        running(blocks(PAGE, "sh")[0], PAGE, folder) as daemon,
+        daemon_of(script, PAGE, folder) as daemon,
         scraping(daemon.listen, program("prometheus"), folder) as prometheus,
     ):
-        wait_until(lambda: len(prometheus.query(f"{query} < 20")) == 2)
-        assert {each["metric"]["stage"] for each in prometheus.query(query)} == {"mine", "qlms"}
+        wait_until(lambda: stages("qstream_stage_info"))
+        with simulating(script, daemon):
+            wait_until(lambda: stages(f"{query} < 20") == {"mine", "qlms"})
