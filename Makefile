@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo compile test lint bench
+.PHONY: install demo compile bounds test lint bench
 
 install: .venv/with-cluster
 
@@ -12,9 +12,12 @@ demo: .venv/with-cluster
 compile: .venv/with-dev
 	$(BIN)/qstream compile
 
+bounds: .venv/with-dev
+	$(BIN)/pytest -q -m bounds tests/tasks
+
 # Many tests wait for a server, so four workers are quicker than two even on two cores.
-test: compile
-	$(BIN)/pytest -n 4 --dist worksteal
+test: compile bounds
+	$(BIN)/pytest -n 4 --dist worksteal -m "not bounds"
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .

@@ -185,7 +185,7 @@ def run_troubled_streams():
         assert sum(report.used > 1000 for report in router.reports()) >= 6
 
 
-@pytest.mark.long
+@pytest.mark.bounds
 def test_no_task_reaches_outside_its_arrays():
     """It would corrupt a neighbour in silence. Numba reads its settings only once, and compiles
     sooner without optimising."""
