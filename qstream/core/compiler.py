@@ -7,6 +7,7 @@ task is `awaited`. Code for kernels must mean the same in both: see `kernel`.
 import functools
 import hashlib
 import inspect
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -17,6 +18,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.errors import NumbaError
 from numba.extending import overload
 
 from qstream.core.cache import KernelCache
@@ -140,7 +142,7 @@ def compiled_as(
 
     Its references must be `counted` if it makes an array, or gives one to a user's function.
     """
-    options = {"forceinline": True, "_nrt": counted}
+    options = {"forceinline": True, "no_cfunc_wrapper": True, "_nrt": counted}
     overload(function, jit_options=options | _OPTIONS, strict=False)(choose)
     _COMPILED.add(function)
 
@@ -148,6 +150,20 @@ def compiled_as(
 def is_compiled(function: Callable[..., Any]) -> bool:
     """Whether compiled code can call this function."""
     return function in _COMPILED
+
+
+def objection(error: Exception) -> str:
+    """An error in a line. Of Numba's long message, that is the innermost cause and its place."""
+    if not isinstance(error, NumbaError):
+        return str(error)
+    text = re.sub(r"\x1b\[\d+m", "", str(error))
+    # Each caller's rejection quotes its callee's, and only then names its own line.
+    place = re.search(r'File "(?![^"]*/numba/)[^"]+", line \d+', text)
+    inner = text[: place.start() if place else None].split("raised a specific error:")[-1]
+    lines = [line.strip() for line in inner.splitlines() if line.strip()]
+    causes = [line for line in lines if "Failed in nopython mode" not in line] or [""]
+    cause = " ".join(causes[:2]) if causes[0].endswith(":") else causes[0]
+    return f"{cause[:300]} ({place[0]})" if place else cause[:300]
 
 
 def _as_numba_sees(value: Any) -> Any:

@@ -71,7 +71,7 @@ def rehearse(name: str, task: Task, limits: Limits) -> None:
         for step in steps_of(task):
             _run(name, step, limits, example)
     except Exception as error:
-        raise InputError(f"stage {name} can't run: {error}") from error
+        raise InputError(f"stage {name} can't run: {compiler.objection(error)}") from error
     for variant in _variants(task, example):
         with suppress(Exception):
             if isinstance(Banks(task, limits.filter_bytes).find(variant), Bank):

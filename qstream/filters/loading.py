@@ -3,13 +3,11 @@
 import functools
 import logging
 import math
-import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numba.core.errors import NumbaError
 
-from qstream.core.compiler import is_plain
+from qstream.core.compiler import is_plain, objection
 from qstream.filters import runtime
 from qstream.filters.interpreted import Interpreter
 from qstream.filters.layout import GUARD, INNER, OWNER, FilterConstants
@@ -77,17 +75,6 @@ def _compiles(rule: Rule) -> bool:
         runtime.rule_address(rule)
     except Exception as error:  # Numba has no one class for all that it can't compile.
         message = "%s runs in Python, which is slow, as Numba can't compile it: %s"
-        log.warning(message, rule.update.__qualname__, _objection(error))
+        log.warning(message, rule.update.__qualname__, objection(error))
         return False
     return True
-
-
-def _objection(error: Exception) -> str:
-    """The innermost cause in Numba's long message, and the line of the rule that it names."""
-    text = re.sub(r"\x1b\[\d+m", "", str(error)) if isinstance(error, NumbaError) else repr(error)
-    inner = text.split("raised a specific error:", 1)[-1]
-    lines = [line.strip() for line in inner.splitlines() if line.strip()]
-    causes = [line for line in lines if "Failed in nopython mode" not in line]
-    cause = " ".join(causes[:2]) if causes[0].endswith(":") else causes[0]
-    place = re.search(r'File "[^"]+", line \d+', inner)
-    return f"{cause} ({place[0]})" if place else cause

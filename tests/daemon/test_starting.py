@@ -13,10 +13,11 @@ import psutil
 import pytest
 
 import qstream
-from qstream import Frame, Publisher, Subscriber
+from qstream import Frame, InputError, Publisher, Subscriber, Task, compiled
 from qstream.config import parse
 from qstream.core import cache, native
 from qstream.core.compiler import kernel, plain_python
+from qstream.core.settings import Limits
 from qstream.daemon.compiling import rehearse
 from testbed.live import FORECAST, PULL_AND_PUSH, LiveDaemon, free_port, wait_until
 from testbed.readers import CALM, STORM, Anemometers, Relay
@@ -282,3 +283,27 @@ def test_a_hang_up_during_the_imports_is_a_reload_once_ready(tmp_path):
         assert daemon.stop() == 0
     finally:
         daemon.__exit__()
+
+
+def test_a_task_that_cant_compile_is_refused_in_one_line_that_names_the_place():
+    with pytest.raises(InputError, match=r"^stage odd can't run: .*spell.*line \d+\)$") as refusal:
+        rehearse("odd", Misspelt(), Limits())
+    assert "test_starting.py" in str(refusal.value) and len(str(refusal.value)) < 500
+
+
+@compiled
+def misspelt(x):
+    return x.spell()
+
+
+class Misspelt(Task):
+    task: str = "misspelt"
+    input_fields, output_fields = ("x",), ("y",)
+
+    def start(self, layout):
+        return (np.zeros(1),)
+
+    @staticmethod
+    @compiled
+    def run(constants, state, segment):
+        segment.outputs[0][0, 0] = misspelt(segment.inputs[0])

@@ -12,18 +12,16 @@ import numpy as np
 from qstream.tasks.frequency.events import SAG, SWELL
 from qstream.tasks.frequency.meter import DEAD, TRANSIENT
 from qstream.tasks.frequency.model import hertz
+from qstream.tasks.frequency.outputs import places
 from qstream.tasks.frequency.sequences import SEQUENCE_FIELDS, describe, size
 from qstream.tasks.frequency.state import GridConstants, GridState
 from qstream.toolkit import Segment, compiled
 
-_OF_GROUP = ("seq", "t", "frequency_hz", "rocof_hz_per_s", "steady_hz", "coarse_hz", "ended")
-_OF_PHASE = ("rms", "magnitude", "angle", "thd", "lowest_rms", "highest_rms")
-_OF_METER = (*SEQUENCE_FIELDS, "mean_rms", "in_event")
-COLUMNS = (*_OF_GROUP, *_OF_PHASE, *_OF_METER, "rocof_size")
-"""The outputs, in the order of the indices below."""
-_SEQ, _T, _FREQUENCY, _ROCOF, _STEADY, _COARSE, _ENDED = range(7)
-_RMS, _MAGNITUDE, _ANGLE, _THD, _LOWEST, _HIGHEST, _SEQUENCES = range(7, 14)
-_MEAN_RMS, _IN_EVENT, _ROCOF_SIZE = range(19, 22)
+_SEQ, _T, _FREQUENCY, _ROCOF = places("seq", "t", "frequency_hz", "rocof_hz_per_s")
+_ROCOF_SIZE, _STEADY, _COARSE, _ENDED = places("rocof_size", "steady_hz", "coarse_hz", "ended")
+_RMS, _MAGNITUDE, _ANGLE, _THD = places("rms", "magnitude", "angle", "thd")
+_LOWEST, _HIGHEST, _MEAN_RMS = places("lowest_rms", "highest_rms", "mean_rms")
+_IN_EVENT, _SEQUENCES = places("in_event", SEQUENCE_FIELDS[0])
 
 _FURTHEST_CYCLES = 0.6
 """A row further than this from its estimate lies beside a disturbance, and is flagged."""

@@ -14,7 +14,7 @@ from qstream.tasks.frequency.bandpass import Band
 from qstream.tasks.frequency.event_log import as_frame
 from qstream.tasks.frequency.events import EVENT_FIELDS, KINDS
 from qstream.tasks.frequency.model import SHORTEST_SPAN
-from qstream.tasks.frequency.rows import COLUMNS
+from qstream.tasks.frequency.outputs import COLUMNS, declared
 from qstream.tasks.frequency.sequences import SEQUENCE_FIELDS
 from qstream.tasks.frequency.state import (
     GridConstants,
@@ -28,15 +28,12 @@ from qstream.tasks.frequency.summary import FrequencySummary
 from qstream.tasks.frequency.tracker import skip, track
 from qstream.toolkit import (
     DEVIATION_GAUGES,
-    NODE,
     AlarmSettings,
     Array,
-    Axis,
     Batch,
     Column,
     Columns,
     Deviation,
-    Flag,
     Floats,
     Frame,
     Gauge,
@@ -150,7 +147,7 @@ class Frequency(Task):
     @property
     def output_fields(self) -> tuple[Output, ...]:
         # A step also flags the rows that lagged behind it, by half a window.
-        return _declare_outputs(self.band, _RECOVERY / min(self.band.scale, 1) + self._window / 2)
+        return declared(self.band, _RECOVERY / min(self.band.scale, 1) + self._window / 2)
 
     @property
     def _window(self) -> float:
@@ -375,54 +372,3 @@ class VoltageMeasure(Task):
 
     def example(self) -> Frame:
         return self.stage.example()
-
-
-def _declare_outputs(band: Band, outage: float) -> tuple[Output, ...]:
-    of_grid = Output("", axes=(), is_measured=True, longest_outage=outage)
-    of_meter = of_grid._replace(axes=(NODE,))
-    of_phase = of_grid._replace(axes=(NODE, Axis("phase", ("a", "b", "c"))))
-    frequency = of_grid._replace(label="frequency", unit="Hz", published=False)
-    rocof = of_grid._replace(unit="Hz/s")
-    sequence = of_meter._replace(unit="V", range=(0, math.inf), unusable=0)
-    volts = sequence._replace(axes=of_phase.axes)
-    rms = volts._replace(label="RMS voltage", published=False)
-    return (
-        frequency._replace(
-            name="frequency_hz",
-            published=True,
-            range=(band.lowest, band.highest),
-            advice=""", unless 'nominal_hz' says otherwise; for a voltage, write "207 V" or so""",
-            judged_as="steady_hz",
-            measured_high="coarse_hz",
-            measured_low="coarse_hz",
-            unusable=Flag.WARMING_UP | Flag.NO_SIGNAL,
-        ),
-        rocof._replace(name="rocof_hz_per_s", measured_high="rocof_size"),
-        rms._replace(
-            name="rms",
-            published=True,
-            gauge="voltage_rms_volts",
-            measured_high="highest_rms",
-            measured_low="lowest_rms",
-        ),
-        # An RMS value bounds a fundamental from above, and needs no frequency.
-        volts._replace(name="magnitude", measured_low="lowest_rms"),
-        of_phase._replace(name="angle", unit="°", range=(-180, 180)),
-        of_phase._replace(name="thd", unit="ratio", range=(0, math.inf)),
-        sequence._replace(name="positive_sequence", measured_low="mean_rms"),
-        sequence._replace(name="negative_sequence"),
-        sequence._replace(name="zero_sequence"),
-        sequence._replace(
-            name="unbalance", label="unbalance", unit="ratio", range=(0, 1), gauge="unbalance_ratio"
-        ),
-        of_meter._replace(name="phase_order", range=(-1, 1)),
-        of_meter._replace(name="reversed_phase", range=(0, 3), gauge="reversed_phase"),
-        Output("flag", axes=()),
-        rocof._replace(name="rocof_size", label="size of the ROCOF", published=False),
-        frequency._replace(name="steady_hz"),
-        frequency._replace(name="coarse_hz"),
-        rms._replace(name="lowest_rms"),
-        rms._replace(name="highest_rms"),
-        rms._replace(name="mean_rms", axes=(NODE,)),
-        Output("in_event", axes=(NODE,), published=False),
-    )
