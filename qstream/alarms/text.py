@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from qstream.alarms.state import EXPIRED, RESTARTED, STALLED, STOPPED, UNKNOWN, AlarmState
+from qstream.alarms.state import EXPIRED, RAISED, RESTARTED, STALLED, STOPPED, UNKNOWN, AlarmState
 
 _CAUSES = {
     RESTARTED: "no evidence since qstream restarted",
@@ -31,6 +31,9 @@ def finding(state: AlarmState) -> str:
         return f"{_CAUSES.get(state.reason, state.reason)}, so it can't warn you{rule}"
     if not state.name.stream:
         return "enough of its members are cleared, and none is raised"
+    is_short_of_it = value < limit if level.side == "above" else value > limit
+    if state.state == RAISED and level.side and is_short_of_it:
+        rule = f"{rule[:-1]}; it has yet to clear)"
     label = level.measured_label if state.measured else level.label
     if state.measured is None and level.label != level.measured_label:
         label = "last value"

@@ -1,9 +1,11 @@
 """Sums up what a router makes, in memory, until the archive takes it."""
 
+import itertools
 import logging
+import math
 import time
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -40,6 +42,23 @@ class Entry:
     def nbytes(self) -> int:
         others = len(self.series) + len(self.spans) + len(self.events)
         return sum(rows.nbytes for parts in self.rows.values() for rows in parts) + 500 * others
+
+    def parts(self, most_bytes: float) -> Iterator["Entry"]:
+        """The same in smaller entries, in order of time."""
+        rows = {schema: SummaryRows.joined(of) for schema, of in self.rows.items()}
+        if not rows or (count := math.ceil(self.nbytes / most_bytes)) <= 1:
+            yield self
+            return
+        times = np.concatenate([each.heads["t"] for each in rows.values()])
+        edges = -math.inf, *np.quantile(times, np.arange(1, count) / count), math.inf
+        for start, stop in itertools.pairwise(edges):
+            part = Entry(self.series)
+            for schema, of in rows.items():
+                if own := of[(start <= of.heads["t"]) & (of.heads["t"] < stop)]:
+                    part.rows[schema].append(own)
+            part.spans = [each for each in self.spans if start <= each.stop < stop]
+            part.events = [each for each in self.events if start <= each.t < stop]
+            yield part
 
 
 @dataclass(slots=True)

@@ -8,7 +8,18 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from qstream.alarms.state import RAISED, UNKNOWN, AlarmName, AlarmState, Level
+from qstream.alarms.state import (
+    RAISED,
+    RESTARTED,
+    STALLED,
+    STOPPED,
+    UNKNOWN,
+    AlarmName,
+    AlarmState,
+    Level,
+)
+
+_OF_THE_DAEMON = ("", RESTARTED, STALLED, STOPPED)
 
 
 @dataclass(slots=True)
@@ -47,13 +58,19 @@ class AlarmSpan:
 def episodes(spans: Iterable[AlarmSpan]) -> list[AlarmSpan]:
     """One span for each time that an alarm took a state, in order of their starts.
 
-    Samples that were read again after a crash raise an alarm again, and that counts once.
+    Samples that were read again after a crash raise an alarm again, and that counts once. So does
+    an alarm that is raised both before and after a time in which no daemon worked.
     """
     found: list[AlarmSpan] = []
     latest: dict[tuple[AlarmName, int], AlarmSpan] = {}
+    last_known: dict[AlarmName, int] = {}
     for span in sorted(spans, key=lambda each: each.start):
         last = latest.get((span.name, span.state))
-        if last and (span.since == last.since or span.start < last.stop):
+        is_still_raised = span.state == RAISED == last_known.get(span.name)
+        is_resumed = last and is_still_raised and last.ending in _OF_THE_DAEMON
+        if span.state != UNKNOWN:
+            last_known[span.name] = span.state
+        if last and (span.since == last.since or span.start < last.stop or is_resumed):
             last.skipped += max(span.start - last.stop, 0.0)
             last.stop, last.ending = max(last.stop, span.stop), span.ending
             last.reach(span.peak, span.peak, span.peak_unit)

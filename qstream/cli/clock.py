@@ -1,7 +1,6 @@
 """How a recording's times are shown."""
 
 import math
-from contextlib import suppress
 from datetime import datetime
 from enum import Enum
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
@@ -71,12 +70,17 @@ def read_time(option: str, text: str | None, clock: TimeFormat, zone: str | None
     """A date in the zone of the recording's own stamps; or seconds or samples, if it has none."""
     if text is None:
         return -math.inf if option == "--from" else math.inf
-    with suppress(ValueError):
+    try:
         if clock is not TimeFormat.DATES:
             return float(text)
         moment = datetime.fromisoformat(text)
-        return moment.replace(tzinfo=moment.tzinfo or parse_zone(zone or "UTC")).timestamp()
-    wanted = (
-        "a time like 2024-05-14 or 2024-05-14T09:30" if clock is TimeFormat.DATES else "a number"
-    )
-    raise InputError(f"{option} takes {wanted} here, got {text!r}")
+    except ValueError:
+        is_date = clock is TimeFormat.DATES
+        wanted = "a time like 2024-05-14 or 2024-05-14T09:30" if is_date else "a number"
+        raise InputError(f"{option} takes {wanted} here, got {text!r}") from None
+    moment = moment.replace(tzinfo=moment.tzinfo or parse_zone(zone or "UTC"))
+    if moment.replace(fold=1).timestamp() > moment.timestamp():
+        raise InputError(
+            f"{option} {text} comes twice in {zone}; add its offset: {moment.isoformat()}"
+        )
+    return moment.timestamp()

@@ -200,8 +200,8 @@ class FileSink(SinkSettings):
     max_bytes: int = Field(default=2**30, ge=1024)
     """A new file begins once this size is passed."""
     keep: Seconds | None = Field(default=None, gt=0)
-    """When a stream starts a new file, its files that are older than this are deleted. They must
-    be that old both by the clock and by the time for which the sink has run."""
+    """When a stream starts a new file, its files that are older than this are deleted, those of
+    alarms too. They must be that old by the clock, and by the sink's running time."""
     volume: ClassVar[_VolumeKind]
     takes_repeats = False
 

@@ -1,6 +1,7 @@
 """The recorder and the archive's file, against plain counts."""
 
 import itertools
+import json
 import sqlite3
 import time
 from contextlib import closing
@@ -11,6 +12,7 @@ import pandas as pd
 import pytest
 
 from qstream import Output
+from qstream.alarms.state import CLEARED, RAISED, STOPPED, UNKNOWN, AlarmName, AlarmState
 from qstream.archive import traces
 from qstream.archive.recorder import Recorder
 from qstream.cli.report import figures
@@ -20,6 +22,7 @@ from qstream.engine.router import Router
 from qstream.engine.snapshot import Key
 from qstream.formats.checkpoint import NewerFormatError
 from qstream.monitoring.status import CheckpointCounts
+from tests.cli.calls import call
 from tests.engine.echo import Echo, frame
 
 T, DAY, KEY = 1709632800.0, 86400.0, Key("echo", "s")
@@ -139,7 +142,7 @@ def test_a_full_archive_merges_what_was_written_first_and_only_then_drops_it(sit
     samples = (rows := site.rows(60)).heads["samples"]
     days = np.unique((T + DAY - 1 - rows.heads["t"]) // DAY)
     assert days.tolist() == list(range(300 - len(days), 300))
-    assert 15 < len(days) < 300 and samples.sum() == 1440 * len(days)
+    assert 15 < len(days) < 300 and samples.sum() > 1440 * (len(days) - 1)
     assert set(samples[:1440]) == {1} and np.median(samples[-144:]) == 10
     site.close()
     assert size / 2 < site.archive.file.path.stat().st_size <= size
@@ -180,3 +183,52 @@ def test_a_sensor_that_died_long_ago_is_unknown_to_the_end_of_the_archive(site, 
     monkeypatch.setattr(time, "time", lambda: later)
     site.feed()
     assert site.figures().alarms["high"].hours_unknown == pytest.approx(2, abs=0.01)
+
+
+def report(folder, *options):
+    (folder / "site.toml").write_text('[state]\ndirectory = "."')
+    return call("report", folder / "site.toml", "--json", *options)
+
+
+def test_a_backlog_beyond_the_size_keeps_its_newest_days_and_the_report_says_so(site, tmp_path):
+    x = np.where(np.arange(1440 * 90) % 1440 == 700, 12.0, 5.0)
+    site.feed(frame(x, 0, t=T, dt=60.0), size=10**6)
+    days = site.rows(DAY).heads["samples"].sum() / 1440
+    stream = site.figures()
+    assert 10 < days < 90 and stream.available == pytest.approx(1)
+    assert len(stream.alarms["high"].stoppages) == pytest.approx(days, abs=1)
+    status, _, err = report(tmp_path, "--from", "2024-03-06", "--to", "2024-03-10")
+    assert status == 2 and "has dropped what it held up to 2024-05" in err
+
+
+def test_a_damaged_page_costs_a_report_only_its_own_rows(site, tmp_path, monkeypatch):
+    monkeypatch.setattr("qstream.daemon.store.archive._JOURNAL_WRITES", 1)
+    for n in range(200):
+        site.feed(frame(np.full(6, 5.0), 6 * n, t=T + 3600 * n, dt=600.0))
+    site.close()
+    data = bytearray((path := site.archive.file.path).read_bytes())
+    page = data.index(np.float64(T + 3600 * 50 + 600).tobytes()) // 4096 * 4096
+    data[page : page + 4096] = bytes(4096)
+    path.write_bytes(data)
+    _, out, err = report(tmp_path)
+    assert "is damaged" in err and 0.95 < json.loads(out)[0]["available"] < 1
+
+
+def test_a_period_may_cut_a_loggers_rows(site):
+    site.feed(frame([5, 9, 6, 5], 0, t=T, dt=600.0))
+    stream = site.figures(T + 900, T + 1500)
+    assert (stream.available, stream.peak.high) == (1, 6)
+
+
+def test_a_group_has_one_stoppage_through_a_restart_and_its_members_peak(site, monkeypatch):
+    site.feed(frame([5] * 10 + [11, 14, 12] * 10 + [5] * 10, 0, t=T, dt=1.0))
+    changes = {0: CLEARED, 10: RAISED, 20: UNKNOWN, 25: RAISED, 40: CLEARED}
+    for number, (t, state) in enumerate(changes.items()):
+        monkeypatch.setattr(time, "time", lambda t=t: T + t)
+        reason = STOPPED * (state == UNKNOWN)
+        site.recorder.record_group(AlarmState(AlarmName.of_group("all"), state, reason, number))
+    site.feed()
+    streams = figures.of_streams([site.archive], figures.period_of([site.archive], *ALWAYS, UTC))
+    figures.add_group_peaks(streams, {"all": ["groups/alarms/some"], "some": ["echo/*"]})
+    (stoppage,) = streams[0].alarms["all"].stoppages
+    assert (stoppage.seconds, stoppage.skipped, stoppage.peak) == (25, 5, 14)

@@ -81,7 +81,7 @@ def iso(t):
 
 def assert_reported(page, t, gusts, level):
     expected = storms(gusts, level)
-    assert [(row[1], row[2], row[3]) for row in page.tables["stoppages"]] == [
+    assert [(row[1], row[3], row[4]) for row in page.tables["stoppages"]] == [
         (
             iso(t[first]),
             f"{n // 6} h {n % 6 * 10} min" if n > 5 else f"{10 * n} min 0 s",
@@ -165,12 +165,13 @@ def test_a_daemon_that_is_restarted_twice_reports_every_storm(tmp_path):
                 stream = reported()
     alarm, expected = stream["alarms"]["stop"], storms(gusts, 20)
     assert [tuple(each.values()) for each in alarm["stoppages"]] == [
-        (iso(began + first), length, peak) for first, length, peak in expected
+        (iso(began + first), iso(began + first + length), length, peak)
+        for first, length, peak in expected
     ]
     assert (alarm["raised"], alarm["hours_raised"]) == (6, pytest.approx(638 / 3600))
     assert stream["available"] == pytest.approx(8 / 9, abs=1e-3)
-    assert 600 <= 3600 * alarm["hours_unknown"] <= 620  # It warms up for a horizon, twice.
-    assert stream["peak"] == {"value": gusts.max(), "time": iso(began + int(gusts.argmax()))}
+    assert alarm["hours_unknown"] == pytest.approx(1 / 6)
+    assert list(stream["peak"].values()) == [gusts.max(), iso(began + int(gusts.argmax())), "m/s"]
 
     zone = "--timezone", "+05:45", "--from", iso(began + 300), "--to", iso(began + 600)
     peak = reported(*zone)["peak"]
@@ -188,6 +189,7 @@ def test_a_daemon_that_is_restarted_twice_reports_every_storm(tmp_path):
         ("archive_bytes = 0", (), "keeps no archive"),
         ("archive_bytes = 5", (), "at least"),
         ("", ("--from", "May"), "a time like"),
+        ("", ("--from", "2025-10-26T01:30", "--timezone", "Europe/London"), "comes twice"),
         ("", ("--timezone", "Mars"), "a zone such as"),
         ("", ("--out", "site.toml"), "must end in .html"),
     ],

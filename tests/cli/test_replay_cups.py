@@ -87,8 +87,9 @@ def test_the_table_has_the_alarm_as_it_is_set_and_the_hours_that_it_was_unknown(
     words = path, *GUSTS, "--horizon", "30min", "--set", "alarms.high.clear_hold=8h"
     alarm = replay(*words)[0]["alarms"]["high"]
     lasted = pd.DataFrame(alarm["events"]).assign(hours=lambda e: e["t"].diff().shift(-1) / 3600)
+    warming_up = (lasted["t"][0] - START) / 3600
     assert alarm["hours_unknown"] == pytest.approx(
-        lasted.groupby("status")["hours"].sum()["unknown"]
+        warming_up + lasted.groupby("status")["hours"].sum()["unknown"]
     )
     assert alarm["hours_unknown"] > 99
 

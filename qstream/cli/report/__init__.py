@@ -1,10 +1,10 @@
 """`qstream report`: what an archive says of a period."""
 
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Option
 
@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from qstream.daemon.store.archive import Archive
 
 
+T = TypeVar("T")
+
+_DAMAGED = "The archive is damaged, and this report has only what can still be read."
+_DROPPED = "The archive is full, and has dropped what it held up to {until}."
 _OF_A_CLUSTER = (
     "Each worker of a cluster keeps its own archive, and this report has only the {count} in its "
     "state folder. Streams and times that other workers had are absent, or count as unknown."
@@ -52,24 +56,34 @@ def report(
     if not (state := state_settings(config, tables)).keeps_archive:
         raise InputError(f"{config} keeps no archive: see 'enabled' and 'archive_bytes' in [state]")
 
-    with _opened(state.directory) as archives:
+    def read(archives: list["Archive"]) -> tuple[figures.Period, list[figures.StreamFigures]]:
         period = figures.period_of(archives, first, last, zone, now=time.time())
-        streams = figures.of_streams(archives, period)
-    notes = [_OF_A_CLUSTER.format(count=len(archives))] * ("cluster" in tables)
-    for note in notes:
+        if (dropped := max(archive.dropped_until() for archive in archives)) > first:
+            notes["dropped"] = _DROPPED.format(until=period.write(dropped))
+        if "cluster" in tables:
+            notes["cluster"] = _OF_A_CLUSTER.format(count=len(archives))
+        return period, figures.of_streams(archives, period)
+
+    notes: dict[str, str] = {}
+    period, streams = _read_archives(state.directory, read, notes)
+    figures.add_group_peaks(streams, _members(tables))
+    if not streams:
+        raise InputError(" ".join(["the archive has nothing of that period.", *notes.values()]))
+    for note in notes.values():
         say(note)
     if as_json:
         print(figures.as_json(streams, period))
     if out or not as_json:
         from qstream.cli.report.page import write_page
 
-        write_page(out := out or Path("report.html"), config.name, streams, period, notes)
+        write_page(
+            out := out or Path("report.html"), config.name, streams, period, list(notes.values())
+        )
         say(f"Wrote {out}")
 
 
-@contextmanager
-def _opened(folder: Path) -> Iterator[list["Archive"]]:
-    """Each as it was at one moment, whatever a daemon writes meanwhile."""
+def _read_archives(folder: Path, read: Callable[[list["Archive"]], T], notes: dict[str, str]) -> T:
+    """Each is read as it was at one moment, whatever a daemon writes meanwhile."""
     from qstream.daemon.store.archive import Archive
     from qstream.daemon.store.folder import Folder
     from qstream.monitoring.status import CheckpointCounts
@@ -82,7 +96,21 @@ def _opened(folder: Path) -> Iterator[list["Archive"]]:
             archives.append(archive := Archive.at(Folder(folder), path.name, counts))
             stack.enter_context(closing(archive.file)).read("BEGIN")
         try:
-            yield archives
-        finally:
-            if counts.damaged:
-                raise OSError(f"an archive in {folder} is damaged; a daemon's start salvages it")
+            found = read(archives)
+        except InputError:
+            if not counts.damaged:  # Otherwise it may only look empty.
+                raise
+        if not counts.damaged:
+            return found
+        notes["damaged"] = _DAMAGED
+        return read([archive.salvaged() for archive in archives])
+
+
+def _members(tables: dict[str, Any]) -> dict[str, Sequence[str]]:
+    from qstream.alarms.groups import GroupSettings
+
+    members: dict[str, Sequence[str]] = {}
+    for name, table in tables.get("groups", {}).items():
+        with suppress(ValueError):  # `qstream check` says what is wrong with it.
+            members[name] = GroupSettings.model_validate(table).alarms
+    return members

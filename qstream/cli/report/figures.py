@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qstream.alarms.state import RAISED, UNKNOWN, Level
+from qstream.alarms.state import RAISED, UNKNOWN, AlarmName, Level
 from qstream.archive.events import TaskEvent
 from qstream.archive.rows import MINUTE, TEN_MINUTES, SummaryRows
 from qstream.archive.schema import Schema, Value
@@ -20,6 +20,7 @@ from qstream.cli.clock import TimeFormat
 from qstream.cli.report.rose import Rose, rose_of
 from qstream.core.arrays import Floats
 from qstream.core.errors import InputError
+from qstream.core.settings import compile_patterns
 from qstream.daemon.store.archive import Archive, Parts, under
 from qstream.engine.snapshot import Key
 
@@ -124,6 +125,39 @@ def of_streams(
     return sorted(found.values(), key=lambda each: (bool(each.key.group), each.key))
 
 
+def add_group_peaks(streams: list[StreamFigures], groups: Mapping[str, Sequence[str]]) -> None:
+    """Give each stoppage of a group the peak of its members' stoppages within it.
+
+    `groups` has each one's members, as the configuration names them.
+    """
+    alarms = {
+        AlarmName(*s.key, name).topic: each for s in streams for name, each in s.alarms.items()
+    }
+
+    def patterns(group: str, within: frozenset[str]) -> Iterator[str]:
+        for member in groups.get(group, ()):
+            inner = member.removeprefix(AlarmName.of_group("").topic)
+            if inner not in within:
+                yield from patterns(inner, within | {inner}) if inner in groups else [member]
+
+    for stream in (each for each in streams if not each.key.group):
+        for name, group in stream.alarms.items():
+            matches = compile_patterns(tuple(patterns(name, frozenset()))).fullmatch
+            members = [each for topic, each in alarms.items() if matches(topic)]
+            if len({(each.level.unit, each.level.side) for each in members}) == 1:
+                stream.alarms[name] = group._replace(level=members[0].level._replace(side=None))
+                _take_peaks(group.stoppages, members)
+
+
+def _take_peaks(stoppages: list[AlarmSpan], members: list[AlarmFigures]) -> None:
+    theirs = [span for each in members for span in each.stoppages]
+    starts, stops = np.array([(each.start, each.stop) for each in theirs]).reshape(-1, 2).T
+    for stoppage in stoppages:
+        stoppage.level = members[0].level
+        for k in np.flatnonzero((starts < stoppage.stop) & (stops > stoppage.start)):
+            stoppage.reach(theirs[k].peak, theirs[k].peak, theirs[k].peak_unit)
+
+
 def _together(readers: list[Iterator[tuple[Key, Parts]]]) -> Iterable[tuple[Key, Parts]]:
     if len(readers) == 1:  # Then only one stream is in memory at a time.
         return readers[0]
@@ -138,8 +172,10 @@ def _alarm(spans: list[AlarmSpan], period: Period) -> AlarmFigures:
     raised = [each for each in known if each.state == RAISED]
     stoppages = [
         each
-        for each in episodes(raised)
-        if each.since < period.stop and (each.stop > period.start or each.since >= period.start)
+        for each in episodes(known)
+        if each.state == RAISED
+        and each.since < period.stop
+        and (each.stop > period.start or each.since >= period.start)
     ]
     raised_times, known_times = (
         union(np.array([(each.start, each.stop) for each in of]), period) for of in (raised, known)
@@ -171,16 +207,18 @@ def _add_rows(
     period: Period,
     detail: SummaryRows | None,
 ) -> None:
-    tens = rows.merged(TEN_MINUTES, schema.origins)
-    # Samples that were read again after a crash must not count twice.
-    lengths = np.minimum(tens.heads["until"], period.stop) - tens.heads["t"]
-    covered = np.minimum(tens.heads["covered"], lengths).sum()
-    stream.available = min(float(covered) / period.seconds, 1.0)
     usable = rows.heads[rows.heads["covered"] > 0]
-    stretches = union(np.column_stack([usable["t"], usable["until"]]), period, MINUTE)
-    gaps = _outside(stretches, period)
+    ends = np.column_stack([usable["t"], usable["until"]])
+    gaps = _outside(union(ends, period, MINUTE), period)
     stream.gaps = gaps[np.diff(gaps)[:, 0] > MINUTE]
+    # A row may reach over an end of the period. Those read again after a crash count once.
+    within, lengths = np.diff(ends.clip(period.start, period.stop))[:, 0], np.diff(ends)[:, 0]
+    covered = float(usable["covered"] @ (within / np.maximum(lengths, 1e-9)))
+    stream.available = min(covered, float(np.diff(union(ends, period, 1.0)).sum())) / period.seconds
 
+    if not (rows := rows[rows.heads["t"] >= period.start]):
+        return
+    tens = rows.merged(TEN_MINUTES, schema.origins)
     extremes = {k: each for k in schema.reported if (each := _extremes(schema, tens, k))}
     stream.extremes = [each for each in extremes.values() if math.isnan(each.value.origin)]
     main = (extremes[k] for k in schema.main if k in extremes)
@@ -208,14 +246,17 @@ def _entry(stream: StreamFigures, period: Period) -> dict[str, Any]:
         return period.write(t, "milliseconds" if round(t, 3) % 1 else "seconds")
 
     def stoppage(span: AlarmSpan) -> dict[str, Any]:
-        return {"start": moment(span.since), "seconds": span.seconds, "peak": _stored(span.peak)}
+        times = {"start": moment(span.since), "end": moment(span.stop), "seconds": span.seconds}
+        return times | {"peak": _stored(span.peak)}
 
-    peak = stream.peak
+    def highest(peak: Extremes) -> dict[str, Any]:
+        return {"value": _stored(peak.high), "time": moment(peak.high_at), "unit": peak.value.unit}
+
     return {
         "stage": stream.key.stage,
         "stream": stream.key.group,
         "available": stream.available if stream.key.group else None,
-        "peak": peak and {"value": _stored(peak.high), "time": moment(peak.high_at)},
+        "peak": stream.peak and highest(stream.peak),
         "alarms": {
             name: {
                 "raised": len(alarm.stoppages),

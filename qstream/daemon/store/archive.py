@@ -8,6 +8,7 @@
     spans     each `AlarmSpan`
     events    the tasks' own
     clock     the count of writes, and the time of the last
+    dropped   where the rows end that were last dropped for want of room
 
 Rows are the bytes of `rows.HEAD` and `rows.CELL`. What is oldest goes by the order of writing and
 never by a time, so that no clock can erase anything.
@@ -36,6 +37,7 @@ from qstream.archive.traces import Newest
 from qstream.daemon.store.database import Database, Format, Row, ScratchDatabase
 from qstream.daemon.store.folder import Folder
 from qstream.engine.snapshot import Key
+from qstream.formats.columns import iso_times
 from qstream.monitoring.status import CheckpointCounts
 
 log = logging.getLogger(__name__)
@@ -52,6 +54,7 @@ _TABLES = {
     "ending, peak, peak_unit, PRIMARY KEY (stage, stream, start, alarm, state)",
     "events": "serial, stage, stream, t, fields, UNIQUE (stage, stream, t, fields)",
     "clock": "id INTEGER PRIMARY KEY, serial, written",
+    "dropped": "id INTEGER PRIMARY KEY, until",
 }
 _IDS_PER_WRITE = 2**24
 _JOURNAL_WRITES, _JOURNAL_BYTES = 240, 2**25
@@ -88,22 +91,27 @@ class Archive:
 
     def write(self, entry: Entry, most_bytes: float = math.inf) -> None:
         """Add an entry, wholly or not at all, and keep within the size."""
-        file = self.file
         try:
-            file.prepare()
-            serial = 1 + sum(each for (each,) in file.execute("SELECT serial FROM clock"))
-            self._ids = itertools.count(serial * _IDS_PER_WRITE)
-            self._add(entry, serial)
-            totals = "count(DISTINCT id / ?), total(length(heads) + length(cells))"
-            ((writes, size),) = file.execute(f"SELECT {totals} FROM journal", _IDS_PER_WRITE)
-            is_full = self._size("freelist_count") > most_bytes
-            if is_full or writes >= _JOURNAL_WRITES or size > min(_JOURNAL_BYTES, most_bytes / 16):
-                self._pack()
-                self._make_room(serial, most_bytes)
-            file.commit()
-        except OSError:
-            file.rollback()
+            self.file.prepare()
+            # What is dropped goes a write at a time, so a backlog must not be a single one.
+            for part in entry.parts(most_bytes / 16):
+                self._write(part, most_bytes)
+            self.file.commit()
+        except BaseException:
+            self.file.rollback()
             raise
+
+    def _write(self, entry: Entry, most_bytes: float) -> None:
+        file = self.file
+        serial = 1 + sum(each for (each,) in file.execute("SELECT serial FROM clock"))
+        self._ids = itertools.count(serial * _IDS_PER_WRITE)
+        self._add(entry, serial)
+        totals = "count(DISTINCT id / ?), total(length(heads) + length(cells))"
+        ((writes, size),) = file.execute(f"SELECT {totals} FROM journal", _IDS_PER_WRITE)
+        is_full = self._size("freelist_count") > most_bytes
+        if is_full or writes >= _JOURNAL_WRITES or size > min(_JOURNAL_BYTES, most_bytes / 16):
+            self._pack()
+            self._make_room(serial, most_bytes)
 
     def _add(self, entry: Entry, serial: int) -> None:
         file, now = self.file, time.time()
@@ -155,13 +163,16 @@ class Archive:
             step = 1 + int(_SHARE_AT_ONCE * history)
             if minutes < oldest + step or serial - minutes > _SHARE_IN_MINUTES * history:
                 until = self._delete("minutes", minutes + step)
-                log.info("the archive is full, so its rows up to %s now span ten minutes", until)
+                log.info(
+                    "the archive is full, so its rows up to %s now span ten minutes", _iso(until)
+                )
                 continue
             until = self._delete("blocks", oldest + step)
             for table in ("spans", "events"):
                 file.execute(f"DELETE FROM {table} WHERE serial < ?", oldest + step)
             file.execute("DELETE FROM series WHERE id NOT IN (SELECT series FROM blocks)")
-            log.warning("the archive is full, so what it held up to %s is dropped", until)
+            file.replace("dropped", [(0, until)] * math.isfinite(until))
+            log.warning("the archive is full, so what it held up to %s is dropped", _iso(until))
         if self._size() > most_bytes:
             for _ in range(file.execute("PRAGMA freelist_count")[0][0]):
                 file.execute("PRAGMA incremental_vacuum(1)")  # Python runs only its first step.
@@ -172,12 +183,23 @@ class Archive:
         found = self.file.execute(f"SELECT {serial} FROM {table} ORDER BY rowid LIMIT 1")
         return found[0][0] if found else math.inf
 
-    def _delete(self, table: str, serial: float) -> str:
+    def _delete(self, table: str, serial: float) -> float:
         """Delete the blocks from before a write. Gives the time at which the last one ends."""
-        last = "SELECT strftime('%Y-%m-%dT%H:%MZ', stop, 'unixepoch') FROM blocks WHERE id < ?"
-        found = self.file.execute(f"{last} ORDER BY id DESC LIMIT 1", serial * _IDS_PER_WRITE)
+        last = "SELECT stop FROM blocks WHERE id < ? ORDER BY id DESC LIMIT 1"
+        found = self.file.execute(last, serial * _IDS_PER_WRITE)
         self.file.execute(f"DELETE FROM {table} WHERE id < ?", serial * _IDS_PER_WRITE)
-        return str(found[0][0]) if found else "its first rows"
+        return found[0][0] if found else math.nan
+
+    def dropped_until(self) -> float:
+        return max((t for (t,) in self.file.read("SELECT until FROM dropped")), default=-math.inf)
+
+    def salvaged(self) -> "Archive":
+        """A copy of all that can be read of a damaged file, in rows of ten minutes."""
+        assert isinstance(self.file, Database)
+        copy = self.scratch()
+        for table in _TABLES.keys() - {"minutes"}:
+            copy.file.replace(table, self.file.rows(table))
+        return copy
 
     def _read_schemas(self, rows: list[Row]) -> None:
         self._schemas |= {n: Schema.from_text(text) for n, text in rows if n not in self._schemas}
@@ -205,7 +227,7 @@ class Archive:
     def rows(
         self, start: float, stop: float, *, fine: bool, key: Key | None = None
     ) -> Iterator[tuple[Key, Parts]]:
-        """Each stream's rows that begin in a period, in no order.
+        """Each stream's rows that reach into a period, in no order.
 
         They are of ten minutes, unless `fine` or near an end of the period, where there are finer.
         """
@@ -226,7 +248,7 @@ class Archive:
                 blocks = self.file.read(query, number, start, stop, fine)
                 blocks += [journal[number][1].to_bytes()] if number in journal else []
                 rows = SummaryRows.from_bytes(blocks, len(schema.values))
-                is_within = (rows.heads["t"] >= start) & (rows.heads["t"] < stop)
+                is_within = (rows.heads["until"] >= start) & (rows.heads["t"] < stop)
                 parts.append((schema, rows if is_within.all() else rows[is_within]))
             if any(rows for _, rows in parts) or any(self._began(each, stop) for each in series):
                 yield stream, parts
@@ -287,6 +309,10 @@ def under(schema: Schema, parts: Parts) -> SummaryRows:
         alike.append(rows)
     empty = SummaryRows.zeros(0, len(schema.values))
     return alike[0] if len(alike) == 1 else SummaryRows.joined([empty, *alike])
+
+
+def _iso(t: float) -> str:
+    return str(iso_times(np.array([t]))[0]) if math.isfinite(t) else "its first rows"
 
 
 def _floats(values: list[float]) -> bytes:

@@ -23,7 +23,7 @@ _MOST_PARAMETERS = 999
 """SQLite's limit for one statement, before its version 3.32."""
 _LONG_LOG_BYTES = 2**26
 _SCRATCH_KIB = 2**16
-_MOST_UNREADABLE_ROWS = 10_000
+_MOST_UNREADABLE_ROWS = 7000
 _FAILURES = (sqlite3.DatabaseError, UnicodeDecodeError)  # A message may quote a damaged schema.
 _NOT_DAMAGE = ("BUSY", "CANTOPEN", "FULL", "IOERR", "LOCKED", "PERM", "READONLY_", "TOOBIG")
 
@@ -253,7 +253,8 @@ class Database:
                 with self._reading:
                     found = self._reader.execute(query, (last,)).fetchall()
             except _FAILURES:
-                last, failures = last + 1, failures + 1
+                # The archive's rowids lie far apart, so a long search takes growing steps.
+                last, failures = last + 1 + int(1.005**failures) * (failures > 1000), failures + 1
                 continue
             if not found:
                 return

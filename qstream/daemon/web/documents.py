@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from qstream.alarms import text
-from qstream.alarms.state import AlarmName, AlarmState
+from qstream.alarms.state import NO_SAMPLES, WARMING_UP, AlarmName, AlarmState
 from qstream.archive.schema import index_of
 from qstream.archive.traces import SHORT, Newest
 from qstream.engine.arrivals import EARLIEST_DATE
@@ -32,6 +32,8 @@ LATE_SECONDS = 3.0
 OLD_SECONDS = 60.0
 """Data is old if it was so far behind when it came, besides some of its intervals."""
 DROPPING_SHARE = 0.1
+_OF_A_START = (NO_SAMPLES, WARMING_UP)
+"""Until its first event, an alarm has no time."""
 _FAULTS = {Flag.STUCK: "stuck", Flag.NO_SIGNAL: "no signal", Flag.BAD_REFERENCE: "bad reference"}
 _PASSING = {Flag.MISSING: "missing", Flag.WARMING_UP: "warming up"}
 
@@ -141,7 +143,7 @@ def _alarm(alarm: AlarmState) -> Document:
     return alarm.name._asdict() | {
         "state": alarm.status,
         "reason": alarm.reason or None,
-        "since": alarm.t,
+        "since": None if alarm.number < 0 and alarm.reason in _OF_A_START else alarm.t,
         "value": alarm.value,
         "field": level.field,
         "side": level.side,

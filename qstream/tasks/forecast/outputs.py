@@ -7,6 +7,8 @@ from qstream.tasks.forecast.track import Sizes
 from qstream.toolkit import COMPONENT, NODE, Axis, Flag, Line, Names, Output, Panel
 
 _SPEED_GAUGE, _UPPER_GAUGE = "forecast_speed_meters_per_second", "forecast_upper_meters_per_second"
+_OF_READINGS = ~(Flag.BAD_VANE | Flag.WARMING_UP)
+"""What is measured need not wait for the forecast to warm up."""
 _SPEED = Output("", unit="m/s", axes=(NODE,), range=(0, math.inf), unusable=~Flag.BAD_VANE)
 _DIRECTION = Output("direction", unit="°", axes=(NODE,), range=(0, 360), unusable=~Flag.NO_GUST)
 _MEASURED = _SPEED._replace(published=False, is_measured=True)
@@ -36,14 +38,14 @@ def of_gusts(horizon: Axis) -> tuple[Output, ...]:
         ahead._replace(name="upper", label="upper bound on gusts", gauge=_UPPER_GAUGE),
         ahead._replace(name="forecast", label="forecast gust", gauge=_SPEED_GAUGE),
         ahead._replace(name="peak", label="measured recent peak"),
-        gust._replace(name="gust", label="measured gust", is_measured=True),
+        gust._replace(name="gust", label="measured gust", is_measured=True, unusable=_OF_READINGS),
         _SPEED._replace(
             name="speed",
             label="measured speed",
             is_measured=True,
             measured_high="measured_speed",
             measured_low="measured_speed",
-            unusable=~(Flag.BAD_VANE | Flag.NO_GUST),
+            unusable=_OF_READINGS & ~Flag.NO_GUST,
         ),
         _DIRECTION._replace(label="measured direction", is_measured=True),
         _MEASURED._replace(name="measured_gust", label="measured gust"),

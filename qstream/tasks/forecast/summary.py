@@ -240,6 +240,9 @@ class AlarmScores:
         times, states = (changes.times(), changes.fields["state"]) if changes else (t[:0], t[:0])
         self.own.add(gusts, times, states == RAISED, t[-1], horizon, slack)
 
+        if math.isnan(self._now):  # While a stage warms up, its alarm has had no event.
+            is_warming_up = np.any(results.fields["flag"][0] & Flag.WARMING_UP)
+            self._now, self._is_unknown = t[0], bool(is_warming_up)
         unknown = np.append(self._is_unknown, states == UNKNOWN)
         self._seconds_unknown += float(np.diff(np.r_[self._now, times, t[-1]])[unknown].sum())
         self._is_unknown, self._now = bool(unknown[-1]), t[-1]
