@@ -31,6 +31,8 @@ _CAUSES = {
     "refused": "there is no room; more may need a higher limit on open files",
     "unfinished": "too many messages are unfinished, and this one has stalled longest",
 }
+_TURNS_TO_ACCEPT = 5
+"""Of the event loop, from a connection's acceptance until its protocol has begun."""
 
 
 class Policy(NamedTuple):
@@ -208,7 +210,14 @@ async def listening(address: str, protocol: Callable[[], asyncio.Protocol]) -> A
         for each in server.sockets:
             with each.dup() as listener:
                 listener.listen(_BACKLOG)
-        yield
+        try:
+            yield
+        finally:
+            # A client that has been accepted, and has no protocol yet, would be left hanging.
+            for each in server.sockets:
+                loop.remove_reader(each.fileno())
+            for _ in range(_TURNS_TO_ACCEPT):
+                await asyncio.sleep(0)
 
 
 def _files_for_connections() -> int:

@@ -101,6 +101,22 @@ async def test_a_post_is_used_if_and_only_if_it_was_answered_with_200(free_port,
     assert speeds(stage.frames) == [n for n, status in enumerate(answers) if status == 200]
 
 
+async def test_no_client_is_left_hanging_whenever_a_port_closes(free_port, tmp_path):
+    async def keep_posting(port):
+        with suppress(aiohttp.ClientError):
+            while True:
+                await post(port, "")
+
+    for turns in range(30):
+        keys = {"type": "http", "bind": f"127.0.0.1:{(port := free_port())}", "payload": "json"}
+        async with configured(tmp_path, sources={"in": keys}).sources["in"].open(Link("in")):
+            client = asyncio.create_task(keep_posting(port))
+            for _ in range(turns):
+                await asyncio.sleep(0)
+        await asyncio.wait_for(client, 20)
+        assert client.exception() is None
+
+
 @pytest.mark.parametrize("count", [1000, 3000])
 async def test_a_push_sink_waits_for_a_reader_that_pauses(free_port, count):
     """1,000 messages fit in ZeroMQ's own queue, and 3,000 do not."""

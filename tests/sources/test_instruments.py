@@ -167,7 +167,7 @@ def test_the_quickstart_leads_from_a_cable_to_people(tmp_path, free_port, monkey
     page = (Path(__file__).parents[2] / "docs/site.md").read_text()
     cable, lines = Cable(tmp_path / "tty"), windsonic(200)
     commands = re.findall(r"^qstream (.*)", page.replace("/dev/ttyUSB0", "tty"), re.MULTILINE)
-    init, check, run = map(shlex.split, commands)
+    init, check, run = map(shlex.split, commands[:3])
     monkeypatch.chdir(tmp_path)
     hook, server = Webhook(free_port()), MailServer(free_port())
     with repeating(cable.send, lines, 4), server:
