@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qstream.core.arrays import Floats, Integers
+from qstream.core.arrays import Array, Floats, Integers
 from qstream.core.batch import Batch, concatenated, kind_of
 from qstream.engine.arrivals import AGE
 from qstream.engine.waiting import FRAME_OVERHEAD, Count, OrderedFrame, as_batches
@@ -277,21 +277,27 @@ def _with_sides(batch: Batch, views: Sequence[Sequence[SideView]]) -> tuple[Batc
     t, counts = batch.t, batch.segments["count"]
     missing = np.zeros(len(t), np.int64)
     if views[0]:
-        joined = np.full((len(t), len(views[0]), 1 + views[0][0].values.shape[1]), np.nan)
-        for k, of_side in enumerate(zip(*views, strict=True)):
-            missing += _look_up(t, counts, of_side, joined[:, k])
+        samples, behind = zip(
+            *(_look_up(t, counts, of_side) for of_side in zip(*views, strict=True)), strict=True
+        )
+        # Stacking would copy a lone side, which costs as much as finding it.
+        joined = np.stack(samples, axis=1) if len(samples) > 1 else samples[0][:, None]
+        missing += sum(behind)
         batch = dataclasses.replace(batch, fields=batch.fields | {SIDE: joined})
     return batch, np.add.reduceat(missing, batch.segments["first"])
 
 
-def _look_up(t: Floats, counts: Integers, views: Sequence[SideView], joined: Floats) -> Integers:
-    """Write each row's side sample, with its age first. Gives 1 where the side was behind."""
+def _look_up(t: Floats, counts: Integers, views: Sequence[SideView]) -> tuple[Floats, Array]:
+    """Each row's side sample, with its age first; and whether the side was behind."""
     distinct = {id(view): view for view in views}
     numbers = {identity: number for number, identity in enumerate(distinct)}
     of_row = np.array(list(map(numbers.__getitem__, map(id, views)))).repeat(counts)
     all_times, all_values, *columns = zip(*distinct.values(), strict=True)
     start, end, known_until = (np.array(column)[of_row] for column in columns)
     in_time, buffers = t <= known_until, np.array(list(map(id, all_times)))[of_row]
+    # The samples in use go in one table, so that each row is written once. The first is for none.
+    table = [np.full((1, 1 + all_values[0].shape[1]), np.nan)]
+    places, size = np.zeros(len(t), np.int64), 1
     for times, values in {
         id(a): (a, b) for a, b in zip(all_times, all_values, strict=True)
     }.values():
@@ -299,5 +305,11 @@ def _look_up(t: Floats, counts: Integers, views: Sequence[SideView], joined: Flo
         newest = np.minimum(times.searchsorted(t[rows] + SAME_TIME), end[rows]) - 1
         found = newest >= start[rows]
         rows, newest = rows[found], newest[found]
-        joined[rows, 0], joined[rows, 1:] = np.maximum(t[rows] - times[newest], 0.0), values[newest]
-    return np.where(in_time, 0, 1)
+        if len(rows):
+            first, stop = newest.min(), newest.max() + 1
+            table.append(np.column_stack([times[first:stop], values[first:stop]]))
+            places[rows] = newest + (size - first)
+            size += stop - first
+    joined = np.concatenate(table).take(places, axis=0)
+    joined[:, 0] = np.maximum(t - joined[:, 0], 0.0)
+    return joined, ~in_time
