@@ -41,7 +41,7 @@ def in_the_open(sound: Floats, angle: float, positions: Floats = RING, rate: int
 
 
 class Room:
-    """A random box with `RING` near its middle, by the image method of Allen and Berkley."""
+    """A random box with microphones near its middle, by the image method of Allen and Berkley."""
 
     def __init__(self, random: np.random.Generator, reverberation: float) -> None:
         """`reverberation` is Sabine's time in seconds."""
@@ -50,13 +50,15 @@ class Room:
         absorption = 0.161 / (2 * np.sum(1 / self._size) * reverberation)
         self._reflection = np.sqrt(1 - absorption)
 
-    def hear(self, sound: Floats, angle: float, distance: float = 1.5) -> Floats:
+    def hear(
+        self, sound: Floats, angle: float, distance: float = 1.5, positions: Floats = RING
+    ) -> Floats:
         """The direct path has a gain of about 1."""
         source = self._centre + distance * np.append(towards(angle), 0)
         cells = np.array(list(itertools.product(range(-_ORDER, _ORDER + 1), repeat=3)))
         images = cells * self._size + np.where(cells % 2, self._size - source, source)
         strengths, responses = self._reflection ** np.abs(cells).sum(axis=1) * distance, []
-        for microphone in self._centre + np.pad(RING, [(0, 0), (0, 1)]):
+        for microphone in self._centre + np.pad(positions, [(0, 0), (0, 1)]):
             paths = np.linalg.norm(images - microphone, axis=1)
             places = np.round(paths / SPEED * RATE * _OVERSAMPLING).astype(int)
             fine = np.bincount(places, strengths / paths)

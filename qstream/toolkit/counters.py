@@ -24,6 +24,8 @@ class Flag(IntEnum):
     """The direction is missing or stuck; the speed is not affected."""
     NO_GUST = 512
     """The row has a mean speed but no gust. It can raise a gust alarm, but not clear one."""
+    MAYBE_CARRIER = 1024
+    """An array's mean was removed as a DC offset, but may be a source at 0 Hz."""
 
 
 DROP_REASONS = ("missing", "spike", "stuck")

@@ -86,6 +86,28 @@ def test_a_talker_in_a_room_is_found_and_not_cancelled(seed):
     assert decibels(beam(x, sound, look=angle)[0].var() / fixed.var()) > -1
 
 
+def rows_on_a_line(x):
+    return Staged("direction", positions=LINE.tolist(), rate=RATE).run({"x": x})
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_line_counts_a_second_talker_but_not_the_echoes_of_one(seed):
+    random = np.random.default_rng(seed)
+    room = Room(random, 0.3)
+    one, other = (room.hear(voice(random, 1.5), a, positions=LINE) for a in (60, -30))
+    one += 0.03 * white(seed, *one.shape)
+    assert (rows_on_a_line(one)["sources"][4:] == 1).all()
+    assert rows_on_a_line(one)["directions"][4:, 0] == pytest.approx(60, abs=10)
+    assert np.sum(rows_on_a_line(one + other)["sources"][4:] == 2) > 1
+
+
+def test_a_bearing_ends_within_two_seconds_of_the_sound():
+    x = 1e-3 * white(0, 3 * RATE, 4)
+    x[: RATE // 2] += in_the_open(white(1, RATE // 2), 40, LINE)
+    counts = rows_on_a_line(x)["sources"]
+    assert (set(counts[1:5]), set(counts[25:])) == ({1}, {0})
+
+
 @pytest.mark.parametrize("keys", [{}, {"taps": 8}])
 @pytest.mark.parametrize(
     ("rate", "positions", "look"), [(8000, LINE, 40), (48_000, LINE, -70), (16_000, SQUARE, 150)]

@@ -50,7 +50,6 @@ class ArrayTask(Task):
 
     input: str = "x"
     """The field with the snapshots: (n, sensors), with a last axis of 4 for crossed dipoles."""
-    """The field of snapshots."""
     spacing: float | None = Field(default=None, gt=0)
     """The distance between the sensors of an even line."""
     positions: tuple[Position, ...] = ()

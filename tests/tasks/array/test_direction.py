@@ -127,6 +127,49 @@ def test_both_paths_are_found_also_beside_another_source(other):
     assert found["snr_db"][:2] == pytest.approx([20, 16.9], abs=0.5)
 
 
+@pytest.mark.parametrize("echo", [0.5j, -0.5, 0.7, -0.7j])
+def test_the_echo_of_a_source_is_found_beside_a_stronger_one(echo):
+    random = np.random.default_rng(0)
+    steering = np.array([[1, echo] @ line(5, [20, -10]), line(5, -40)])
+    found = figures(noise(random, 1000, 2) * [3, 30] @ steering + noise(random, 1000, 5), LINE[:5])
+    assert found["directions"] == pytest.approx([-40, 20, -10], abs=1)
+    assert found["snr_db"][:2] == pytest.approx([29.5, 9.5], abs=0.5)
+
+
+def test_a_weaker_signal_that_fits_no_direction_is_flagged_but_a_noisy_receiver_is_not():
+    random = np.random.default_rng(0)
+    x, weaker = scene([Source(-40, 1000)], n=500), 3 * noise(random, 500, 1)
+    rows = Staged("direction", spacing=0.5).run({"x": x + weaker * [1, -1, -1, 1, 1, 1, -1, 1]})
+    assert (rows["flag"] == Flag.NO_SIGNAL).all()
+    assert (rows["directions"][-1, 0], rows["snr_db"][-1, 0]) == pytest.approx((-40, 30), abs=1)
+    assert figures(x + weaker * np.eye(8)[2])["sources"] == 1
+
+
+def test_a_source_is_gone_within_four_memories_even_beside_a_stronger_one():
+    random = np.random.default_rng(0)
+    signals = noise(random, 3500, 2) * [300, 1000]
+    signals[1100:, 0] = 0
+    x = signals @ line(8, [20, -40]) + noise(random, 3500, 8)
+    counts = Staged("direction", spacing=0.5).run({"x": x})["sources"]
+    assert (set(counts[:11]), set(counts[31:])) == ({2}, {1})
+
+
+def test_a_carrier_at_0_hz_is_found_with_its_echo():
+    x = [10, 7j] @ circle([20, -40]) + noise(np.random.default_rng(0), 500, 5)
+    assert figures(x, KRAKEN.tolist())["directions"] == pytest.approx([20, -40], abs=0.5)
+
+
+@pytest.mark.parametrize("echo", [0, 7j])
+def test_a_carrier_at_0_hz_on_an_uncalibrated_array_is_kept_or_flagged(echo):
+    random, flags = np.random.default_rng(0), []
+    for _ in range(12):
+        errors = np.exp(1j * np.radians(random.uniform(-15, 15, 5)))
+        rows = bearings([10, echo] @ circle([20, -40]) * errors + noise(random, 100, 5))
+        assert rows["sources"][0] != 0
+        flags.append(rows["flag"][0])
+    assert Flag.MAYBE_CARRIER in flags
+
+
 def test_channel_errors_are_not_taken_for_an_echo():
     random, counts = np.random.default_rng(0), []
     for angle in range(0, 360, 12):

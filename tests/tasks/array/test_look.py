@@ -92,9 +92,9 @@ def followed(x, pieces=1, **keys):
     ("keys", "looks"),
     [
         ({}, [-30, -30, -30]),
-        ({"near": 10}, [15, -30, 15]),
-        ({"near": 10, "tolerance": 20}, [15, 15, 15]),
-        ({"near": 10, "filter": "nlms"}, [15, -30, 15]),
+        ({"near": 10}, [15, 15, 15]),
+        ({"near": 10, "tolerance": 180}, [15, -30, 15]),
+        ({"near": -5, "filter": "nlms"}, [15, -30, 15]),
     ],
 )
 def test_a_beam_follows_the_strongest_or_the_nearest_source(keys, looks):
@@ -134,6 +134,41 @@ def test_a_source_beyond_the_tolerance_is_never_taken_up():
     (results,) = followed(heard([25], [10])[1], near=0, tolerance=10)
     assert np.isnan(results["look"]).all()
     assert (results["flag"] == Flag.WARMING_UP).all()
+
+
+@pytest.mark.parametrize(("phase_error", "echo"), [(0, 0.5j), (0, -0.7), (10, 0.7j), (10, -0.7)])
+def test_a_source_with_an_echo_is_followed_beside_a_jammer(phase_error, echo):
+    random = np.random.default_rng(0)
+    signals = noise(random, 2000, 2) * [3, 30]
+    x = signals @ [[1, echo] @ line(5, [20, -10]), line(5, -40)] + noise(random, 2000, 5)
+    (results,) = followed(x * np.exp(1j * random.normal(0, np.radians(phase_error), 5)), near=25)
+    assert output_sinr(results["output"][1000:], signals[1000:, 0]) > 12
+
+
+@pytest.mark.parametrize("dipoles", [False, True])
+def test_dc_offsets_cost_a_beam_nothing(dipoles):
+    for seed in range(6):
+        random = np.random.default_rng(seed)
+        signals = noise(random, 3000, 2) * [3, 30]
+        x = signals @ line(5, [20, -40]) + noise(random, 3000, 5) + 5 * noise(random, 5)
+        x[-1] = 0
+        if dipoles:
+            x = np.stack([x.real, x.imag, x.imag, -x.real], axis=-1)
+        output = beamform({"x": x}, look=20, spacing=0.5).results["output"]
+        output = output[:, 0] + 1j * output[:, 2] if dipoles else output
+        assert output_sinr(output[1500:-1], signals[1500:-1, 0]) > 15
+        assert output[-1] == 0
+
+
+@pytest.mark.parametrize("modulation", [0, 0.5])
+@pytest.mark.parametrize("echo", [0, 0.7j])
+def test_a_beam_keeps_a_carrier_at_0_hz(modulation, echo):
+    random = np.random.default_rng(0)
+    signals = noise(random, 3000, 2) * [10 * modulation, 30] + [10, 0]
+    x = signals @ [[1, echo] @ line(5, [20, -10]), line(5, -40)] + noise(random, 3000, 5)
+    x *= np.exp(1j * random.normal(0, np.radians(5), 5))
+    output = beamform({"x": x}, look=20, spacing=0.5).results["output"]
+    assert abs(output[500:].mean()) == pytest.approx(10, abs=2)
 
 
 def test_the_present_patterns_show_the_sources():

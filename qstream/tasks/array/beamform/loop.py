@@ -55,17 +55,19 @@ def run_solver(constants: BeamConstants, state: Beam, segment: Segment) -> None:
     (x, _, side), (outputs, _, _) = segment.inputs, segment.outputs
     progress, counters, combiner = state.progress[0], segment.counters[0], state.combiner
     parts, forgetting = outputs.shape[1], constants.forgetting or 0.0
-    held, schedule = state.held, state.schedule[0]
+    held, means, schedule = state.held, state.means, state.schedule[0]
     for n in range(len(x)):
         snapshot = x[n]
         due = side.shape[1] > 0 and follow(constants.following, state.aim[0], side[n], state.beams)
-        flag = despike(power(snapshot), progress["input_level"])
+        energy = power(snapshot)
+        flag = despike(energy, progress["input_level"])
         wanted = left = 0.0
         for p in range(parts):
             output = target = 0.0
-            for i in range(len(snapshot)):
-                output += combiner[p, i] * snapshot[i]
-                target += combiner[parts + p, i] * snapshot[i]
+            for i in range(len(snapshot) if energy else 0):  # Padding has no DC offset.
+                value = snapshot[i] - means[1, i]
+                output += combiner[p, i] * value
+                target += combiner[parts + p, i] * value
             outputs[n, p] = 0.0 if flag else output
             wanted, left = wanted + target * target, left + output * output
         if wanted > 0 and not flag:
@@ -73,6 +75,8 @@ def run_solver(constants: BeamConstants, state: Beam, segment: Segment) -> None:
             _judge(progress, constants, len(state.beams) - 1, left, wanted)
             if forgetting:
                 accumulate(state.covariance, held, schedule["pending"] % HELD, snapshot)
+                for i in range(len(snapshot)):
+                    means[0, i] += snapshot[i]
                 due |= is_due(schedule, left, progress["error"])
         if due:
             solve(forgetting, constants, state)

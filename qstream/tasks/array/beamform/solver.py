@@ -22,6 +22,9 @@ _SIDELOBE = 0.1
 """Or if it is twice the noise, and the main beam hears less than this share of it."""
 _SHRINKAGE = 4.0
 """A weight is kept only beyond two standard deviations of what the leak would give it."""
+_STRAY, _LEAST_STRAY = 1.5, 0.03
+"""A mean is a DC offset if its share outside the signals is this many times the look direction's,
+and this much more."""
 _SURGE, _SURGE_SAMPLES = 3.0, 16
 
 
@@ -70,10 +73,11 @@ def _adapt(forgetting: float, leak: float, state: Beam, w: Complexes) -> None:
     if total >= 2 * sensors:
         # Nulls that a direction stage has placed are moved only on strong evidence.
         doubt = 1.0 if math.isnan(state.aim[0]["look"]) else _SHRINKAGE
+        lower = _without_offset(state, total)
         for m in range(sensors):
             for k in range(len(w)):
                 beams[0, m] -= w[k] * beams[k + 1, m]
-        c = _transformed(covariance, beams)
+        c = _transformed(lower, beams)
         if c[0, 0].real > 0:
             _reject(c, w, sensors, total * total / squares, (leak, leak), doubt)
 
@@ -81,11 +85,48 @@ def _adapt(forgetting: float, leak: float, state: Beam, w: Complexes) -> None:
     for m in range(sensors):
         for k in range(m + 1):
             covariance[m, k] *= decay
+    for i in range(state.means.shape[1]):
+        state.means[0, i] *= decay
     schedule["weight"], schedule["squares"] = decay * total, decay * decay * squares
     # A short memory must not be lost between two solutions.
     longest = min(LONGEST_INTERVAL, 0.25 / max(1 - forgetting, 1e-9))
     schedule["interval"] = max(min(2 * schedule["interval"], int(longest)), FIRST_INTERVAL)
     schedule["pending"] = 0
+
+
+@allocating
+def _without_offset(state: Beam, total: float) -> Complexes:
+    """Set the DC offset, and give the covariance of what is left.
+
+    The mean is an offset if the signals about it explain the look direction far better than they
+    explain it. A carrier at 0 Hz stays, even with echoes: either nothing else comes from its
+    direction, or its modulation does, by the same paths.
+    """
+    sums, centred, sensors = state.means[0], state.covariance.copy(), len(state.covariance)
+    half = len(sums) // sensors // 2
+    # Each polarisation's mean, and then the look direction.
+    vectors = np.zeros((half + 1, sensors), np.complex128)
+    for m in range(sensors):
+        vectors[half, m] = state.beams[0, m].conjugate()
+        for p in range(half):
+            vectors[p, m] = complex(sums[2 * half * m + p], sums[2 * half * m + p + half])
+            for k in range(m + 1):
+                centred[m, k] -= vectors[p, m] * vectors[p, k].conjugate() * (1 / total)
+    powers, modes = np.linalg.eigh(centred)
+    noise = max(powers[0], 1e-12 * powers[-1], 1e-300)
+    outside, whole = np.zeros(2), np.zeros(2)
+    for k in range(sensors):
+        for p in range(half + 1):
+            along = 0j
+            for m in range(sensors):
+                along += modes[m, k].conjugate() * vectors[p, m]
+            whole[p // half] += _square(along)
+            outside[p // half] += _square(along) * (noise / max(powers[k], noise))
+    chance = _SHRINKAGE * sensors * noise  # Even noise has a mean.
+    is_offset = outside[0] > chance + (_STRAY * outside[1] / whole[1] + _LEAST_STRAY) * whole[0]
+    for i in range(len(sums)):
+        state.means[1, i] = sums[i] / total if is_offset else 0.0
+    return centred if is_offset else state.covariance
 
 
 @allocating
@@ -120,7 +161,7 @@ def _reject(
     `leaks` are those to expect until a mode is used, and after. `doubt` multiplies the variance
     that the finite count of snapshots gives each weight.
     """
-    powers, modes = np.linalg.eigh(c[1:, 1:])
+    powers, modes = np.linalg.eigh(c[1:, 1:].copy())
     cross, used = np.zeros(len(w), np.complex128), np.zeros(len(w))
     left, floor = c[0, 0].real, 1e-12 * (powers[-1] + c[0, 0].real)
     noise, threshold = max(powers[0], floor), _MARGIN * leaks[0]

@@ -101,8 +101,11 @@ class Beam(NamedTuple):
     """Sensors to the target and the channels; empty where the sensors are taken as they are."""
     covariance: Complexes
     """Of the sensors, in the lower triangle; empty unless the weights are solved for."""
+    means: Floats
+    """Two rows of a snapshot's floats: their sum, weighted as the covariance is, and the DC offset
+    that is taken off."""
     block: Complexes
-    """The same of the reference and the sensors, for block RLS; empty if that can't be used."""
+    """The covariance of the reference and the sensors; empty unless block RLS can be used."""
     held: Floats
     """Snapshots that have yet to join either."""
     combiner: Floats

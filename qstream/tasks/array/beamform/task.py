@@ -58,9 +58,10 @@ Angle = Annotated[float, Field(ge=-360, le=360)]
 _WIDEBAND_TAPS = 16
 # Without a reference the wanted signal is in the error, and only a long memory averages it away.
 _FORGETTING, _BLIND_FORGETTING = 0.999, 0.9999
-_TOLERANCE, _PHASE_ERROR, _CALIBRATED_PHASE_ERROR = 2.0, 10.0, 3.0
+_TOLERANCE, _NEAR_TOLERANCE = 2.0, 30.0
+_PHASE_ERROR, _CALIBRATED_PHASE_ERROR = 10.0, 3.0
 _WIENER_PER_WEIGHT, _WIENER_INPUTS = 4, 512
-_FOR_ANY_AIM = ("covariance", "held", "schedule", "subbands.covariance")
+_FOR_ANY_AIM = ("covariance", "means", "held", "schedule", "subbands.covariance")
 _SOLVER = (*_FOR_ANY_AIM, "combiner", "subbands", "block")
 _AIM_KEYS = {
     *("look", "near", "elevation", "tolerance", "speed"),
@@ -88,7 +89,7 @@ class Beamform(ArrayTask):
     near: Angle | None = None
     """Of that stage's sources, follow the one nearest to this angle, not the strongest."""
     tolerance: float | None = Field(default=None, ge=0, le=180)
-    """The degrees by which `look` may be wrong, by default 2; or `near`, by default any."""
+    """The degrees by which `look` may be wrong, by default 2; or `near`, by default 30."""
     phase_error: float | None = Field(default=None, ge=1, le=45)
     """The RMS degrees by which the channels may be wrong: 10, or with `calibration` 3."""
     main: int | None = Field(default=None, ge=0)
@@ -164,8 +165,9 @@ class Beamform(ArrayTask):
         angles, snr_db = (read_field(frame, name) for name in ("directions", "snr_db"))
         for place, found in enumerate((angles, 10 ** (snr_db / 10))):
             values[:, place, : found.shape[1]] = found[:, :MOST_SOURCES]
-        if "flag" in frame.fields:  # A beam would cancel a signal that its bearing does not fit.
-            values[frame.fields["flag"].reshape(len(frame)) == Flag.NO_SIGNAL] = np.nan
+        if "flag" in frame.fields:  # Where nothing fits a direction, the geometry is in doubt.
+            unfit = frame.fields["flag"].reshape(len(frame)) == Flag.NO_SIGNAL
+            values[unfit & np.isnan(values[:, 0, 1])] = np.nan
         return values.reshape(len(frame), self.side_width)
 
     def example(self) -> Frame:
@@ -317,6 +319,7 @@ class Beamform(ArrayTask):
             outputs=np.zeros(taps * parts),
             beams=beams,
             covariance=np.zeros((solved, solved), np.complex128),
+            means=np.zeros((2, solved * parts)),
             block=np.zeros((rows, rows), np.complex128),
             held=np.zeros(((solved + rows) * parts, HELD)),
             combiner=steering.combiner(beams, rule, 1) if solved else np.zeros((0, 0)),
@@ -436,7 +439,7 @@ class Beamform(ArrayTask):
         return Following(
             places / self.wavelength * [math.cos(up), math.cos(up), math.sin(up)],
             near=math.nan if self.near is None else float(self.near),
-            reach=180.0 if self.tolerance is None else float(self.tolerance),
+            reach=_NEAR_TOLERANCE if self.tolerance is None else float(self.tolerance),
             gains=self.gains(layout.sensors),
             aligned=steering.aligned_beams(sensors or 1),
         )

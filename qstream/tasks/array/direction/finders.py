@@ -111,6 +111,8 @@ def start(layout: Shape, size: int) -> Tracker:
     return Tracker(
         block=sums,
         recent=sums.copy(),
+        newer=sums.copy(),
+        age=np.zeros(1, np.int64),
         held=np.zeros((floats, HELD)),
         latest=np.zeros((LATEST, floats)),
         analysis=Analysis.start(layout.sensors, size, _FRAMES_AT_ONCE),

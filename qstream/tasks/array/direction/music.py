@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -29,6 +29,12 @@ _DEAD = 1e-2
 _CLOSE_FIT = 0.015
 """The share of a carrier's power that may fit no direction: phase errors of about 8°. Random
 offsets on five antennas fit as well in under 1% of cases."""
+_LOOSE_FIT = 0.07
+"""A mean that fits this well may be a carrier on an uncalibrated array."""
+_CLOSE_PAIR, _LOOSE_PAIR = 0.05, 1.0
+"""The same two for a carrier and its echo, as shares of `_chance_fit`."""
+_ONE_CHANNEL = 0.6
+"""A mode with more of its power in one channel is that receiver's own noise."""
 FEWEST_A_SENSOR = 2
 """Independent snapshots. With fewer, noise looks like sources."""
 _WHITE = 0.5
@@ -80,8 +86,9 @@ class Estimate(NamedTuple):
     sources: list[Source]
     """The strongest first."""
     flag: int
-    """With one, there is no count. `NO_SIGNAL`: a strong signal fits no direction, and the source
-    is the nearest. `WARMING_UP`: too few snapshots are independent."""
+    """With one, there is no count. `NO_SIGNAL`: a strong signal fits no direction, and its source
+    is the nearest. `WARMING_UP`: too few snapshots are independent. `MAYBE_CARRIER`: the mean that
+    was removed nearly fits a direction."""
     spectrum: Floats
     """MUSIC's pseudo-spectrum at `Music.angles`, in dB below its peak."""
     moved: bool = False
@@ -133,8 +140,10 @@ class Music:
         values, vectors = np.linalg.eigh(covariance)
         share = _noise_bandwidth(moments.latest, values, vectors)
         snapshots = share * moments.snapshots
+        doubtful = False
         if remove_mean is None:
-            remove_mean = not self._is_carrier(moments.means, values / snapshots, vectors)
+            surely, maybe = self._is_carrier(moments.means, values, vectors, snapshots)
+            remove_mean, doubtful = not surely, maybe and not surely
         offset = remove_mean * float(_energies(moments.means).sum() / len(values) / values[0])
         covariance = covariance if remove_mean else moments.covariance
         covariance = covariance / covariance.trace().real
@@ -142,18 +151,32 @@ class Music:
             found = self._find(covariance, snapshots * (1 if share == 1 else _DOUBT), count)
         else:
             found = self._strongest(covariance, Flag.WARMING_UP)
-        return found._replace(offset=offset)
+        return found._replace(offset=offset, flag=found.flag or doubtful * Flag.MAYBE_CARRIER)
 
-    def _is_carrier(self, means: Complexes, variances: Floats, modes: Complexes) -> bool:
-        """Whether the mean is a steering vector, to within channel errors and its own scatter.
+    def _is_carrier(
+        self, means: Complexes, values: Floats, modes: Complexes, snapshots: float
+    ) -> tuple[bool, bool]:
+        """Whether the mean surely is a carrier, and whether it may be a strong one.
 
-        `variances` and `modes` are the eigenvalues and eigenvectors of that scatter.
+        It must fit one path or two, to within channel errors and its own scatter. `values` and
+        `modes` are the eigenvalues and eigenvectors of the covariance about it.
         """
-        errors = _CLOSE_FIT * _energies(means).sum() / len(modes)
-        whiten = modes.conj() / np.sqrt(2 * variances + errors)
-        mean, steering = means @ whiten, self._steering @ whiten
-        explained = _energies(steering.conj() @ mean.T) / _energies(steering)
-        return bool(_energies(mean).sum() - explained.max() < len(modes))
+        scatter, sensors = 2 * values / snapshots, len(modes)
+        power = np.maximum(_energies(modes.conj().T @ means.T) - 2 * scatter, 0).sum()
+
+        def fits(share: float) -> bool:
+            whiten = modes.conj() / np.sqrt(scatter + share * power / sensors)
+            mean, steering = means @ whiten, self._steering @ whiten
+            explained = _energies(steering.conj() @ mean.T) / _energies(steering)
+            return bool(_energies(mean).sum() - explained.max() < sensors)
+
+        if (close := fits(_CLOSE_FIT)) or power < _STRONG * values[0]:
+            return close, False
+        if not (chance := _chance_fit(sensors, 1) * power):
+            return False, fits(_LOOSE_FIT)
+        pair = self.steer(fit_paths(self.steer, self._pair_grid, means.T, 2))
+        left = misfit(means.T, pair) * _energies(means).sum() / chance
+        return bool(left < _CLOSE_PAIR), bool(left < _LOOSE_PAIR) or fits(_LOOSE_FIT)
 
     def _find(self, covariance: Complexes, snapshots: float, count: int | None) -> Estimate:
         values, vectors = _modes(covariance)
@@ -165,14 +188,19 @@ class Music:
             sources, costs = self._music(vectors, rank, weigh, counted=True)
 
         noise = values[: len(values) - rank].mean()
-        signal = (vectors * np.sqrt(np.maximum(values - noise, 0)))[:, ::-1]
-        strong = min(rank, np.count_nonzero(values > _STRONG * noise))
+        strong = min(rank, int(np.count_nonzero(values > _STRONG * noise)))
         if count and count > max(rank, 1):
+            signal = vectors * np.sqrt(np.maximum(values - noise, 0))
             sources = weigh(self._paths(signal, count, _EXACT_ALIAS))
         elif strong and not count:
-            sources = weigh(self._echoes(signal[:, :strong], sources)) or sources
-        if strong and not sources:
-            return self._strongest(covariance, Flag.NO_SIGNAL)
+            modes = vectors[:, -strong:]
+            sources = weigh(self._echoes(modes, sources)) or sources
+            if not sources:
+                return self._strongest(covariance, Flag.NO_SIGNAL)
+            if len(sources) < strong and self._unexplained(modes, sources) > _MISFIT:
+                nearest = functools.partial(self._weigh, covariance, values)
+                sources, costs = self._music(vectors, strong, nearest, counted=False)
+                return Estimate(sources, Flag.NO_SIGNAL, self._spectrum(costs))
         return Estimate(sources, 0, self._spectrum(costs))
 
     def _strongest(self, covariance: Complexes, flag: Flag) -> Estimate:
@@ -221,22 +249,34 @@ class Music:
             dimensions = 0 if len(found) == dimensions else len(found) or dimensions - 1
         return sources, costs
 
-    def _echoes(self, signal: Complexes, sources: list[Source]) -> Groups:
-        """One path more than the signal's rank, if the `sources` leave its strongest mode
-        unexplained, and the paths fit it better than they would fit channel errors."""
-        sensors, rank = signal.shape
-        strongest, spare = signal[:, :1], sensors - rank - 2
-        before = misfit(strongest, self.steer(np.array([source.angle for source in sources])))
-        if spare < 1 or before < _ONE_PATH:
-            return []
-        paths = self._paths(signal, rank + 1, _SAME_SOURCE)
-        after = misfit(strongest, self.steer(np.array([path[0] for path in paths])))
-        fits = after < _CHANCE ** (1 / spare) * min(before, _MISFIT)
-        return paths if fits and len(paths) > rank else []
+    def _echoes(self, modes: Complexes, sources: list[Source]) -> Groups:
+        """One path more than there are modes, if the `sources` leave any of them unexplained, and
+        the paths fit better than they would fit channel errors.
 
-    def _paths(self, signal: Complexes, count: int, same: float) -> Groups:
+        The modes count alike, or the paths would go to fit the channel errors of the strongest.
+        """
+        rank, chance = modes.shape[1], _chance_fit(*modes.shape)
+        if not chance or (before := self._unexplained(modes, sources)) < _ONE_PATH:
+            return []
+        angles = np.array([source.angle for source in sources])
+        surest = angles[np.argsort(-_energies(self.steer(angles) @ modes.conj()))[: rank - 1]]
+        paths = self._paths(modes, rank + 1, _SAME_SOURCE, surest.tolist())
+        after = rank * misfit(modes, self.steer(np.array([path[0] for path in paths])))
+        return paths if after < chance * min(before, _MISFIT) and len(paths) > rank else []
+
+    def _unexplained(self, modes: Complexes, sources: list[Source]) -> float:
+        """The greatest share of a mode that the sources leave. If there are more modes, the angles
+        beside each source count too, since it fills them as it moves."""
+        beside = self._step * np.arange(1 + max(modes.shape[1] - len(sources), 0))
+        steering = self.steer(np.add.outer([source.angle for source in sources], beside))
+        shared = modes.T[np.abs(modes).max(axis=0) ** 2 < _ONE_CHANNEL]
+        return max((misfit(mode, steering) for mode in shared), default=0.0)
+
+    def _paths(
+        self, signal: Complexes, count: int, same: float, known: Sequence[float] = ()
+    ) -> Groups:
         """The distinct angles of `count` paths that may be coherent, each with its aliases."""
-        angles = self._wrap(fit_paths(self.steer, self._pair_grid, signal, count))
+        angles = self._wrap(fit_paths(self.steer, self._pair_grid, signal, count, known))
         for own in self.steer(angles):
             cost = functools.partial(_unlikeness, own)
             peaks, depths = self._minima(cost(self._steering), cost)
@@ -315,6 +355,13 @@ def live_channels(covariance: Complexes) -> Array:
     powers = covariance.diagonal().real
     live = powers > _DEAD * np.sort(powers)[len(powers) // 2]
     return np.asarray(live | (live.sum() < 2))
+
+
+def _chance_fit(sensors: int, rank: int) -> float:
+    """The share of channel errors that one path more than `rank` leaves, by the rarest `_CHANCE`;
+    or 0 if it has too few sensors to be tested."""
+    spare = sensors - rank - 2
+    return float(_CHANCE ** (1 / max(spare, min(rank, 2)))) if spare > 0 else 0.0
 
 
 def _modes(covariance: Complexes) -> tuple[Floats, Complexes]:

@@ -5,7 +5,7 @@ that lies outside the span of their steering vectors. A `signal` is (sensors, ra
 root of the covariance without its noise.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -25,16 +25,20 @@ def misfit(signal: Complexes, steering: Complexes) -> float:
 
 
 def fit_paths(
-    steer: Callable[[Floats], Complexes], grid: Floats, signal: Complexes, count: int
+    steer: Callable[[Floats], Complexes],
+    grid: Floats,
+    signal: Complexes,
+    count: int,
+    known: Sequence[float] = (),
 ) -> Floats:
-    """The angles of two or more paths.
+    """The angles of two or more paths, starting from up to `count` − 2 that are `known`.
 
     As in alternating projection (Ziskind and Wax), the newest are fitted beside the rest. That is
     done in pairs, since the best single direction may lie far from either of two paths.
     """
-    angles, steering, reach = np.zeros(0), steer(grid), grid[1] - grid[0]
-    for _ in range(count - 1 + (count > 2)):
-        kept = angles[1:] if len(angles) < count else angles[2:]
+    angles, steering, reach = np.array(known, float), steer(grid), grid[1] - grid[0]
+    for step in range(len(known), count - 1 + (count > 2)):
+        kept = angles if step == len(known) else angles[1:] if step < count - 1 else angles[2:]
         beyond = _complement(steer(kept))
         pair = grid[_best_pair(steering @ beyond.T, beyond @ signal)]
         angles = _refine(steer, np.append(kept, pair), signal, reach)

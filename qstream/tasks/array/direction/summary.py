@@ -94,7 +94,9 @@ class DirectionSummary(Summary):
         yield Figure("final_directions", final)
         if dead := list(estimate.dead):
             findings.append(f"the channels {dead}, counted from 0, are silent and were left out")
-        if estimate.offset > 1 and finder.task.remove_mean is None:
+        if estimate.flag == Flag.MAYBE_CARRIER:
+            findings.append("the mean may be a DC offset or a carrier at 0 Hz: set 'remove_mean'")
+        elif estimate.offset > 1 and finder.task.remove_mean is None:
             findings.append("a DC offset was removed: if it is a carrier, set 'remove_mean' false")
         if (known := finder.task.known_angle) is not None:
             if len(sources) > 1 and np.argmin(_apart(_angles(estimate), known)) > 0:
@@ -107,13 +109,13 @@ class DirectionSummary(Summary):
             yield _calibration(raw, finder.music.steer(np.array([known]))[0])
         elif estimate.flag == Flag.WARMING_UP:
             findings.append("the noise is so narrow that too few snapshots are independent")
-        elif estimate.flag and stream.layout.dt:
+        elif estimate.flag == Flag.NO_SIGNAL and stream.layout.dt:
             findings.append(
                 "the sound fits no direction: check the geometry, 'speed' and 'elevation'"
             )
-        elif estimate.flag:
+        elif estimate.flag == Flag.NO_SIGNAL:
             findings.append(
-                "the signal fits no direction, so this is only the nearest: check the geometry, "
+                "a signal fits no direction, so it has only the nearest: check the geometry, "
                 "'wavelength' and 'elevation', and calibrate with 'known_angle'"
             )
         elif estimate.moved:

@@ -49,7 +49,8 @@ class Direction(ArrayTask):
     """Samples from one row of results to the next: by default 100, or 20 ms if that is more; for
     real samples, 100 ms."""
     memory: int | None = Field(default=None, ge=1)
-    """Samples after which one counts 1/e as much. By default that is five rows."""
+    """Samples after which one counts 1/e as much, by default five rows. After two to four times as
+    many, it does not count at all."""
     remove_mean: bool | None = None
     """Whether to take each channel's DC offset off. By default it stays only if it fits a
     direction, as a carrier tuned to 0 Hz does."""
@@ -125,10 +126,10 @@ class Direction(ArrayTask):
     def state_bytes(self, layout: Shape) -> int:
         sensors = layout.sensors
         if layout.dt:
-            return 8 * self.frame_size(layout) * sensors * (4 * sensors + 360)
+            return 8 * self.frame_size(layout) * sensors * (6 * sensors + 360)
         points = math.ceil(360 / search_step(self.coordinates(sensors) / self.wavelength))
         peaks = points // 16
-        return 16 * (3 * sensors**2 + 2 * (points + LATEST) * sensors + peaks**2)
+        return 16 * (4 * sensors**2 + 2 * (points + LATEST) * sensors + peaks**2)
 
     def start(self, layout: Shape) -> Tracker:
         return finders.start(layout, self.frame_size(layout))

@@ -7,10 +7,13 @@ import numpy as np
 
 from qstream.tasks.array.snapshots import HELD, accumulate, add_held, count_drop, despike, power
 from qstream.tasks.array.subbands import Analysis
-from qstream.toolkit import RESTART, Array, Complexes, Floats, kernel
+from qstream.toolkit import RESTART, Array, Complexes, Floats, Integers, kernel
 
 LATEST = 512
 """Snapshots that are kept as they came, to measure the bandwidth of their noise."""
+_HORIZON = 2
+"""Snapshots are let go after once to twice this many memories. By fading alone, a source 60 dB
+above the noise would be heard for 14 memories after it ends."""
 PROGRESS = np.dtype(
     [
         ("rows", np.int64),
@@ -61,6 +64,10 @@ class Tracker(NamedTuple):
     block: Sums
     """Since the last row."""
     recent: Sums
+    newer: Sums
+    """The later part of `recent`, which takes its place at the `_HORIZON`."""
+    age: Integers
+    """Samples since `newer` began."""
     held: Floats
     """Complex snapshots that are in the block's weights, and have yet to join its `lower`."""
     latest: Floats
@@ -75,7 +82,13 @@ class Tracker(NamedTuple):
         """Move the block into the other sums. Gives whether it held a usable snapshot."""
         usable = bool(self.block.weights[0])
         self.forget(int(self.progress["pending"][0]), memory)
+        self.newer.add(self.block)
         self.recent.add(self.block)
+        if self.age[0] >= _HORIZON * memory:
+            self.recent.scale(0.0)
+            self.recent.add(self.newer)
+            self.newer.scale(0.0)
+            self.age[0] = 0
         self.block.scale(0.0)
         self.progress["pending"] = 0
         return usable
@@ -89,9 +102,11 @@ class Tracker(NamedTuple):
             self.analysis.clear()
 
     def forget(self, snapshots: int, memory: int) -> None:
-        self.recent.scale(math.exp(-snapshots / memory))
-        if self.recent.weights[0] < 1:  # Less than one snapshot is left.
-            self.recent.scale(0.0)
+        self.age[0] += snapshots
+        for sums in (self.recent, self.newer):
+            sums.scale(math.exp(-snapshots / memory))
+            if sums.weights[0] < 1:  # Less than one snapshot is left.
+                sums.scale(0.0)
 
     def latest_in_order(self) -> Floats:
         kept = int(self.progress["kept"][0])

@@ -6,6 +6,7 @@ A lone source's angle is then taken from its onsets, which arrive ahead of their
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -26,8 +27,13 @@ _DISTINCT = 0.05
 _GAP, _STRONG = 2.0, 4.0
 """Ratios of an eigenvalue to the next."""
 _BEYOND_DIFFUSE = 1.25
-_SAME_SOURCE = 10.0
-"""Degrees."""
+_SAME_SOURCE = 20.0
+"""Degrees by which echoes may move a source's peak from that of its onsets."""
+_LEADING, _LEADING_FIT, _COHERENT = 0.035, 0.8, 0.07
+"""A peak is an echo unless it fits the onsets best, and this well, in this share of the bands; or
+unless its squared coherence with each other peak is lower than this."""
+_RESOLVED = 0.3
+"""The squared sine from which a band can tell one peak's sound from the others'."""
 _ONSET_SHARPNESS = 8
 _ROUNDING = 1e-6
 _RIDGE = 0.01
@@ -40,6 +46,8 @@ class WidebandMusic:
     def __init__(self, leads: Floats, angles: Floats, size: int) -> None:
         self.angles, self._is_line = angles, angles[0] == -90
         self._steering = band_steering(leads, size).astype(np.complex64)
+        # Only a line, whichever way it lies, hears the floor and ceiling at another angle.
+        self._hears_echoes = np.linalg.matrix_rank(np.diff(np.diff(leads), axis=0), rtol=0.01) == 1
         crossing = np.ptp(leads, axis=1).max()
         # A band has some width, so one source also fills a second eigenvector up to this share.
         self._spread = (np.pi * crossing / size) ** 2
@@ -72,15 +80,24 @@ class WidebandMusic:
         # Sound from all sides has eigenvalues in pairs, and can mimic sources in a few bands.
         gaps = values[:, :0:-1] > _GAP * values[:, -2::-1]
         clear = gaps | (values[:, -1:] > _BEYOND_DIFFUSE * self._diffuse[:, None])
-        found, spectrum = self._vote(steering[heard], modes, None if count else clear[heard])
+        first = np.linalg.eigh(_coherences(onsets[np.ix_(heard, live, live)]))[1][..., -1:]
+        searched = steering[heard]
+
+        def are_sources(misfits: Array, peaks: Integers, found: int) -> bool:
+            a = searched[:, peaks].astype(complex)
+            if not _agree(misfits, a, peaks, clear[heard, len(peaks) - 1] | (found > 0)):
+                return False
+            is_safe = len(peaks) == 1 or not self._hears_echoes
+            return is_safe or _are_no_echoes(a, covariances[heard], first, frames)
+
+        found, spectrum = self._vote(searched, modes, None if count else are_sources)
 
         strong = heard & self._is_resolving & (values[:, -1] > _STRONG * values[:, -2])
         flag = Flag.NO_SIGNAL if not found and strong.sum() > _AGREEING * heard.sum() else 0
         peaks = self._peaks(spectrum)[: 1 if flag else found]
         angles = [self._refine(spectrum, place) for place in peaks]
         if found == len(angles) == 1:
-            onsets = onsets[np.ix_(heard, live, live)]
-            angles = self._from_onsets(onsets, steering[heard], modes[..., 0], peaks[0]) or angles
+            angles = self._from_onsets(first, searched, modes[..., 0], peaks[0]) or angles
         snrs = _snrs(covariances[1:], steering[1:, peaks]).tolist()
         sources = [Source(angle, snr, []) for angle, snr in zip(angles, snrs, strict=True)]
         sources.sort(key=lambda source: -source.snr)
@@ -103,11 +120,16 @@ class WidebandMusic:
         own[[0, 1, -1]] = False
         return np.asarray(own)
 
-    def _vote(self, steering: Array, modes: Complexes, clear: Array | None) -> tuple[int, Floats]:
+    def _vote(
+        self,
+        steering: Array,
+        modes: Complexes,
+        are_sources: Callable[[Array, Integers, int], bool] | None,
+    ) -> tuple[int, Floats]:
         """The count of sources, and the spectrum for it. `modes` are (bands, sensors, rank).
 
-        `clear` (bands, rank) says which bands can show that there are any. Without it, each mode is
-        a source.
+        `are_sources` judges the misfits at some peaks, given the count so far. Without it, each
+        mode is a source.
         """
         misfits = np.full(steering.shape[:2], steering.shape[2], np.float32)
         found, spectra = 0, list[Floats]()
@@ -117,21 +139,17 @@ class WidebandMusic:
             )
             spectra.append(np.mean(misfits.min(axis=1, keepdims=True) / misfits, 0, dtype=float))
             peaks = self._peaks(spectra[-1])[:rank]
-            if clear is None or (
-                len(peaks) == rank
-                and _agree(misfits, steering, peaks, clear[:, rank - 1] | (found > 0))
-            ):
+            if are_sources is None or (len(peaks) == rank and are_sources(misfits, peaks, found)):
                 found = rank
             elif found:
                 break
         return found, spectra[max(found - 1, 0)]
 
     def _from_onsets(
-        self, onsets: Complexes, steering: Array, plain: Complexes, peak: int
+        self, modes: Complexes, steering: Array, plain: Complexes, peak: int
     ) -> list[float]:
-        """The angle that the onsets give, if it is near this `peak` of the `plain` modes and fits
+        """The angle of the onsets' `modes`, if it is near this `peak` of the `plain` ones and fits
         better. A steady sound has no onsets but those of its noise."""
-        modes = np.linalg.eigh(_coherences(onsets))[1][..., -1:]
         _, spectrum = self._vote(steering, modes, None)
         return [
             self._refine(spectrum, place)
@@ -177,15 +195,32 @@ def _fit(steering: Array, modes: Complexes) -> float:
     return float(np.sum(np.abs(np.vecdot(steering, modes)) ** 2))
 
 
-def _agree(misfits: Array, steering: Array, peaks: Integers, voters: Array) -> bool:
+def _agree(misfits: Array, a: Complexes, peaks: Integers, voters: Array) -> bool:
     """Whether enough bands agree with every peak. Its misfit must be well below the mean, and well
     below its distance from the span of the other peaks."""
-    a = steering[:, peaks].astype(complex)
-    inverse = np.linalg.inv(a @ a.conj().mT + _ROUNDING * np.eye(len(peaks)))
-    distances = 1 / inverse.diagonal(0, 1, 2).real
+    distances = 1 / _inverse_gram(a).diagonal(0, 1, 2).real
     usual = np.minimum(misfits.mean(axis=1, keepdims=True), distances)
     agreeing = (misfits[:, peaks] < _MISFIT * usual) & (distances > _DISTINCT * a.shape[2])
     return bool((agreeing.T & voters).mean(axis=1).min() > _AGREEING)
+
+
+def _are_no_echoes(a: Complexes, covariances: Complexes, onsets: Complexes, frames: float) -> bool:
+    """Whether each peak is a sound of its own. An echo is never the first to arrive, and is partly
+    coherent with its source. `a` is (bands, peaks, sensors), and `onsets` are their first modes."""
+    inverse, (_, count, sensors) = _inverse_gram(a), a.shape
+    resolved = inverse.diagonal(0, 1, 2).real.max(axis=1) * _RESOLVED * sensors < 1
+    if not resolved.any():
+        return False
+    fits = np.abs(a.conj() @ onsets)[resolved, :, 0] ** 2 / sensors
+    leading = (fits == fits.max(axis=1, keepdims=True)) & (fits > _LEADING_FIT)
+    beams = (inverse @ a).conj()
+    shared = np.abs(_coherences(beams @ covariances @ beams.conj().mT)[resolved]) ** 2
+    coherence = (shared.mean(axis=0) - np.eye(count)).max(axis=1) - 1 / frames
+    return bool(((leading.mean(axis=0) > _LEADING) | (coherence < _COHERENT)).all())
+
+
+def _inverse_gram(a: Complexes) -> Complexes:
+    return np.asarray(np.linalg.inv(a @ a.conj().mT + _ROUNDING * np.eye(a.shape[1])), complex)
 
 
 def _snrs(covariances: Complexes, steering: Array) -> Floats:
