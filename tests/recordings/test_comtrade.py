@@ -268,6 +268,16 @@ def test_each_bus_is_a_stream_whatever_its_level(read, save, names):
     assert reading.warnings == ""
 
 
+@pytest.mark.parametrize("counts", [[0], [-1, 0, 2], [4, 5], [np.nan]])
+def test_buses_are_named_in_the_records_order_though_the_first_is_dead(read, save, counts):
+    dead = np.nan_to_num(np.resize(counts, len(SECONDS)), nan=99999)
+    channels = {line(f"North V{name}"): lambda _: dead for name in "abc"}
+    channels |= {line(f"South V{name}", unit="kV"): phase(at) for at, name in enumerate("abc")}
+    records = read(record(save, channels, SECONDS, RATE)).recording.records
+    buses = {name: each.bus for name, each in records.items()}
+    assert buses == {"bay": "Bay 2: North", "bay~2": "Bay 2: South"}
+
+
 def test_line_voltages_beside_their_phases_are_no_second_bus(read, save):
     lines = {line(name): phase(at) for at, name in enumerate(("Vab", "Vbc", "Vca"))}
     assert read(record(save, lines | PHASES, SECONDS, RATE)).recording.streams == ["bay"]

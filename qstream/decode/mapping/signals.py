@@ -151,7 +151,7 @@ def polar_fields(field: str, roles: Sequence[str], values: Array) -> dict[str, A
 
 
 class Voltage(Signal):
-    """Three phases that are alive, or one."""
+    """Three phases that are alive, or one; but of a disturbance record, its first bus."""
 
     other_buses: Sequence[list[Role]] = ()
     """The further sets of voltages in a disturbance record."""
@@ -168,7 +168,7 @@ class Voltage(Signal):
             swings = self._swings(head, sorted(numeric + lost))
             roles = voltage.choose(self.columns, swings)
             if roles and header.kind == "voltage":
-                self.other_buses = voltage.other_buses(self.columns, swings, roles)
+                roles, *self.other_buses = voltage.buses(self.columns, swings, roles)
             read = [role for bus in (roles, *self.other_buses) for role in bus]
             if others := voltage.passed_over(self.columns, swings, read):
                 option = names.spell(self.columns, others if len(others) == 3 else others[:1])
@@ -204,16 +204,13 @@ class Voltage(Signal):
         return {self.options.field or "voltage": values}
 
     def _swings(self, head: dict[int, Cells], numeric: list[int]) -> dict[int, float]:
-        """The size of each voltage. One that stays to one side of zero is a magnitude, or DC."""
-        swings = {}
+        """The size of each voltage."""
+        volts = {}
         for at in (at for at in numeric if voltage.is_voltage(self.columns[at])):
             unit, values = voltage.stated_unit(self.columns[at]), as_floats(head[at])
             values = values[np.isfinite(values) & ~np.isin(values, USUAL_CODES)]
-            alternates = len(values) and (len(values) < 200 or values.min() < 0 < values.max())
-            # Beside waveforms it counts as dead. Alone, it may be a converter's unsigned counts.
-            scale = (unit.scale if unit else 1) * (1 if alternates else 1e-12)
-            swings[at] = scale * float(np.std(values)) if len(values) else voltage.LOST
-        return swings
+            volts[at] = values * (unit.scale if unit else 1)
+        return voltage.swings_of(volts)
 
 
 def _is_blank(cells: Cells) -> bool:

@@ -29,6 +29,7 @@ _ALIVE = 0.1
 LOST = -1.0
 """The swing of a channel that has no values."""
 _NO_WAVEFORM = 1e-9
+_OFFSET = 1e-3
 _SECONDARY = 0.01
 """Allows for a lone channel in primary volts beside a set in secondary ones."""
 
@@ -69,6 +70,17 @@ def as_given(columns: Sequence[Heading], given: Sequence[str]) -> list[Role]:
     return sorted(roles)
 
 
+def swings_of(volts: Mapping[int, Floats]) -> dict[int, float]:
+    """The size of each waveform. One that stays to one side of zero is a magnitude, or DC, unless
+    it is as small as a dead line's offset. Alone, it may be a converter's unsigned counts."""
+    swings = {at: float(np.std(v)) if len(v) else LOST for at, v in volts.items()}
+    one_sided = [at for at, v in volts.items() if len(v) >= 200 and not v.min() < 0 < v.max()]
+    strongest = max((swings[at] for at in swings if at not in one_sided), default=0.0)
+    for at in one_sided:
+        swings[at] *= 1 if abs(volts[at]).max() < _OFFSET * strongest else 1e-12
+    return swings
+
+
 def choose(columns: Sequence[Heading], swings: Mapping[int, float]) -> list[Role]:
     """The first set that is alive, or else one channel. `swings` has the size of each waveform."""
     sets = list(_sets(columns, list(swings)))
@@ -83,23 +95,23 @@ def choose(columns: Sequence[Heading], swings: Mapping[int, float]) -> list[Role
     return [Role("a", at, NAMED) for at, size in swings.items() if size >= _ALIVE * strongest][:1]
 
 
-def other_buses(
+def buses(
     columns: Sequence[Heading], swings: Mapping[int, float], chosen: list[Role]
 ) -> list[list[Role]]:
-    """The other sets of waveforms, whatever their level. Line voltages beside their own phases
-    are no bus."""
-    least, buses = _NO_WAVEFORM * max(swings.values()), [chosen]
+    """Every set of waveforms, dead or alive, in the order of their columns. Magnitudes are no bus,
+    nor are line voltages beside their own phases."""
+    least, found = _NO_WAVEFORM * max(swings.values()), [chosen]
     for roles in _sets(columns, list(swings)):
-        taken = {role.column for bus in buses for role in bus}
+        taken = {role.column for bus in found for role in bus}
         name = _shared_words(columns, roles)
         is_derived = roles[0].name in LINES and any(
             bus[0].name in PHASES and (not name or name == _shared_words(columns, bus))
-            for bus in buses
+            for bus in found
         )
         is_new = not is_derived and taken.isdisjoint(role.column for role in roles)
-        if is_new and max(swings[role.column] for role in roles) > least:
-            buses.append(roles)
-    return buses[1:]
+        if is_new and not 0 < max(swings[role.column] for role in roles) <= least:
+            found.append(roles)
+    return sorted(found, key=lambda bus: min(role.column for role in bus))
 
 
 def bus_name(columns: Sequence[Heading], roles: Sequence[Role]) -> str:
