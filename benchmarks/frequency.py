@@ -32,7 +32,7 @@ def with_losses(rate: int, burst: int) -> tuple[float, float, float]:
         unflagged = rows.fields["flag"] == 0
         before = unflagged & (t > 0.5) & (t < 1.8)
         delay = t[unflagged & (hertz < 49.5)][0] - step.start
-        found = 1e3 * np.abs(hertz[before] - 50).max(), np.abs(rocof[before]).max(), delay
+        found = 1e3 * np.abs(hertz[before] - 50).max(), np.nanmax(np.abs(rocof[before])), delay
         worst = np.maximum(worst, found)
     return worst[0], worst[1], worst[2]
 

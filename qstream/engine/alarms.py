@@ -49,8 +49,7 @@ class Alarm:
         self.settings, self.evidence = settings, alarms_of(task)[name]
         sign, component, hold = settings.sign, settings.component, settings.hold
         levels = sign * self.evidence.threshold, sign * self.evidence.clear
-        clear_hold = hold if settings.clear_hold is None else settings.clear_hold
-        times = hold, clear_hold, settings.stale or 0.0, self.evidence.longest_outage
+        times = hold, self.evidence.clear_hold, settings.stale or 0.0, self.evidence.longest_outage
         choice = self.evidence.unusable, -1 if component is None else component
         self._rule = np.array([(sign, *levels, *times, *choice)], RULE)
         self._watches = [self.evidence.field, component, sign]

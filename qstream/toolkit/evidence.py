@@ -20,6 +20,7 @@ class Evidence(NamedTuple):
     """and the one that is read for it."""
     unusable: int
     longest_outage: float
+    clear_hold: float
     measured: str
     """The output of measured values that always raise it, if there is one."""
     measured_alike: bool
@@ -62,11 +63,13 @@ def evidence_for(alarm: AlarmSettings, outputs: Mapping[str, Output]) -> Evidenc
     shown = f"{threshold:g} {unit}".strip()
     if isinstance(alarm.level, str) and alarm.level.lower() != shown.lower():
         shown = f"{alarm.level} ({shown})"
+    least = max(alarm.hold, output.clear_hold)
     return Evidence(
         field=field,
         judged=output.judged_as or field,
         unusable=output.unusable,
         longest_outage=output.longest_outage,
+        clear_hold=least if alarm.clear_hold is None else alarm.clear_hold,
         measured=measured,
         measured_alike=behind.axes == output.axes,
         threshold=threshold,

@@ -77,6 +77,8 @@ class Output(NamedTuple):
     longest_outage: float = math.inf
     """If set, an alarm needs every value that it watches in order to clear, and is unknown once
     rows have lacked any for so many seconds."""
+    clear_hold: float = 0.0
+    """The least seconds that an alarm takes to clear, unless it has a `clear_hold` of its own."""
 
     @property
     def most_components(self) -> float:

@@ -49,7 +49,8 @@ class AlarmSettings(Section):
     hold: Seconds = 0.0
     """How long the threshold must stay crossed before the alarm is raised."""
     clear_hold: Seconds | None = None
-    """How long it must stay back before the alarm clears; otherwise `hold`."""
+    """How long it must stay back before the alarm clears; otherwise `hold`, and on a
+    grid at least three cycles."""
     stale: Seconds | None = Field(default=None, gt=0)
     """The time without usable samples after which the alarm is unknown; by default 30 s, or three
     sampling intervals if longer."""

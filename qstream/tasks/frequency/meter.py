@@ -9,7 +9,14 @@ import math
 from typing import Any
 
 from qstream.tasks.frequency.bandpass import response
-from qstream.tasks.frequency.model import SHORTEST_SPAN, find_phasor, fit, hertz, misfit
+from qstream.tasks.frequency.model import (
+    SHORTEST_SPAN,
+    find_phasor,
+    fit,
+    hertz,
+    misfit,
+    sharpest_bend,
+)
 from qstream.tasks.frequency.sequences import size
 from qstream.tasks.frequency.state import GridConstants, GridState
 from qstream.toolkit import Flag, Floats, compiled
@@ -26,6 +33,11 @@ ENERGISED, _DEEP_SAG, DEAD = 3.0, 0.7, 0.05
 _LONGEST_SAG_SECONDS = 3.0
 _LEAST_POWER_IN_BAND = 0.5
 _WEAK = 0.5
+# For a ROCOF, two cycles' frequency must stay within about 50 mHz of the line over the default
+# window, or leave it more smoothly than at a phase jump of 1°, as in a power swing.
+_DEFAULT_SPAN, _MOST_UNREST, _SHARPEST_BEND = 44, 6e-6, 1.3e-3
+_ONE_STEP = _FLOOR / 2  # What a lone disturbance adds to the usual errors.
+_NOT_NOISE = 0.6  # White noise moves the frequency by about 0.2 of its misfit, and jumps by all.
 
 
 @compiled
@@ -77,13 +89,38 @@ def assess(c: GridConstants, state: GridState, m: int, newest: int, newest_hop: 
         meter["flag"] = TRANSIENT if was_trusted and not dead else NO_SIGNAL
         meter["expected"] = math.nan
     elif sagging or not meter["steady"]:
-        meter["flag"] = TRANSIENT if was_trusted else WARMING_UP
+        meter["flag"] = TRANSIENT if was_trusted or meter["steady"] else WARMING_UP
     else:
         meter["flag"] = meter["flagged"] = 0
         for p in range(len(v)):
             rms = size(phasors[p])
             if not math.isnan(rms):
                 usual[p] += (rms - usual[p]) / (1 if rms > ENERGISED * usual[p] else _USUAL_CYCLES)
+    if meter["steady"]:
+        _judge_slope(meter, v, strong, newest_hop, c.longest_span)
+
+
+@compiled
+def _judge_slope(meter: Any, v: Floats, phases: int, newest: int, longest: int) -> None:
+    """Whether the fit supports a ROCOF. Steps that keep coming are learned as noise, and then pass
+    for no disturbance, but they still bend the slope.
+
+    Its variance goes as the errors over the fifth power of the span, so a window that has just
+    started again needs a far cleaner wave. A short `window` is noisier by the user's choice.
+    """
+    span, is_full = meter["span"], meter["span"] == longest
+    share = span / min(longest, _DEFAULT_SPAN)
+    noise, unrest = meter["noise"] - _ONE_STEP, meter["unrest"] - _ONE_STEP
+    # A short fit also takes up much of its own error, hence the higher power.
+    left = max(misfit(v, phases, newest, span, meter["h"], meter["slope"]) / share, noise)
+    is_even = unrest < _MOST_UNREST * share**5 or (
+        is_full and sharpest_bend(v, phases, newest, span) < _SHARPEST_BEND
+    )
+    # A short window relies on the usual errors, which don't hold at a start, a loss or a deep sag.
+    is_usual = meter["fits"] >= _NOISE_CYCLES and meter["calm"] <= span and not meter["flag"]
+    is_long = is_full or is_usual or span >= 3 * SHORTEST_SPAN
+    meter["has_rocof"] = is_long and is_even and left < _LOUDEST_NOISE * share**5
+    meter["erratic"] = is_full and not is_even and meter["unrest"] > _NOT_NOISE * meter["noise"]
 
 
 @compiled
@@ -125,9 +162,9 @@ def _is_disturbed(meter: Any, v: Floats, phases: int, newest: int) -> bool:
     The first test is the quicker to notice. The second is the harder for harmonics to blunt.
     """
     span, h, slope = meter["span"], meter["h"], meter["slope"]
-    unexplained = misfit(v, phases, newest, span, h, slope)
     innovation = (fit(v, phases, newest, SHORTEST_SPAN)[0] - meter["expected"]) ** 2
     meter["expected"] = h + slope * (span - SHORTEST_SPAN) / 2
+    unexplained = misfit(v, phases, newest, SHORTEST_SPAN, meter["expected"], slope)
     meter["fits"] += 1
     is_misfit, meter["noise"] = _test_outlier(unexplained, meter["noise"], meter["fits"])
     is_shifted, meter["unrest"] = _test_outlier(innovation, meter["unrest"], meter["fits"])

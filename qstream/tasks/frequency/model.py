@@ -44,14 +44,25 @@ def fit(v: Floats, phases: int, newest: int, span: int) -> tuple[float, float]:
 
 @compiled
 def misfit(v: Floats, phases: int, newest: int, span: int, h: float, slope: float) -> float:
-    """The share of power in a window's newest `SHORTEST_SPAN` that a fit leaves unexplained."""
+    """The share of power in a window that a line through its middle leaves unexplained."""
     error = power = 0.0
     for p in range(len(v)):
         x = v[p, newest:]
-        for k in range(SHORTEST_SPAN if phases >> p & 1 else 0):
+        for k in range(span if phases >> p & 1 else 0):
             error += (x[k] + x[k + 2] - (h - slope * _age(k, span)) * x[k + 1]) ** 2
             power += x[k + 1] ** 2
     return error / power
+
+
+@compiled
+def sharpest_bend(v: Floats, phases: int, newest: int, span: int) -> float:
+    """The largest second difference of 2 cos ω in a window, between short fits a cycle apart."""
+    sharpest, newer, middle = 0.0, math.nan, math.nan
+    for k in range(0, span - SHORTEST_SPAN + 1, SHORTEST_SPAN // 2):
+        older = fit(v, phases, newest + k, SHORTEST_SPAN)[0]
+        bend = abs(newer - 2 * middle + older)
+        sharpest, newer, middle = bend if bend > sharpest else sharpest, middle, older
+    return sharpest
 
 
 @compiled

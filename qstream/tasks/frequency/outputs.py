@@ -6,12 +6,13 @@ from qstream.tasks.frequency.bandpass import Band
 from qstream.toolkit import NODE, Axis, Flag, Output
 
 
-def declared(band: Band, outage: float) -> tuple[Output, ...]:
-    of_grid = Output("", axes=(), is_measured=True, longest_outage=outage)
+def declared(band: Band, outage: float, clear_hold: float) -> tuple[Output, ...]:
+    of_grid = Output("", axes=(), is_measured=True, longest_outage=outage, clear_hold=clear_hold)
     of_meter = of_grid._replace(axes=(NODE,))
     of_phase = of_grid._replace(axes=(NODE, Axis("phase", ("a", "b", "c"))))
-    frequency = of_grid._replace(label="frequency", unit="Hz", published=False)
-    rocof = of_grid._replace(unit="Hz/s")
+    estimate = of_grid._replace(unusable=Flag.WARMING_UP | Flag.NO_SIGNAL)
+    frequency = estimate._replace(label="frequency", unit="Hz", published=False)
+    rocof = estimate._replace(unit="Hz/s")
     sequence = of_meter._replace(unit="V", range=(0, math.inf), unusable=0)
     volts = sequence._replace(axes=of_phase.axes)
     rms = volts._replace(label="RMS voltage", published=False)
@@ -24,9 +25,8 @@ def declared(band: Band, outage: float) -> tuple[Output, ...]:
             judged_as="steady_hz",
             measured_high="coarse_hz",
             measured_low="coarse_hz",
-            unusable=Flag.WARMING_UP | Flag.NO_SIGNAL,
         ),
-        rocof._replace(name="rocof_hz_per_s", measured_high="rocof_size"),
+        rocof._replace(name="rocof_hz_per_s", judged_as="steady_rocof", measured_high="rocof_size"),
         rms._replace(
             name="rms",
             published=True,
@@ -48,6 +48,7 @@ def declared(band: Band, outage: float) -> tuple[Output, ...]:
         of_meter._replace(name="reversed_phase", range=(0, 3), gauge="reversed_phase"),
         Output("flag", axes=()),
         rocof._replace(name="rocof_size", label="size of the ROCOF", published=False),
+        rocof._replace(name="steady_rocof", published=False),
         frequency._replace(name="steady_hz"),
         frequency._replace(name="coarse_hz"),
         rms._replace(name="lowest_rms"),
@@ -57,7 +58,7 @@ def declared(band: Band, outage: float) -> tuple[Output, ...]:
     )
 
 
-_OF_ANY_STAGE = declared(Band.around(None, "wide"), 0.0)
+_OF_ANY_STAGE = declared(Band.around(None, "wide"), 0.0, 0.0)
 COLUMNS = ("seq", "t", "ended", *(each.name for each in _OF_ANY_STAGE if each.name != "flag"))
 """In the order in which the compiled loop gets them."""
 

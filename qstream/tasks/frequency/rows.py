@@ -18,7 +18,8 @@ from qstream.tasks.frequency.state import GridConstants, GridState
 from qstream.toolkit import Segment, compiled
 
 _SEQ, _T, _FREQUENCY, _ROCOF = places("seq", "t", "frequency_hz", "rocof_hz_per_s")
-_ROCOF_SIZE, _STEADY, _COARSE, _ENDED = places("rocof_size", "steady_hz", "coarse_hz", "ended")
+_STEADY, _COARSE, _ENDED = places("steady_hz", "coarse_hz", "ended")
+_STEADY_ROCOF, _ROCOF_SIZE = places("steady_rocof", "rocof_size")
 _RMS, _MAGNITUDE, _ANGLE, _THD = places("rms", "magnitude", "angle", "thd")
 _LOWEST, _HIGHEST, _MEAN_RMS = places("lowest_rms", "highest_rms", "mean_rms")
 _IN_EVENT, _SEQUENCES = places("in_event", SEQUENCE_FIELDS[0])
@@ -36,6 +37,8 @@ class MeterEstimate(NamedTuple):
     steady: bool
     hertz: float
     rocof: float
+    sure_rocof: float
+    """NaN unless the fit is steady and close."""
 
 
 @compiled
@@ -123,10 +126,13 @@ def _write_row(
         frequency, rocof = clock["hertz"], clock["rocof"]
     segment.flag[row, 0] = estimate.flag or (0 if near else TRANSIENT)
     out[_SEQ][row, 0], out[_T][row, 0] = clock["seq"], t
-    out[_FREQUENCY][row, 0], out[_ROCOF][row, 0] = frequency, rocof
-    out[_ROCOF_SIZE][row, 0] = math.nan if segment.flag[row, 0] else abs(rocof)
+    out[_FREQUENCY][row, 0] = frequency
+    out[_ROCOF][row, 0] = rocof if segment.flag[row, 0] else estimate.sure_rocof
     # While a voltage keeps stepping, rows stay ahead of the estimate, which an alarm still needs.
-    out[_STEADY][row, 0] = frequency if estimate.steady and (near or ahead > 0) else math.nan
+    is_evidence = estimate.steady and (near or ahead > 0)
+    out[_STEADY][row, 0] = frequency if is_evidence else math.nan
+    out[_STEADY_ROCOF][row, 0] = estimate.sure_rocof if is_evidence else math.nan
+    out[_ROCOF_SIZE][row, 0] = abs(out[_STEADY_ROCOF][row, 0])
     out[_COARSE][row, 0] = math.nan
     clock["seq"] += 1
     width = state.ended.shape[1]

@@ -45,6 +45,8 @@ METER = np.dtype(
         ("span", np.int64),  # Hops in the last window; 0 if it held no sinusoid.
         ("fits", np.int64),
         ("steady", np.bool_),  # Whether that window was undisturbed, if only within a sag.
+        ("has_rocof", np.bool_),  # If it was, whether the fit was close enough for a slope,
+        ("erratic", np.bool_),  # and whether the frequency jumped about in it.
         ("dead", np.bool_),
         ("level_only", np.bool_),  # Whether the values stay far to one side of zero.
         ("h", np.float64),

@@ -60,6 +60,8 @@ _MOST_LIVE, _MOST_PLOTTED = 4, 10
 """Meters of a ring."""
 _RECOVERY = 0.5
 """Seconds on a 50 Hz grid, within which the estimate is back after any one step or short loss."""
+_CLEAR_HOLD = 0.06
+"""Seconds on a 50 Hz grid: longer than one step or phase jump can bend an RMS value or a phasor."""
 _Volts = Annotated[float, BeforeValidator(lambda level: read_level(level, "V")), Field(gt=0)]
 _Hertz = Annotated[float, BeforeValidator(lambda level: read_level(level, "Hz"))]
 
@@ -82,7 +84,6 @@ class Frequency(Task):
     task: str = "frequency"
     input: str = "voltage"
     """The field of voltages: (n, 3), (n, 1), (n, 2) for ab and bc, or (n, meters, phases)."""
-    """The field of voltages."""
     window: Seconds | None = Field(default=None, gt=0, le=10)
     """The longest time that an estimate spans; by default 0.2 s, or ten cycles of another grid.
     Longer is quieter, and later."""
@@ -147,7 +148,10 @@ class Frequency(Task):
     @property
     def output_fields(self) -> tuple[Output, ...]:
         # A step also flags the rows that lagged behind it, by half a window.
-        return declared(self.band, _RECOVERY / min(self.band.scale, 1) + self._window / 2)
+        outage = _RECOVERY / min(self.band.scale, 1) + self._window / 2
+        hold = _CLEAR_HOLD / self.band.scale
+        is_slow = self.reports and self.reports * hold < 1  # One row's RMS values then span it.
+        return declared(self.band, outage, 0.0 if is_slow else hold)
 
     @property
     def _window(self) -> float:

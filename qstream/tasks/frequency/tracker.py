@@ -1,6 +1,7 @@
 """The compiled loop. It filters each hop, measures RMS each half cycle and estimates each cycle."""
 
 import math
+from typing import Any
 
 from qstream.tasks.frequency.coarse import coarse_hertz
 from qstream.tasks.frequency.cycle import (
@@ -17,6 +18,8 @@ from qstream.tasks.frequency.model import SHORTEST_SPAN, hertz, rocof
 from qstream.tasks.frequency.rows import MeterEstimate, take_history, write_rows
 from qstream.tasks.frequency.state import GridConstants, GridState
 from qstream.toolkit import LARGEST_SAMPLE, RESTART, Array, Segment, compiled, score
+
+_SAME_GRID = 0.2  # A return bends the coarse frequency by up to about 15%.
 
 
 @compiled
@@ -196,12 +199,20 @@ def _find_cycle(c: GridConstants, state: GridState, newest: int) -> bool:
         if not meter["dead"]:
             meter["coarse_hertz"] = coarse_hertz(state.raw[m], newest, count, c.dt)
         if meter["coarse_hertz"] > 0 and not found:
-            # A fit that is not yet steady is still the better of the two.
-            fitted = hertz(meter["h"], c.hop * c.dt)
-            clock["rms_hertz"], found = fitted if meter["span"] else meter["coarse_hertz"], True
+            clock["rms_hertz"], found = _likeliest_hertz(c, clock, meter), True
     if not found and clock["rms_hertz"] < c.band.lowest:
         clock["rms_hertz"] = clock["hertz"]
     return found
+
+
+@compiled
+def _likeliest_hertz(c: GridConstants, clock: Any, meter: Any) -> float:
+    """A voltage's return bends both estimates, so the frequency that it had stands if it is near.
+    Otherwise a fit that is not yet steady is still better than the coarse one."""
+    had_one = max(meter["usual"][0], meter["usual"][1], meter["usual"][2]) > 0
+    if had_one and abs(meter["coarse_hertz"] / clock["hertz"] - 1) < _SAME_GRID:
+        return float(clock["hertz"])
+    return hertz(meter["h"], c.hop * c.dt) if meter["span"] else float(meter["coarse_hertz"])
 
 
 @compiled
@@ -212,14 +223,15 @@ def _estimate(c: GridConstants, state: GridState, newest: int, newest_hop: int) 
         assess(c, state, m, newest, newest_hop)
 
     flag = _shared_flag(meters)
-    span, steady, h, slope = _pool(meters, flag)
+    span, steady, h, slope, best = _pool(meters, flag)
     frequency, change = hertz(h, c.hop * c.dt), rocof(h, slope, c.hop * c.dt)
+    sure = change if steady and meters[best]["has_rocof"] else math.nan
     # The cycle ended a little before this hop. Going back to there spaces the rows evenly.
     late = clock["phase"] / clock["hertz"]
     reach = min(length + (span + 1) * c.hop, clock["samples"])
     position = max(clock["samples"] - (reach + 1) / 2 - late / c.dt, 0.0)
     if steady:
-        clock["hertz"], clock["rocof"], clock["h"] = frequency, change, h
+        clock["hertz"], clock["rocof"], clock["h"] = frequency, sure, h
         clock["rms_hertz"], clock["locked"] = frequency, True
     elif flag & NO_SIGNAL:
         clock["locked"] = False
@@ -228,7 +240,9 @@ def _estimate(c: GridConstants, state: GridState, newest: int, newest_hop: int) 
             meters[m]["coarse_hertz"] = math.nan
         if flag == TRANSIENT and not steady:  # It may have reached others too faintly to notice.
             meters[m]["calm"] = min(meters[m]["calm"], SHORTEST_SPAN)
-    return MeterEstimate(position, flag, steady, frequency - change * late, change)
+    if steady and meters[best]["erratic"]:
+        flag = TRANSIENT
+    return MeterEstimate(position, flag, steady, frequency - change * late, change, sure)
 
 
 @compiled
@@ -242,22 +256,25 @@ def _shared_flag(meters: Array) -> int:
 
 
 @compiled
-def _pool(meters: Array, flag: int) -> tuple[int, bool, float, float]:
-    """The span, steadiness and joint fit of the meters with this flag and the longest window.
+def _pool(meters: Array, flag: int) -> tuple[int, bool, float, float, int]:
+    """The span, steadiness and joint fit of the meters with this flag and the longest window,
+    and the quietest of them.
 
     Weighing each by its noise keeps a poor meter from spoiling the good ones. With none it is NaN.
     """
-    span, steady, weights, h, slope = SHORTEST_SPAN, True, 0.0, 0.0, 0.0
+    span, steady, weights, h, slope, best = SHORTEST_SPAN, True, 0.0, 0.0, 0.0, 0
     for m in range(len(meters)):
         meter = meters[m]
         if meter["flag"] != flag or flag not in (0, TRANSIENT) or meter["span"] < span:
             continue
         if meter["span"] > span:
             span, steady, weights, h, slope = meter["span"], True, 0.0, 0.0, 0.0
+        if not weights or meter["noise"] < meters[best]["noise"]:
+            best = m
         weight = 1 / (meter["noise"] + 1e-18)
         steady &= meter["steady"]
         weights += weight
         h += weight * meter["h"]
         slope += weight * meter["slope"]
     total = weights or math.nan
-    return span, steady and weights > 0, h / total, slope / total
+    return span, steady and weights > 0, h / total, slope / total, best

@@ -3,11 +3,12 @@ import pytest
 from pydantic import ValidationError
 
 from qstream.tasks.frequency import Frequency
-from sensors.grid import Jump, Ramp, Sag
+from sensors.grid import Jump, Modulation, Ramp, Sag
 from tests.tasks.frequency.stage import RATE, Run, record, shared
 
 RAISED, CLEARED, UNKNOWN = 1, 0, -1
 LOW = {"below": "207 V"}
+FAST = {"field": "rocof_hz_per_s", "above": 1}
 
 
 def watch(voltage, rate=RATE, settings=None, **alarm):
@@ -116,6 +117,49 @@ def test_a_rocof_alarm_above_goes_by_size_and_one_below_by_sign(slope):
     voltage, field = record(3, events=[Ramp(1, 1, slope)]), "rocof_hz_per_s"
     assert states(watch(voltage, field=field, above=1)) == [CLEARED, RAISED, CLEARED]
     assert (RAISED in states(watch(voltage, field=field, below=-1))) == (slope < 0)
+
+
+@pytest.mark.parametrize("phases", [1, 3])
+@pytest.mark.parametrize("seconds", [0.04, 0.06, 0.1])
+@pytest.mark.parametrize("retained", [0.97, 0.92, 0.85])
+def test_repeated_voltage_steps_are_no_change_of_frequency(retained, seconds, phases):
+    voltage = record(3, events=[Sag(1, seconds, retained, every=2 * seconds)])
+    run = Run(voltage[:, :phases], alarms={"it": FAST})
+    assert RAISED not in states(run.states("it"))
+    assert np.nanmax(abs(run.rocof_hz_per_s[run.trusted])) < 0.5
+
+
+def test_repeated_phase_jumps_raise_no_rocof_alarm_but_a_power_swing_does():
+    jumps = [Jump(1 + k / 11, 3 * (-1) ** k) for k in range(22)]
+    assert states(watch(record(3, events=jumps), **FAST)) == [CLEARED, UNKNOWN]
+    swing = states(watch(record(3, events=[Modulation(2, 0, 0.1)]), **FAST))
+    assert UNKNOWN not in swing
+    assert swing.count(RAISED) > 2
+
+
+@pytest.mark.parametrize("retained", [0, 0.4])
+@pytest.mark.parametrize("blackout", [[], [Sag(0.5, 0.3, 0)]])
+def test_a_ramp_raises_while_a_phase_is_down(retained, blackout):
+    voltage = record(3, events=[Sag(0.5, 9, retained, (1,)), Ramp(1.5, 1, -2), *blackout])
+    near = [pytest.approx(each, abs=0.15) for each in (1.65, 2.65)]
+    assert watch(voltage, **FAST)[-2:] == [(RAISED, near[0]), (CLEARED, near[1])]
+
+
+@pytest.mark.parametrize("phases", [1, 3])
+def test_a_phase_jump_clears_no_undervoltage_unless_clear_hold_is_zero(phases):
+    voltages = [
+        record(volts=200, unbalance=0, events=[Jump(start, 50)])[:, :phases]
+        for start in np.arange(0.5, 0.51, 0.002)
+    ]
+    assert all(states(watch(v, component=0, **LOW)) == [RAISED] for v in voltages)
+    assert any(CLEARED in states(watch(v, component=0, clear_hold=0, **LOW)) for v in voltages)
+
+
+@pytest.mark.parametrize("phases", [1, 3])
+def test_a_line_that_returns_reads_no_higher_than_it_is(phases):
+    for seconds in np.arange(0.2, 0.217, 0.001):
+        voltage = record(frequency=60, unbalance=0, events=[Sag(0.5, seconds, 0)])
+        assert np.nanmax(Run(voltage[:, :phases]).highest_rms) < 232
 
 
 def test_a_sag_in_a_late_frame_raises():

@@ -65,6 +65,20 @@ def test_harmonics_in_a_lost_burst_do_not_pass_for_a_change_of_frequency():
     assert np.abs(run.rocof_hz_per_s[run.trusted & (run.t > 0.3)]).max() < 0.3
 
 
+@pytest.mark.parametrize("slope", [0, -1.5])
+@pytest.mark.parametrize(("share", "burst"), [(0.3, 1), (0.02, 4), (0.02, 6)])
+def test_heavy_losses_neither_raise_nor_clear_a_rocof_alarm(share, burst, slope):
+    options = {"rate": 1000, "frequency": 60, "harmonics": {5: 0.05}, "events": [Ramp(0, 9, slope)]}
+    for seed in range(8):
+        voltage = record(4, seed=seed, **options)[:, :1]
+        lost = np.repeat(np.random.default_rng(seed).random(4000) < share, burst)[:4000]
+        run = lossy(
+            voltage, 1000, lost, "nan", alarms={"it": {"field": "rocof_hz_per_s", "above": 1}}
+        )
+        assert {state for state, _ in known(run)} - {UNKNOWN} == {RAISED if slope else CLEARED}
+        assert np.nanmax(abs(run.rocof_hz_per_s[run.trusted] - slope)) < 0.75
+
+
 def test_a_loss_after_a_step_makes_no_swell():
     voltage = record(10, unbalance=0, events=[Sag(0.5, 0.1013, 0, every=0.2037)])
     run = lossy(voltage, RATE, np.arange(len(voltage)) % 215 >= 200, "nan")
