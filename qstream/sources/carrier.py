@@ -27,6 +27,7 @@ from qstream.net.counters import HARMLESS
 from qstream.net.link import BATCH_MESSAGES, Batches, Link, Received, SourceSettings
 from qstream.net.queue import BoundedQueue
 from qstream.net.saved import StateFile
+from qstream.sources.gathering import Gathering
 
 log = logging.getLogger(__name__)
 
@@ -125,6 +126,7 @@ class Inbox:
         self._is_resuming = False
 
     async def batches(self) -> Batches:
+        gathering = Gathering()
         while True:
             await self.queue.wait(min(self._feed.deadline, self._barren[0]))
             self._deliveries = deliveries = self.queue.take()
@@ -149,6 +151,9 @@ class Inbox:
             for each in deliveries:
                 if each.on_taken:
                     each.on_taken(each.refusal)
+            is_awaited = last.on_taken or last.position  # Their senders wait for each to be taken.
+            if (pause := gathering.pause(len(deliveries))) and not (self.queue or is_awaited):
+                await asyncio.sleep(pause)
 
     def close(self) -> None:
         queued = self.queue.take(math.inf)

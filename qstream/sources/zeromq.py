@@ -23,13 +23,15 @@ from qstream.net.zeromq import (
     opened,
     readable,
 )
+from qstream.sources.gathering import Gathering
 
 Read: TypeAlias = Callable[[list[bytes], list[bytes], Refuse], list[Batch]]
 """Takes the first part of each message, or b"" where it has only one, and then the last parts."""
 
-_GATHER_SECONDS = 0.003
+_BRIEF_SECONDS = 0.001
+"""The pause for gathering, once a producer's queue may be filling."""
 _MOST_MESSAGES = 1024
-"""About a turn's work. A batch costs as much as some fifty messages besides."""
+"""About a turn's work."""
 
 
 class ZeroMQSource(Endpoint, SourceSettings):
@@ -57,16 +59,15 @@ async def receiving(
     endpoint: Endpoint, kind: Literal["sub", "pull"], link: Link, read: Read
 ) -> AsyncIterator[Batches]:
     async def batches(socket: Socket) -> Batches:
+        gathering = Gathering()
         while True:
             read_at, (keys, payloads, full) = time.monotonic(), _drain(socket, link)
             refuse = partial(_refuse, link, keys)
             yield Received.of_batches(read(keys, payloads, refuse) if keys else [], read_at)
             if full:
                 await asyncio.sleep(0)  # A flood must leave the other tasks their turn.
-            elif len(keys) > 1:
-                # Waking costs more than a message, so a busy feed is left to gather a few;
-                # only briefly once a producer's queue may be filling.
-                await asyncio.sleep(_GATHER_SECONDS if len(keys) < RECEIVE_QUEUE else 0.001)
+            elif pause := gathering.pause(len(keys)):
+                await asyncio.sleep(pause if len(keys) < RECEIVE_QUEUE else _BRIEF_SECONDS)
             else:
                 await readable(socket)
 
