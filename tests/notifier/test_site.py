@@ -45,7 +45,7 @@ def test_two_anemometers_with_a_beacon_a_phone_a_heartbeat_and_a_report(tmp_path
         wait_until(lambda: beacon() == "on" and alive.gets)
 
         spare[:] = CALM  # The main sensor is still dead.
-        wait_until(lambda: beacon() == "off" and served(daemon).get("amber") == "cleared")
+        wait_until(lambda: beacon() == "off" and (served(daemon) or {}).get("amber") == "cleared")
         assert not phone.posts
 
         main[:] = STORM
