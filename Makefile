@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo compile bounds test lint bench
+.PHONY: install demo compile test test-computing test-waiting lint bench
 
 install: .venv/with-cluster
 
@@ -12,12 +12,18 @@ demo: .venv/with-cluster
 compile: .venv/with-dev
 	$(BIN)/qstream compile
 
-bounds: .venv/with-dev
-	$(BIN)/pytest -q -m bounds tests/tasks
+# The tests run in two lanes. Those that only compute fill the time in which the others wait.
+COMPUTING := tests/filters tests/theory
 
-# Many tests wait for a server, so four workers are quicker than two even on two cores.
-test: compile bounds
-	$(BIN)/pytest -n 4 --dist worksteal -m "not bounds"
+test: .venv/with-dev
+	$(MAKE) -j2 test-computing test-waiting
+
+test-computing:
+	$(BIN)/pytest -q -m bounds tests/tasks
+	nice -n 5 $(BIN)/pytest -q $(COMPUTING)
+
+test-waiting: compile
+	$(BIN)/pytest -q -n 3 --dist worksteal -m "not bounds" $(addprefix --ignore=,$(COMPUTING))
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .

@@ -12,10 +12,10 @@ from testbed import live
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from qstream.core.compiler import plain_python
-from qstream.daemon.compiling import collect_garbage_rarely
+from qstream.core.garbage import collect_rarely
 from tests.mosquitto import mosquitto  # noqa: F401
 
-collect_garbage_rarely()
+collect_rarely()
 
 # Which test is the first to compile something is a matter of chance.
 logging.getLogger("qstream.core.cache").setLevel(logging.ERROR)

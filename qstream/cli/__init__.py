@@ -11,6 +11,7 @@ import typer
 from qstream.cli.state import state
 from qstream.cli.terminal import say
 from qstream.core.errors import InputError
+from qstream.core.garbage import collect_rarely
 
 # Each is a module here, with a function of the same name.
 COMMANDS = (
@@ -63,6 +64,7 @@ def main() -> None:
     """Exit with 2 for a wrong call, configuration or file, and with 1 for any other failure."""
     # Our matrices are small: more threads would only spin on the cores that filters need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    collect_rarely()
     try:
         build_app()(prog_name="qstream")
     except (InputError, OSError) as error:

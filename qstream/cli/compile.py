@@ -15,11 +15,10 @@ def compile(
     """Compile all that a configuration can reach, so that a start runs at full speed at once."""
     from qstream.config import load, parse
     from qstream.core import cache
-    from qstream.daemon.compiling import collect_garbage_rarely, rehearse
+    from qstream.daemon.compiling import rehearse
 
     config = load(path) if path else parse({"stages": _DEFAULTS})
     folder = cache.writable_folder()
-    collect_garbage_rarely()
     for name, task in config.stages.items():
         rehearse(name, task, config.limits)
         print(f"stage {name} is compiled", flush=True)

@@ -5,7 +5,6 @@ Those that are not in the cache run as plain Python, while a child process compi
 
 import asyncio
 import dataclasses
-import gc
 import logging
 import os
 import pickle
@@ -24,6 +23,7 @@ from qstream.archive.rows import MINUTE, SummaryRows
 from qstream.core import cache, compiler
 from qstream.core.errors import InputError
 from qstream.core.frame import Frame
+from qstream.core.garbage import collect_rarely, freeze_heap
 from qstream.core.settings import Limits
 from qstream.engine.bank import MADE_UP, Bank, Banks
 from qstream.engine.router import Router
@@ -34,7 +34,6 @@ log = logging.getLogger(__name__)
 
 _FAST, _SLOW = 1.0, 600.0
 """The intervals of an anemometer and of a logger, which are forecast by different rules."""
-_ALLOCATIONS_PER_COLLECTION = 100_000
 
 T = TypeVar("T")
 
@@ -48,11 +47,6 @@ def log_remarks(tasks: Mapping[str, Task]) -> None:
         if task.rate:
             for remark in task.remarks(dataclasses.replace(task.example(), dt=1 / task.rate)):
                 log.warning("stage %r: %s", name, remark)
-
-
-def collect_garbage_rarely() -> None:
-    """For a process that mostly compiles. Python's default costs it a seventh of its time."""
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 
 
 def steps_of(task: Task) -> list[Task]:
@@ -180,12 +174,6 @@ def _run_plainly(tasks: Iterable[Task]) -> None:
     compiler.awaited[:] = [step for task in tasks for step in steps_of(task)]
 
 
-def freeze_heap() -> None:
-    """Otherwise each full collection walks all of Numba, and stalls every stream."""
-    gc.collect()
-    gc.freeze()
-
-
 def _load_cached(tasks: Mapping[str, Task], limits: Limits) -> dict[str, Task]:
     """Load each stage's machine code, and give the stages that this fails for."""
     missing = {}
@@ -244,7 +232,7 @@ async def _compile_in_child(tasks: Mapping[str, Task], limits: Limits) -> None:
 def _fill_cache() -> None:
     """The child. One stage's failure doesn't keep it from the others."""
     logging.disable()
-    collect_garbage_rarely()
+    collect_rarely()
     (tasks, limits), failures = pickle.load(sys.stdin.buffer), []
     threading.Thread(target=_end_with_parent, daemon=True).start()
     for name, task in tasks.items():

@@ -14,10 +14,11 @@ from qstream.alarms.state import EXPIRED
 from qstream.alarms.table import SWEEP_SECONDS, Update
 from qstream.config import Config, load
 from qstream.core.errors import InputError
+from qstream.core.garbage import freeze_heap
 from qstream.core.logs import configure_logs
 from qstream.daemon import systemd
 from qstream.daemon.archiver import Archiver
-from qstream.daemon.compiling import BackgroundCompiler, freeze_heap, log_remarks, rehearse
+from qstream.daemon.compiling import BackgroundCompiler, log_remarks, rehearse
 from qstream.daemon.engine import Engine, LocalEngine
 from qstream.daemon.notifier import NotifierProcess
 from qstream.daemon.ports import Ports

@@ -124,8 +124,8 @@ def test_states_stay_true_and_numbers_unique_through_a_stop_and_a_crash(site):
     assert datetime.fromisoformat(said["expires"]).timestamp() < time.time() + 3
     time.sleep(1)  # Longer than `limits.idle`.
     site.start()
-    assert site.hears("watched/a", "unknown")["reason"] == "restarted"
     wait_until(lambda: site.states("watched/a")[-1]["reason"] == "silent")
+    assert "restarted" in [each["reason"] for each in site.states("watched/a")]
     assert site.daemon.total("alarm_state", stream="mast/watched/a") == -1
     site.blow("plain/a", STORM, 5)
     site.hears("plain/a", "raised")

@@ -15,7 +15,7 @@ from qstream.cli import feeds
 from qstream.config import parse
 from qstream.core import named
 from qstream.core.compiler import plain_python
-from qstream.daemon.compiling import collect_garbage_rarely
+from qstream.core.garbage import collect_rarely
 from qstream.engine.router import Router
 from qstream.formats import checkpoint
 from qstream.tasks import TASKS
@@ -165,7 +165,7 @@ def test_it_works_after_silence_and_a_long_gap_in_the_same_memory(case):
 
 def run_troubled_streams():
     """Each task and its `measure`, on streams with gaps, restarts, faults and any framing."""
-    collect_garbage_rarely()
+    collect_rarely()
     random = np.random.default_rng(0)
     for simulator, table in STAGES.values():
         task, whole = parse({"stages": {"a": table}}).stages["a"], record(simulator)
