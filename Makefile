@@ -13,17 +13,17 @@ compile: .venv/with-dev
 	$(BIN)/qstream compile
 
 # The tests run in two lanes. Those that only compute fill the time in which the others wait.
-COMPUTING := tests/filters tests/theory
+COMPUTING := tests/filters tests/theory tests/tasks
 
 test: .venv/with-dev
 	$(MAKE) -j2 test-computing test-waiting
 
 test-computing:
 	$(BIN)/pytest -q -m bounds tests/tasks
-	nice -n 5 $(BIN)/pytest -q $(COMPUTING)
+	nice -n 5 $(BIN)/pytest -q -m "not bounds" $(COMPUTING)
 
 test-waiting: compile
-	$(BIN)/pytest -q -n 3 --dist worksteal -m "not bounds" $(addprefix --ignore=,$(COMPUTING))
+	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder $(addprefix --ignore=,$(COMPUTING))
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .

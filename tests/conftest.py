@@ -28,7 +28,9 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.get_closest_marker("long") is None)
+    """The files that take longest go first, so that no worker is left alone with one at the end."""
+    ranks = {"notifier": 0, "daemon": 1, "web": 1, "cluster": 2, "monitoring": 2, "archive": 2}
+    items.sort(key=lambda item: ranks.get(item.path.parent.name, 3))
 
 
 @pytest.fixture(autouse=True)

@@ -3,8 +3,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-import pytest
-
 from testbed.drills import alarm_drill, crash, fuzz
 from testbed.drills.alarm_judge import Verdict
 
@@ -25,7 +23,6 @@ def test_after_kill_9_it_starts_from_sound_checkpoints(tmp_path):
     assert 0 < first.saved_samples <= second.saved_samples
 
 
-@pytest.mark.long
 def test_through_faults_no_reader_is_falsely_cleared_and_all_end_on_the_truth(tmp_path, program):
     program("mosquitto"), program("nats-server")
     parts = ["kill -9", "clock step", "long freeze"], ["worker killed"]
