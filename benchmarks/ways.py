@@ -229,6 +229,8 @@ class Meter:
             if (early := began + number * pause - time.perf_counter()) > 0:
                 time.sleep(early)
             self._send(data)
+        if not before:  # A file's first poll may be a second away.
+            wait_until(lambda: self._daemon.total("received_samples_total"))
         ended = self._finish(before + count * size)
         if self._received - before < count * size / 2:
             raise RuntimeError(f"{self._way.name} has lost samples:\n{self._daemon.log[-2000:]}")
